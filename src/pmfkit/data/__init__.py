@@ -1,8 +1,28 @@
 """Ids, ratings, and the files that they come from and go to."""
 
+from pmfkit.data.files import atomic_write, check_output
 from pmfkit.data.ids import Ids, as_ids
+from pmfkit.data.lookups import read_features, read_pairs, read_titles
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.reading import read_ratings
 from pmfkit.data.splitting import folds, split
+from pmfkit.data.terminal import printable
+from pmfkit.data.writing import write_csv, write_json, write_table
 
-__all__ = ["Ids", "Ratings", "as_ids", "folds", "read_ratings", "split"]
+__all__ = [
+    "Ids",
+    "Ratings",
+    "as_ids",
+    "atomic_write",
+    "check_output",
+    "folds",
+    "printable",
+    "read_features",
+    "read_pairs",
+    "read_ratings",
+    "read_titles",
+    "split",
+    "write_csv",
+    "write_json",
+    "write_table",
+]

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import polars as pl
 
 from pmfkit.errors import PmfkitError
 
+PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]*)(\.0+)?$"  # pandas writes 7 as 7.0 once a column has a blank.
 
 
@@ -127,7 +129,7 @@ class Ids:
             if ends[-1] != len(data) or ends != sorted(ends):
                 raise damaged
             try:
-                texts = [data[start:end].decode() for start, end in zip(ends, ends[1:], strict=False)]
+                texts = [data[start:end].decode() for start, end in itertools.pairwise(ends)]
             except UnicodeDecodeError:
                 raise damaged from None
             values = pl.Series(texts, dtype=pl.String)
@@ -213,7 +215,7 @@ def normalized(ids: pl.Series) -> pl.Series:
     """Text without stray spaces and with composed accents. What is then empty is null."""
     if ids.dtype != pl.String:
         return ids
-    text = pl.first().str.strip_chars().str.normalize("NFC")
+    text = pl.first().str.strip_chars(PADDING).str.normalize("NFC")
     return ids.to_frame().select(pl.when(text != "").then(text)).to_series()
 
 

@@ -1,0 +1,261 @@
+"""Gather a table's parts into compact arrays, checking every cell on the way.
+
+Parts are written straight to their place in arrays that are allocated once, so that reading takes little more
+memory than its result.
+"""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pmfkit.data.cells import Missing, decimal_mark, is_blank, read_numbers
+from pmfkit.data.columns import Roles
+from pmfkit.data.ids import Ids, as_ids, integers_if_all, normalized
+from pmfkit.data.ratings import compact
+from pmfkit.data.times import UnreadableTimeError, quick_times, to_times
+from pmfkit.errors import PmfkitError
+from pmfkit.threads import run
+
+NO_TIME = np.iinfo(np.int64).min
+MAX_BLANK_IDS = 0.05  # More than this share is a sign of merged cells or of the wrong column.
+_MAX_PLAIN_ID = 1 << 27
+
+
+@dataclass
+class Entries:
+    """Ratings in the order of their source, in which a pair may come more than once."""
+
+    users: Ids
+    items: Ids
+    codes: np.ndarray
+    """A row of two uint32 for each entry: its user's code and its item's."""
+    indexes: tuple[np.ndarray, np.ndarray]
+    """For the users and for the items, the index that each code stands for."""
+    arrays: dict[str, np.ndarray]
+    """The rating, and the weight and the time if there are any."""
+    dropped: np.ndarray
+    """The table's rows that were left out, ascending."""
+    skipped: dict[str, int]
+    time_fault: PmfkitError | None = None
+
+    def row(self, entry: int) -> int:
+        """The table's row that an entry came from."""
+        return entry + int(np.searchsorted(self.dropped - np.arange(len(self.dropped)), entry, "right"))
+
+
+class _IdCoder:
+    """Gives each id a small code. A small whole number is its own code, which needs no hashing."""
+
+    def __init__(self, codes: np.ndarray, textual: bool) -> None:
+        self.codes, self.textual = codes, textual
+        self.categories = pl.Categories.random()
+        self.plain: list[slice] = []
+        self.largest = [0]
+        self.keepers: list[pl.Series] = []  # Categories last only as long as a series of their type.
+        self.has_text = False
+
+    def prepared(self, cells: pl.Series) -> pl.Series:
+        """Ids as integers if that is safe, with null for a blank."""
+        cells = cells if cells.dtype.is_integer() else as_ids(cells)
+        if cells.dtype != pl.String:
+            return cells
+        if self.textual:
+            numbers = cells.cast(pl.Int32, strict=False)
+            # "007", "+7" and "-0" parse as well, and all of them sort before "1".
+            if numbers.null_count() == cells.null_count() and not ((cells < "1") & (cells != "0")).any():
+                return numbers
+        self.has_text = True
+        return cells.set(is_blank(cells), None)
+
+    def put(self, rows: slice, ids: pl.Series) -> None:
+        numbers = ids.to_numpy() if ids.dtype.is_integer() and ids.dtype != pl.Int128 else None
+        if (
+            numbers is not None
+            and numbers.min(initial=0) >= 0
+            and (top := numbers.max(initial=0)) < _MAX_PLAIN_ID
+        ):
+            self.codes[rows] = numbers
+            self.plain.append(rows)
+            self.largest.append(int(top))
+        else:
+            self._put_text(rows, ids)
+
+    def _put_text(self, rows: slice, ids: pl.Series) -> None:
+        coded = ids.cast(pl.String).cast(pl.Categorical(self.categories))
+        self.keepers.append(coded.gather([0]))
+        self.codes[rows] = coded.to_physical().to_numpy()
+
+    def finish(self) -> tuple[Ids, np.ndarray]:
+        """The ids, and the index of each code."""
+        if self.keepers:
+            for rows in self.plain:
+                self._put_text(rows, pl.Series(self.codes[rows]))
+            spellings = normalized(self.categories.to_series())
+            ids = Ids.of(integers_if_all(spellings) if self.textual or not self.has_text else spellings)
+            return ids, ids.find(spellings)
+        seen = np.zeros(max(self.largest) + 1, bool)
+        for rows in self.plain:
+            seen[self.codes[rows].astype(np.intp)] = True
+        numbers, indexes = np.flatnonzero(seen), np.empty(len(seen), np.int32)
+        indexes[numbers] = np.arange(len(numbers))
+        return Ids(pl.Series(numbers, dtype=pl.Int64)), indexes
+
+
+class Collector:
+    """Reads the columns that `roles` names."""
+
+    def __init__(self, roles: Roles, missing: Missing, implicit: bool) -> None:
+        self.roles, self.table, self.missing, self.implicit = roles, roles.table, missing, implicit
+        self.starts = list(itertools.accumulate(self.table.sizes, initial=0))
+        self.codes = np.empty((self.starts[-1], 2), np.uint32)
+        self.coders = {
+            role: _IdCoder(self.codes[:, at], self.table.textual) for at, role in enumerate(("user", "item"))
+        }
+        kinds = {"rating": np.float32, "weight": np.float32, "time": np.int64}
+        self.arrays = {
+            role: np.empty(len(self.codes), kind)
+            for role, kind in kinds.items()
+            if role in roles or role == "rating"
+        }
+        self.precise: dict[int, np.ndarray] = {}
+        """Ratings that float32 cannot hold, by the row where they start."""
+        self.dates: dict[int, pl.Series] = {}
+        """Times that can only be read together, by the row where they start."""
+        self.types: dict[int, Any] = dict.fromkeys(roles.columns.values())
+        for role, kind in ("rating", pl.Float64), ("weight", pl.Float64), ("time", pl.Int64):
+            if role in roles and self.table.textual:
+                cells = roles.cells(roles[role])
+                plain = cells.cast(kind, strict=False).count() == cells.count()
+                self.types[roles[role]] = (
+                    kind if plain and (self.table.decimal or decimal_mark(cells)) != "," else None
+                )
+
+    def collect(self, day_first: bool | None, threads: int) -> Entries:
+        parts = run(self._read, range(len(self.table.sizes)), threads)
+        gaps = {why: np.concatenate([part[why] for part in parts]) for why in (parts[0] if parts else [])}
+        skipped = Counter(self.table.skipped) + Counter({why: len(rows) for why, rows in gaps.items() if why})
+        dropped = np.sort(np.concatenate([np.empty(0, np.int64), *gaps.values()]))
+        for role in self.coders:
+            blank = gaps.get(f"blank {role}", dropped[:0])
+            if len(blank) > MAX_BLANK_IDS * (len(self.codes) - len(dropped) + len(blank)):
+                more = f", here and in {len(blank) - 1:,} more rows" if len(blank) > 1 else ""
+                raise self.table.fault(int(blank[0]), self.roles[role], f"the {role} is blank{more}")
+        if len(dropped) == len(self.codes):
+            reasons = "".join(f"; skipped {count:,} ({why})" for why, count in skipped.items())
+            raise PmfkitError(f"{self.table.name} holds no ratings{reasons}")
+
+        (users, user_indexes), (items, item_indexes) = run(
+            _IdCoder.finish, list(self.coders.values()), threads
+        )
+        if self.precise:
+            self.arrays["rating"] = self.arrays["rating"].astype(np.float64)
+            while self.precise:
+                start, values = self.precise.popitem()
+                self.arrays["rating"][start : start + len(values)] = values
+        entries = Entries(
+            users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped, dict(skipped)
+        )
+        sizes = [
+            size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)
+        ]
+        if self.dates:
+            self._read_dates(entries, sizes, day_first)
+        entries.codes = self._closed(self.codes, sizes)
+        entries.arrays = {role: self._closed(array, sizes) for role, array in self.arrays.items()}
+        return entries
+
+    def _read(self, part: int) -> dict[str, np.ndarray]:
+        """Put one part in its place. Returns the rows left out for each reason; empty rows need none."""
+        frame, start = self.table.load(part, self.types), self.starts[part]
+        cells = {role: frame[str(column)] for role, column in self.roles.columns.items()}
+        ids = {role: coder.prepared(cells[role]) for role, coder in self.coders.items()}
+        numbers = {
+            role: self._numbers(role, cells[role], start) for role in ("rating", "weight") if role in cells
+        }
+
+        tests = {"": (ids["user"].is_null() & ids["item"].is_null()).to_numpy()}
+        if "rating" in numbers:
+            tests[""] = tests[""] & (blank := np.isnan(numbers["rating"]))
+            tests["blank or missing rating" if self.missing.given else "blank rating"] = blank
+            if self.implicit:
+                tests["count of 0"] = numbers["rating"] == 0
+        tests |= {f"blank {role}": series.is_null().to_numpy() for role, series in ids.items()}
+        if "weight" in numbers:
+            tests["weight of 0"] = numbers["weight"].astype(np.float32) == 0
+        keep, gaps = np.ones(frame.height, bool), {}
+        for why, test in tests.items():
+            gaps[why] = start + np.flatnonzero(test & keep)
+            keep[gaps[why] - start] = False
+        if "weight" in numbers:
+            for row in np.flatnonzero(keep & np.isnan(numbers["weight"]))[:1]:
+                raise self.table.fault(start + row, self.roles["weight"], "the weight is blank")
+
+        rows = slice(start, start + np.count_nonzero(keep))
+        if rows.stop == start:
+            return gaps
+
+        def kept(column: Any) -> Any:
+            return (
+                column
+                if keep.all()
+                else column.filter(keep)
+                if isinstance(column, pl.Series)
+                else column[keep]
+            )
+
+        for role, coder in self.coders.items():
+            coder.put(rows, kept(ids[role]))
+        values = compact(kept(numbers["rating"])) if "rating" in numbers else np.ones(1, np.float32)
+        if values.dtype == np.float32:
+            self.arrays["rating"][rows] = values
+        else:
+            self.precise[start] = values
+        if "weight" in numbers:
+            self.arrays["weight"][rows] = kept(numbers["weight"])
+        if "time" in cells:
+            times = quick_times(kept(cells["time"]))
+            if times.dtype == pl.Int64:
+                self.arrays["time"][rows] = times.fill_null(NO_TIME).to_numpy()
+            else:
+                self.dates[start] = times
+        return gaps
+
+    def _numbers(self, role: str, cells: pl.Series, start: int) -> np.ndarray:
+        column = self.roles[role]
+        numbers = read_numbers(
+            self.table, column, cells, start, self.missing if role == "rating" else Missing(None)
+        )
+        if role == "weight" or self.implicit:
+            for row in np.flatnonzero((numbers < 0) | (numbers > 1e38))[:1]:
+                what = "weight" if role == "weight" else "count"
+                raise self.table.fault(
+                    start + row, column, f"a {what} must be from 0 to 1e38, not {numbers[row]:g}"
+                )
+        return numbers
+
+    def _read_dates(self, entries: Entries, sizes: list[int], day_first: bool | None) -> None:
+        starts = sorted(self.dates)
+        edges = list(itertools.accumulate((len(self.dates[start]) for start in starts), initial=0))
+        try:
+            times = to_times(pl.concat([self.dates[start] for start in starts]), day_first).fill_null(NO_TIME)
+        except UnreadableTimeError as error:
+            at = int(np.searchsorted(edges, error.row, "right")) - 1
+            entry = sum(sizes[: self.starts.index(starts[at])]) + error.row - edges[at]
+            entries.time_fault = self.table.fault(entries.row(entry), self.roles["time"], error.problem)
+            del self.arrays["time"]
+            return
+        for start, (low, high) in zip(starts, itertools.pairwise(edges), strict=True):
+            self.arrays["time"][start : start + high - low] = times[low:high].to_numpy()
+
+    def _closed(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:
+        """`array` without the room that skipped rows left at the end of each part."""
+        end = 0
+        for start, size in zip(self.starts, sizes, strict=False):
+            if start != end:
+                array[end : end + size] = array[start : start + size]
+            end += size
+        return array[:end]

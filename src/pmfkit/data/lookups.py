@@ -1,0 +1,134 @@
+"""Read the tables that go with ratings: pairs to predict, titles, and features."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pmfkit.data import names
+from pmfkit.data.cells import NOT_AVAILABLE, Missing, is_blank, numeric_share, read_numbers, tidy
+from pmfkit.data.columns import Column, Roles, find_ids
+from pmfkit.data.formats import opened
+from pmfkit.data.ids import as_ids, integers_if_all, normalized
+from pmfkit.data.options import FileOptions, check_choice
+from pmfkit.data.ratings import Ratings
+from pmfkit.data.table import Table
+from pmfkit.data.terminal import quoted
+from pmfkit.errors import PmfkitError
+
+
+def read_pairs(
+    source: Any, *, user: Column | None = None, item: Column | None = None, **options: Any
+) -> pl.DataFrame:
+    """Columns user and item, in the source's order, repeats included. Other columns are ignored."""
+    if isinstance(source, Ratings):
+        return source.to_frame().select("user", "item")
+    with opened(source, FileOptions.of(options), "ratings") as table:
+        roles = Roles(table, {"user": user, "item": item})
+        find_ids(roles)
+        frame, rows = _filled_rows(table, [roles["user"], roles["item"]])
+        return pl.DataFrame({role: _ids(roles, role, frame, rows) for role in ("user", "item")})
+
+
+def read_titles(
+    source: Any, *, item: Column | None = None, title: Column | None = None, **options: Any
+) -> pl.DataFrame:
+    """Columns item and title, with one row for each item that has a title: its last."""
+    with opened(source, FileOptions.of(options), "items") as table:
+        roles = Roles(table, {"item": item, "title": title})
+        _find_key(roles, "item", "item")
+        if "title" not in roles:
+            wordy = [column for column in roles.free() if numeric_share(roles.cells(column)) < 0.5]
+            own = [column for column in roles.named("title") if column in roles.named("item")]
+            if not (found := own or roles.named("title") or wordy or roles.free()[: table.width == 2]):
+                raise roles.doubt("title")
+            roles.assign("title", found[0], "")
+        frame, rows = _filled_rows(table, [roles["item"], roles["title"]])
+        titles = pl.DataFrame(
+            {"item": _ids(roles, "item", frame, rows), "title": normalized(tidy(frame[:, 1]))}
+        )
+        return titles.drop_nulls().unique("item", keep="last", maintain_order=True)
+
+
+def read_features(
+    source: Any, *, id: Column | None = None, side: str | None = None, missing: Any = None, **options: Any
+) -> pl.DataFrame:
+    """The id, then every other column as Float64 or String, with null for a missing cell.
+
+    `side`, "user" or "item", helps to find the id where it is not the first column. A list becomes `a|b`.
+    """
+    check_choice("side", side, (None, "user", "item"))
+    with opened(source, FileOptions.of(options), "features") as table:
+        roles = Roles(table, {"id": id})
+        _find_key(roles, "id", side)
+        columns = [roles["id"], *roles.free()]
+        frame, rows = _filled_rows(table, columns)
+        ids = _ids(roles, "id", frame, rows)
+        features = {roles.name(roles["id"]) or "id": ids}
+        for column in columns[1:]:
+            name = roles.name(column)
+            name = name if name and name not in features else f"{name} (column {column + 1})".strip()
+            features[name] = _feature(table, column, frame[str(column)], rows, missing)
+        result = pl.DataFrame(features).with_columns(pl.col(pl.Float64).fill_nan(None))
+        distinct = result.select(pl.struct(pl.all()).is_first_distinct()).to_series()
+        for at in (distinct & ~ids.is_first_distinct()).arg_true().head(1):
+            raise table.fault(
+                int(rows[at]), roles["id"], f"{quoted(ids[at])} came earlier with other features"
+            )
+        return result.filter(distinct)
+
+
+def _find_key(roles: Roles, role: str, side: str | None) -> None:
+    """The id column of a table with a row for each id: the side's id, else one called id, else the first."""
+    if role in roles:
+        return
+    header = roles.table.header or []
+    own = roles.named(side) if side else []
+    keys = [column for column in roles.free() if header and names.is_id(header[column])]
+    plain = [column for column in keys if names.words(header[column]) == ["id"]]
+    sure = [column for column in own if names.closeness(header[column], "title") is None]
+    if not side:
+        sure = [c for c in roles.free()[:1] if header and any(c in roles.named(s) for s in ("user", "item"))]
+    # Here a frame's row labels may well be the ids, as in a table indexed by them.
+    labels = [0] if header and names.is_index(header[0]) and not _counts_from_zero(roles.cells(0)) else []
+    found = sure or plain or labels or [c for c in keys if roles.cells(c).is_unique().all()] or roles.free()
+    if not found or len(sure) > 1:
+        raise roles.doubt(role, sure)
+    roles.assign(role, found[0], "")
+
+
+def _counts_from_zero(cells: pl.Series) -> bool:
+    return tidy(cells).to_list() == [str(number) for number in range(len(cells))]
+
+
+def _filled_rows(table: Table, columns: list[int]) -> tuple[pl.DataFrame, np.ndarray]:
+    """The rows that have something in `columns`, and their numbers."""
+    frame = table.whole(columns)
+    filled = pl.select(pl.any_horizontal(~is_blank(cells) for cells in frame)).to_series()
+    if not filled.any():
+        raise PmfkitError(f"{table.name} has no rows")
+    return frame.filter(filled), np.flatnonzero(filled.to_numpy())
+
+
+def _ids(roles: Roles, role: str, frame: pl.DataFrame, rows: np.ndarray) -> pl.Series:
+    ids = normalized(as_ids(frame[str(roles[role])]))
+    for at in ids.is_null().arg_true().head(1):
+        raise roles.table.fault(int(rows[at]), roles[role], f"the {role} is blank")
+    return integers_if_all(ids) if roles.table.textual else ids
+
+
+def _feature(table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: Any) -> pl.Series:
+    if cells.dtype == pl.List:
+        cells = cells.cast(pl.List(pl.String)).list.join("|")
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return cells.dt.epoch("s") / 86_400
+    absent = Missing(missing, NOT_AVAILABLE)
+    if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+        cells = normalized(tidy(cells))
+        cells = cells.set(cells.str.to_lowercase().is_in(Missing(missing).words).fill_null(False), None)
+        # Leading zeros mark a code, such as a postcode. A frame's own text stays text.
+        if not table.textual or numeric_share(cells) < 1 or cells.str.contains(r"^0\d").any():
+            return cells
+    placed = dataclasses.replace(table, place=lambda row: table.place(int(rows[row])))
+    return pl.Series(read_numbers(placed, column, cells, 0, absent))

@@ -1,0 +1,95 @@
+"""What people call the columns of a ratings table."""
+
+import re
+import unicodedata
+
+_SUBJECTS = {
+    "user": "customer cust member reviewer person viewer client visitor account player student reader "
+    "listener rater critic respondent participant subject profile u usuario utilisateur benutzer nutzer kunde",
+    "item": "movie film product book song track artist album wine beer anime game business restaurant hotel "
+    "article joke recipe show video course app place i produkt produit producto artikel pelicula",
+}
+_ID_WORDS = ("id", "ids", "idx", "index", "key", "no", "nr", "number", "code", "uuid")
+_WHOLE_NAMES = {
+    "user": ["", "uid", "", "session sessionid email row"],
+    "item": ["", "iid asin isbn sku parentasin stockcode", "", "title col column"],
+    "rating": [
+        "rating ratings",
+        "stars star score overall rate vote grade bewertung valoracion calificacion",
+        "value val label preference liked like relevance note nota mark r",
+    ],
+    "count": ["count counts plays playcount listens listencount clicks views purchases quantity qty"],
+    "time": ["timestamp time ts datetime", "date datum fecha"],
+    "weight": ["weight weights sampleweight"],
+    "title": ["title", "name label"],
+}
+_LAST_WORDS = {"rating": ("rating", "stars", "score"), "title": ("title", "name")}
+_AGGREGATES = {"avg", "average", "mean", "num", "total", "min", "max", "has", "predicted"}
+_DESCRIPTIONS = {
+    "title",
+    "name",
+    "event",
+    "type",
+    "action",
+    "genre",
+    "genres",
+    "tag",
+    "comment",
+    "text",
+    "url",
+}
+_MEASURES = {"price", "year", "age", "position", "rank", "vintage", "month", "day", "hour"}
+
+
+def words(name: str) -> list[str]:
+    """The words of a name, whatever its case, accents and punctuation, without a remark in brackets."""
+    name = re.sub(
+        r"[\u0300-\u036f]|(?<=\w)\s*[(\[].*[)\]]|:(token|float)$", "", unicodedata.normalize("NFKD", name)
+    )
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def closeness(name: str, role: str) -> int | None:
+    """How surely `name` means `role`: 0 is surest, and None is not at all."""
+    parts = words(name)
+    joined = "".join(parts)
+    if role in _SUBJECTS:
+        for rank, subjects in enumerate(([role], _SUBJECTS[role].split())):
+            for subject in subjects:
+                ending = joined.replace(subject, "", 1) if joined.startswith(subject) else None
+                if ending in _ID_WORDS or joined == f"id{subject}":
+                    return 2 * rank
+                if ending in ("", "s", "name", "title") and len(subject) > 1:
+                    return 2 * rank + 1 if ending in ("", "s") else 4 + rank
+    for rank, names in enumerate(_WHOLE_NAMES[role]):
+        if joined in names.split():
+            return 2 * rank
+    if role in _LAST_WORDS and joined.endswith(_LAST_WORDS[role]) and not _AGGREGATES & set(parts):
+        return 1 if joined.endswith(role) else 3
+    return None
+
+
+def is_known(name: str) -> bool:
+    """Whether `name` is one that only a header would hold."""
+    ranks = (closeness(name, role) for role in _WHOLE_NAMES)
+    return len(name) > 1 and (is_id(name) or any(rank is not None for rank in ranks))
+
+
+def is_id(name: str) -> bool:
+    parts = words(name)
+    return bool(parts) and parts[-1] in ("id", "uuid", "key", "idx")
+
+
+def is_index(name: str) -> bool:
+    """Whether `name` is what pandas and R call a column of row labels."""
+    return re.fullmatch(r"|unnamed0|index|indexlevel0", "".join(words(name))) is not None
+
+
+def is_description(name: str) -> bool:
+    """Whether `name` is plainly not that of a rating."""
+    return is_id(name) or is_index(name) or words(name)[-1] in _DESCRIPTIONS
+
+
+def is_measure(name: str) -> bool:
+    """Whether `name` is that of a number which is unlikely to be a rating."""
+    return bool(_MEASURES & set(words(name)))

@@ -1,0 +1,108 @@
+"""Put entries in the canonical order, and settle the pairs that come more than once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pmfkit.data.collecting import Entries
+from pmfkit.data.ratings import compact
+from pmfkit.threads import blocks, run
+
+BLOCK = 1 << 16
+KEY_BITS = 64
+
+
+class Ordered:
+    """Entries by user, then by item, then in their source's order. Making one uses up the `entries`.
+
+    An entry's user, item and position are packed into one integer where its codes were. Sorting those in
+    place is several times faster than an argsort, and needs no more memory.
+    """
+
+    def __init__(self, entries: Entries, threads: int) -> None:
+        self._threads, self._size = threads, len(entries.codes)
+        item_bits, shift = (len(entries.items) - 1).bit_length(), (self._size - 1).bit_length()
+        packed = (len(entries.users) - 1).bit_length() + item_bits + shift < KEY_BITS
+        shift *= packed
+        codes, (users, items) = entries.codes, entries.indexes
+        keys = codes.view(np.int64)[:, 0]
+
+        def pack(rows: slice) -> None:
+            key = users.take(codes[rows, 0]).astype(np.int64) << item_bits | items.take(codes[rows, 1])
+            keys[rows] = key << shift | np.arange(rows.start, rows.stop) if packed else key
+
+        self._each(pack)
+        order = None if packed else np.argsort(keys, kind="stable")
+        self._sort(keys)
+
+        def positions(rows: slice | np.ndarray) -> np.ndarray:
+            return keys[rows] & ((1 << shift) - 1) if order is None else order[rows]
+
+        def repeats(rows: slice) -> np.ndarray:
+            pairs = keys[rows.start : rows.stop + 1] >> shift
+            return rows.start + 1 + np.flatnonzero(pairs[1:] == pairs[:-1])
+
+        self.repeats = np.concatenate(self._each(repeats))
+        """The entries that have the same pair as the one before."""
+        self.first_repeat = positions(np.concatenate([self.repeats[:1] - 1, self.repeats[:1]])).tolist()
+        self.offsets = np.append(
+            keys.searchsorted(np.arange(len(entries.users)) << (item_bits + shift)), self._size
+        )
+
+        # Each source is dropped once it is copied, and the times, which come last, overwrite the keys.
+        self.arrays: dict[str, np.ndarray] = {}
+        for role in ("rating", "weight", "item", "time"):
+            if role == "item":
+                self._fill(
+                    role,
+                    np.empty(self._size, np.int32),
+                    lambda rows: keys[rows] >> shift & ((1 << item_bits) - 1),
+                )
+            elif role in entries.arrays:
+                out = keys if role == "time" else np.empty_like(entries.arrays[role])
+                self._fill(role, out, lambda rows, role=role: entries.arrays[role].take(positions(rows)))  # type: ignore[misc]
+                del entries.arrays[role]
+        entries.codes = codes[:0].copy()
+
+    def _each(self, function: Callable[[slice], np.ndarray | None]) -> list:
+        return run(function, blocks(self._size, BLOCK), self._threads)
+
+    def _fill(self, role: str, out: np.ndarray, values: Callable[[slice], np.ndarray]) -> None:
+        self._each(lambda rows: out.__setitem__(rows, values(rows)))
+        self.arrays[role] = out
+
+    def _sort(self, keys: np.ndarray) -> None:
+        pieces = [keys]
+        while 2 * len(pieces) <= self._threads and len(pieces[0]) > 16 * BLOCK:
+            run(lambda piece: piece.partition(len(piece) // 2), pieces, self._threads)
+            pieces = [half for piece in pieces for half in np.split(piece, [len(piece) // 2])]
+        run(np.ndarray.sort, pieces, self._threads)
+
+    def repeats_differ(self) -> bool:
+        return bool((self.arrays["rating"][self.repeats] != self.arrays["rating"][self.repeats - 1]).any())
+
+    def settle(self, rule: str) -> None:
+        """Leave one entry for each pair: the "last" by time and then position, the "mean", or the "sum"."""
+        arrays, repeats = self.arrays, self.repeats
+        keep = np.ones(self._size, bool)
+        keep[repeats] = False
+        heads = repeats[keep[repeats - 1]] - 1
+        members = np.sort(np.concatenate([heads, repeats]))
+        groups, starts = keep[members].cumsum(), np.flatnonzero(keep[members])
+        sizes = np.diff(starts, append=len(members))
+        latest = members[np.lexsort((arrays["time"][members], groups))] if "time" in arrays else members
+        for role in arrays.keys() - {"item"}:
+            if rule == "last" or role == "time":
+                settled = arrays[role][latest[starts + sizes - 1]]
+            else:
+                values = arrays[role][members].astype(np.float64)
+                settled = np.add.reduceat(
+                    values[np.lexsort((values, groups))], starts
+                )  # In one order, always.
+                settled = compact(settled if rule == "sum" and role == "rating" else settled / sizes)
+            if role == "rating":
+                arrays[role] = arrays[role].astype(np.result_type(arrays[role], settled), copy=False)
+            arrays[role][heads] = settled
+        for role in arrays:
+            arrays[role] = arrays[role][keep]
+        self.offsets -= np.searchsorted(repeats, self.offsets)

@@ -1,0 +1,121 @@
+"""Tables with a row for each user and a column for each item."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from pmfkit.data import names
+from pmfkit.data.cells import Missing, is_blank, numeric_share, read_numbers, to_numbers
+from pmfkit.data.columns import Roles
+from pmfkit.data.frames import ambiguous_layout, cells_table
+from pmfkit.data.ids import as_ids, normalized
+from pmfkit.data.options import option
+from pmfkit.data.table import Table
+from pmfkit.data.terminal import quoted
+from pmfkit.errors import PmfkitError
+
+
+def _id_column(table: Table) -> int:
+    """The first column, unless that only numbers the rows of a frame whose ids come next."""
+    if table.header and names.is_index(table.header[0]) and table.width > 2:
+        second = table.header[1]
+        is_subject = names.closeness(second, "user") is not None or names.is_id(second)
+        return int(is_subject or numeric_share(table.sample[:, 1]) < 0.5)
+    return 0
+
+
+def is_wide(table: Table) -> bool:
+    """Whether the header holds items' ids rather than the names of roles."""
+    first = _id_column(table) if table.width else 0
+    if not table.header or table.width - first < 3 or not table.sample.height:
+        return False
+    roles, rest = Roles(table, {}), range(first + 1, min(table.width, 200))
+    named = sum(any(c > first for c in roles.named(role)) for role in ("user", "item", "rating", "count"))
+    ids = roles.cells(first).filter(~is_blank(roles.cells(first)))
+    # One of many titles may happen to be "Stars" or "Game".
+    if (
+        named > (table.width > 8)
+        or ids.is_duplicated().any()
+        or any(numeric_share(roles.cells(c)) < 0.5 for c in rest)
+    ):
+        return False
+    cells = table.sample.filter(~is_blank(roles.cells(first)))
+    values = np.abs(np.column_stack([to_numbers(cells[:, column]).to_numpy() for column in rest]))
+    peaks = np.nanmax(values, axis=0, initial=0)
+    if table.width - first > 5:
+        return True
+    if peaks.max() > max(10, 3 * np.median(peaks) if len(peaks) > 2 else 3 * peaks.min()):  # Ids or times.
+        return False
+    # In a long table only the last columns have blanks, and they are few.
+    if (
+        np.isnan(values[:, 0]).any()
+        or np.isnan(values).mean() > 0.1
+        or (names.is_index(table.header[first]) and numeric_share(ids) < 0.5)
+    ):
+        return True
+    if names.is_index(table.header[first]) and len(peaks) < 3:
+        return False
+    raise ambiguous_layout(table.name, "wide")
+
+
+def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | None) -> Table:
+    """A row for each filled cell. Without ids, rows and columns are numbered from 0."""
+    header = table.header or []
+    first = _id_column(table) + 1 if has_ids else int(bool(header) and names.is_index(header[0]))
+    if table.width <= first or (has_ids and not header):
+        raise PmfkitError(
+            f"{table.name} is not a wide table, with a header of items and a first column of users"
+        )
+    frame = table.whole(range(table.width))
+    labels = normalized(as_ids(frame[:, first - 1])) if has_ids else pl.Series(np.arange(frame.height))
+    rows, columns, values, blanks = [], [], [], False
+    for column in range(first, table.width):
+        numbers = read_numbers(table, column, frame[:, column], 0, missing)
+        filled = np.flatnonzero(~np.isnan(numbers))
+        if has_ids and len(filled) and not header[column].strip():
+            raise table.fault(int(filled[0]), column, "the column has ratings but no id in the header")
+        blanks |= len(filled) < labels.count()
+        rows.append(filled)
+        columns.append(np.full(len(filled), column - first))
+        values.append(numbers[filled])
+    row, item, value = map(np.concatenate, (rows, columns, values))
+    _check_zeros(table.name, value, blanks, missing, implicit)
+    users = labels.gather(row)
+    for at in users.is_null().arg_true().head(1):
+        raise table.fault(int(row[at]), first - 1, "the row has ratings but no id")
+    items = pl.Series(header[first:]).gather(item) if has_ids else pl.Series(item)
+    notes = []
+    if has_ids and names.closeness(header[first - 1], "item") is not None:
+        users, items = items, users
+        notes = [
+            f"rows are items and columns are users, since the first column is {quoted(header[first - 1])}"
+        ]
+    long = cells_table(users, items, value, table.name, ", ".join(filter(None, [table.format, "wide"])))
+    return replace(long, textual=table.textual, skipped=table.skipped, notes=notes)
+
+
+def from_dense(matrix: np.ndarray, missing: Missing, implicit: bool | None) -> Table:
+    """A row for each cell of an array that is not NaN, masked or missing."""
+    if matrix.ndim != 2:
+        raise PmfkitError(f"a matrix of ratings has two dimensions, and this one has {matrix.ndim}")
+    cells = np.asarray(matrix)
+    filled = ~(
+        np.ma.getmaskarray(matrix)
+        | np.isnan(cells)
+        | np.isin(cells, missing.numbers.astype(np.result_type(cells, np.float32)))
+    )
+    values = cells[filled]
+    _check_zeros("the matrix", values, not filled.all(), missing, implicit)
+    users, items = np.nonzero(filled)
+    return cells_table(users, items, values, "the matrix", "")
+
+
+def _check_zeros(
+    name: str, values: np.ndarray, blanks: bool, missing: Missing, implicit: bool | None
+) -> None:
+    if not (blanks or missing.given or implicit or values.all()):
+        raise PmfkitError(
+            f"{name} has zeros and no blanks: set {option('missing', 0)} if 0 means not rated, "
+            f"or {option('missing', 'nan')} to keep the zeros as ratings"
+        )
