@@ -46,8 +46,9 @@ def main() -> None:
 
     frame = simulated(args.ratings)
     files = {
-        "with times": frame,
-        "without times": frame.drop("timestamp"),
+        "by user": frame.sort("userId", "movieId"),
+        "shuffled": frame,
+        "no times": frame.drop("timestamp"),
         "text ids": frame.with_columns(pl.format("u{}", "userId"), pl.format("tt{}", "movieId")),
     }
     print(f"{args.ratings:,} ratings, {pl.thread_pool_size()} threads, best of {args.repeats}")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,9 @@ def tidy(cells: pl.Series) -> pl.Series:
 
 
 def is_blank(cells: pl.Series) -> pl.Series:
-    if cells.dtype == pl.String:
-        return tidy(cells).is_null()
+    if cells.dtype == pl.String:  # Comparing is far cheaper than stripping, and few cells start with padding.
+        blank, suspects = cells.is_null(), ((cells < "!") | (cells >= "\xa0")).arg_true()
+        return blank.scatter(suspects, tidy(cells.gather(suspects)).is_null()) if len(suspects) else blank
     return cells.fill_nan(None).is_null() if cells.dtype.is_float() else cells.is_null()
 
 
@@ -79,19 +81,20 @@ def numeric_share(cells: pl.Series) -> float:
 class Missing:
     """The numbers and the words that the caller says stand for no value."""
 
-    def __init__(self, missing: Any, words: list[str] | None = None) -> None:
+    def __init__(self, missing: Any, words: Sequence[str] = ()) -> None:
         given = as_series([] if missing is None else missing).cast(pl.String)
         numbers = to_numbers(given).fill_nan(None)
         self.given = missing is not None
         self.numbers = numbers.drop_nulls().to_numpy()
-        self.words = tidy(given.filter(numbers.is_null())).str.to_lowercase().drop_nulls().to_list() + (
-            words or []
-        )
+        self.words = [*tidy(given.filter(numbers.is_null())).drop_nulls().str.to_lowercase(), *words]
 
 
 def read_numbers(table: Table, column: int, cells: pl.Series, start: int, missing: Missing) -> np.ndarray:
     """Finite numbers, with NaN for a blank or missing cell. Anything else is an error."""
-    numbers = to_numbers(cells, table.decimal or decimal_mark(table.sample[:, column])).to_numpy()
+    is_text = not cells.dtype.is_numeric()
+    numbers = to_numbers(
+        cells, table.decimal or decimal_mark(table.sample[:, column]) if is_text else None
+    ).to_numpy()
     if len(rows := np.flatnonzero(~np.isfinite(numbers))):
         # NaN is how a frame spells a blank, but in a text file it is the trace of a failed computation.
         blanks = ["", *missing.words] if table.textual else ["", "nan", *missing.words]
@@ -103,9 +106,20 @@ def read_numbers(table: Table, column: int, cells: pl.Series, start: int, missin
     return np.where(np.isin(numbers, missing.numbers), math.nan, numbers) if len(missing.numbers) else numbers
 
 
+def check_points(table: Table, column: int, are_counts: bool) -> None:
+    """Stop if 1.234 may mean 1234: among counts, or beside 25.000 and 3, which no one spells as decimals."""
+    cells = table.sample[:, column]
+    if cells.dtype != pl.String or table.decimal or decimal_mark(cells):
+        return
+    grouped = tidy(cells).str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+    if are_counts or (cells.filter(grouped).str.contains(r"0\s*$").any() and not grouped.all()):
+        for row in grouped.arg_true().head(1):
+            raise table.fault(row, column, _not_a_number(cells[row]))
+
+
 def _not_a_number(cell: object) -> str:
     text = str(cell).strip()
-    if re.fullmatch(r"[-+]?\d{1,3},\d{3}", text):
+    if re.fullmatch(r"[-+]?\d{1,3}[,.]\d{3}", text):
         return f"{quoted(text)} may have decimals or thousands: set {option('decimal')} to ',' or '.'"
     hint = f"; if it means no value, set {option('missing', text)}" if text.lower() in NOT_AVAILABLE else ""
     return f"{quoted(text)} is not a finite number{hint}"

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pmfkit.data.cells import Missing, decimal_mark, is_blank, read_numbers
+from pmfkit.data.cells import Missing, check_points, is_blank, read_numbers
 from pmfkit.data.columns import Roles
 from pmfkit.data.ids import Ids, as_ids, integers_if_all, normalized
 from pmfkit.data.ratings import compact
+from pmfkit.data.table import PLAIN_ID
 from pmfkit.data.times import UnreadableTimeError, quick_times, to_times
 from pmfkit.errors import PmfkitError
 from pmfkit.threads import run
@@ -59,17 +60,13 @@ class _IdCoder:
         self.has_text = False
 
     def prepared(self, cells: pl.Series) -> pl.Series:
-        """Ids as integers if that is safe, with null for a blank."""
+        """Ids as integers or text, with null for a blank."""
         cells = cells if cells.dtype.is_integer() else as_ids(cells)
         if cells.dtype != pl.String:
             return cells
-        if self.textual:
-            numbers = cells.cast(pl.Int32, strict=False)
-            # "007", "+7" and "-0" parse as well, and all of them sort before "1".
-            if numbers.null_count() == cells.null_count() and not ((cells < "1") & (cells != "0")).any():
-                return numbers
         self.has_text = True
-        return cells.set(is_blank(cells), None)
+        blank = is_blank(cells)
+        return cells.set(blank, None) if blank.sum() > cells.null_count() else cells
 
     def put(self, rows: slice, ids: pl.Series) -> None:
         numbers = ids.to_numpy() if ids.dtype.is_integer() and ids.dtype != pl.Int128 else None
@@ -125,14 +122,17 @@ class Collector:
         """Ratings that float32 cannot hold, by the row where they start."""
         self.dates: dict[int, pl.Series] = {}
         """Times that can only be read together, by the row where they start."""
-        self.types: dict[int, Any] = dict.fromkeys(roles.columns.values())
-        for role, kind in ("rating", pl.Float64), ("weight", pl.Float64), ("time", pl.Int64):
-            if role in roles and self.table.textual:
-                cells = roles.cells(roles[role])
-                plain = cells.cast(kind, strict=False).count() == cells.count()
-                self.types[roles[role]] = (
-                    kind if plain and (self.table.decimal or decimal_mark(cells)) != "," else None
-                )
+        self.types = {column: self._type(role) for role, column in roles.columns.items()}
+        if "rating" in roles:
+            check_points(self.table, roles["rating"], implicit)
+
+    def _type(self, role: str) -> Any:
+        """The type that a text column's first cells suggest. Parsing straight to it is twice as fast."""
+        kind = {"rating": pl.Float64, "weight": pl.Float64, "time": pl.Int64}.get(role, PLAIN_ID)
+        cells = self.roles.cells(self.roles[role])
+        if not self.table.textual or cells.cast(kind, strict=False).count() < cells.count():
+            return None
+        return None if kind == pl.Float64 and self.table.decimal == "," else kind
 
     def collect(self, day_first: bool | None, threads: int) -> Entries:
         parts = run(self._read, range(len(self.table.sizes)), threads)
@@ -194,35 +194,36 @@ class Collector:
             for row in np.flatnonzero(keep & np.isnan(numbers["weight"]))[:1]:
                 raise self.table.fault(start + row, self.roles["weight"], "the weight is blank")
 
-        rows = slice(start, start + np.count_nonzero(keep))
-        if rows.stop == start:
-            return gaps
+        if "time" in cells and "rating" in numbers and cells["time"].has_nulls():
+            shifted = keep & cells["time"].is_null().to_numpy() & (numbers["rating"] >= 1e8)
+            for row in np.flatnonzero(shifted)[:1]:
+                raise self.table.fault(
+                    start + row, self.roles["rating"], "this looks like the row's time: is a cell missing?"
+                )
 
-        def kept(column: Any) -> Any:
-            return (
-                column
-                if keep.all()
-                else column.filter(keep)
-                if isinstance(column, pl.Series)
-                else column[keep]
-            )
+        columns: dict[str, Any] = cells | ids | numbers
+        if not keep.all():
+            columns = {role: c[keep] if role in numbers else c.filter(keep) for role, c in columns.items()}
+        if keep.any():
+            self._store(slice(start, start + len(columns["user"])), columns)
+        return gaps
 
+    def _store(self, rows: slice, columns: dict[str, Any]) -> None:
         for role, coder in self.coders.items():
-            coder.put(rows, kept(ids[role]))
-        values = compact(kept(numbers["rating"])) if "rating" in numbers else np.ones(1, np.float32)
+            coder.put(rows, columns[role])
+        values = compact(columns.get("rating", np.ones(1)))
         if values.dtype == np.float32:
             self.arrays["rating"][rows] = values
         else:
-            self.precise[start] = values
-        if "weight" in numbers:
-            self.arrays["weight"][rows] = kept(numbers["weight"])
-        if "time" in cells:
-            times = quick_times(kept(cells["time"]))
+            self.precise[rows.start] = values
+        if "weight" in columns:
+            self.arrays["weight"][rows] = columns["weight"]
+        if "time" in columns:
+            times = quick_times(columns["time"])
             if times.dtype == pl.Int64:
                 self.arrays["time"][rows] = times.fill_null(NO_TIME).to_numpy()
             else:
-                self.dates[start] = times
-        return gaps
+                self.dates[rows.start] = times
 
     def _numbers(self, role: str, cells: pl.Series, start: int) -> np.ndarray:
         column = self.roles[role]

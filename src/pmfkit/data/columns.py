@@ -28,7 +28,7 @@ class Roles:
             raise PmfkitError(f"{table.name} " + ("has only one column" if table.width else "is empty"))
         for role, column in given.items():
             if column is not None:
-                self.assign(role, self._lookup(role, column), "as told")
+                self.assign(role, self.lookup(role, column), "as told")
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
@@ -76,7 +76,7 @@ class Roles:
             f"{table.name}: cannot tell which column is the {role}: set {option(role)} to {choices}{advice}"
         )
 
-    def _lookup(self, role: str, column: Column) -> int:
+    def lookup(self, role: str, column: Column) -> int:
         header, text = self.table.header or [], str(column)
         exact = [at for at, name in enumerate(header) if name == text]
         alike = [
@@ -185,13 +185,13 @@ def find_values(roles: Roles, implicit: bool | None) -> bool:
 
 
 def _has_fractions(cells: pl.Series) -> bool:
-    return numeric_share(cells) == 1 and bool((to_numbers(cells) % 1 > 0).fill_null(False).any())
+    return numeric_share(cells) == 1 and bool(
+        (to_numbers(cells) % 1).is_between(0, 1, "none").fill_null(False).any()
+    )
 
 
 def _wide_advice(roles: Roles) -> str:
-    if roles.table.width < 4 or any(
-        numeric_share(roles.cells(c)) < 0.5 for c in range(1, min(roles.table.width, 20))
-    ):
+    if sum(numeric_share(roles.cells(column)) >= 0.5 for column in roles.free()[:20]) < 2:
         return ""
     wide = option("layout", "wide")
     return f"; if each column is an item, set {wide}, or {option('layout', 'matrix')} when there are no ids"

@@ -17,6 +17,7 @@ SEPARATORS = {"::": "'::'", "\t": "tabs", " ": "spaces", ";": "semicolons", "|":
 STAND_IN = "\x1f"  # Parsers take one byte, so this replaces a longer separator.
 
 _MAX_TITLE_ROWS = 50
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?', re.I)  # How Excel is told.
 _TOTALS = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.I)
 
 
@@ -48,8 +49,11 @@ def cells_of(line: str, separator: str) -> Row:
 def find_separator(lines: list[str]) -> str:
     """The separator that splits most lines, and splits them alike."""
 
+    if told := _SEPARATOR_LINE.fullmatch(lines[0]):
+        return told[1]
+
     def merit(separator: str) -> tuple[int, bool, int]:
-        rows = [cells_of(line, separator) for line in lines[:200] if not is_remark(line)]
+        rows = [cells_of(line, separator) for line in lines[:100] if not is_remark(line)]
         if separator == " ":  # Spaces also occur within cells, so they must leave nothing else to split.
             rows = [row for row in rows if all(_is_plain(cell) for cell in row)]
         widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -64,7 +68,27 @@ def _is_plain(cell: str) -> bool:
 
 
 def is_remark(line: str) -> bool:
-    return line.startswith(("# ", "##", "% ", "%%", "```"))
+    return line.startswith(("# ", "##", "% ", "%%", "```")) or _SEPARATOR_LINE.fullmatch(line) is not None
+
+
+def rows_of(lines: list[str], separator: str) -> list[Row]:
+    """The lines' cells. Remarks at the top have none, but for one that names columns, as NumPy writes."""
+    rows = [cells_of(line, separator) for line in lines]
+    for index, line in enumerate(
+        itertools.takewhile(lambda line: is_remark(line) or not line.strip(), lines)
+    ):
+        names = cells_of(line.lstrip("#% "), separator)
+        rows[index] = names if sum(map(is_known, names)) > 1 and len(names) == usual_width(rows) else []
+    return rows
+
+
+def find_width(rows: list[Row], has_header: bool, is_whole: bool) -> int:
+    """The number of columns, without those that separators at the ends of the lines make."""
+    usual = usual_width(rows)
+    used = max(len(trimmed(row)) for row in rows if len(row) <= usual or row is rows[0])
+    if has_header:
+        return min(used, len(rows[0]))
+    return used if is_whole else max(used, usual)  # A column that is blank so far may be filled further down.
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -83,8 +107,9 @@ def trimmed(row: Row) -> Row:
 def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> tuple[int, bool]:
     """The table's first row, below any title, and whether that row is a header."""
     width = usual_width(rows)
-    top = [index for index, row in enumerate(rows[:_MAX_TITLE_ROWS]) if filled(row) > 1 or _is_corner(row)]
-    first = next((index for index in top if len(rows[index]) >= width), top[0] if top else 0)
+    top = [index for index, row in enumerate(rows[:_MAX_TITLE_ROWS]) if filled(row) > 1]
+    full = (i for i in top if len(rows[i]) >= width or any(map(looks_numeric, rows[i][2:3])))
+    first = next(full, top[0] if top else 0)
     if header is False or not top:
         return first, bool(header)
 
@@ -117,14 +142,10 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
         return max(named or wordy, key=lambda index: (known[index], filled(rows[index]))), True
     row = rows[first]
     if has_numbers(row):  # Above a wide table, the items' ids may be numbers.
-        return first, bool(header) or _is_corner(row) or (
-            is_known(row[0]) and all(r[0] != row[0] for r in body)
-        )
+        labels = {other[0] for other in body}
+        is_corner = (is_known(row[0]) or not row[0]) and row[0] not in labels and all(trimmed(row)[1:])
+        return first, bool(header) or (is_corner and bool(labels))
     return first, bool(header) or ((header_is_usual or known[first] > 0) and is_new(first))
-
-
-def _is_corner(row: Row) -> bool:
-    return len(row) > 1 and not row[0] and filled(row) == len(trimmed(row)) - 1 > 1
 
 
 def is_totals(row: Row, above: list[Row]) -> bool:

@@ -80,7 +80,7 @@ def _text_table(name: str, data: Data, options: FileOptions, wanted: str) -> Tab
     start = data[:512] if options.separator is None else b""
     if re.match(rb"\s*%%MatrixMarket", start, re.I):
         return _matrix_market_table(name, data)
-    if re.match(rb'\s*(\{\s*["}]|\[\s*[\[{\]])', start):
+    if re.match(rb'\s*((```|//).*\s*)*(\{\s*["}]|\[\s*[\[{\]]|\[.*,.*\]\s*\n)', start):
         return _json_table(name, data[:])
     if re.match(rb"\s*\d+:\s*\n\s*\d+\s*(,|\n|\r|$)", start):
         return _netflix_table(name, data[:])
@@ -111,7 +111,9 @@ def _workbook_table(name: str, data: Data, options: FileOptions, wanted: str) ->
 
     try:
         with python_calamine.load_workbook(io.BytesIO(data)) as book:
-            sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names}
+            sheets = {
+                title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names
+            }
             tables = [title for title, sheet in sheets.items() if sheet.width > 1 or title == options.sheet]
             title = unpacking.choose(name, tables, options.sheet, wanted, "sheet")
             sheet = sheets[title]
@@ -149,9 +151,10 @@ def _json_table(name: str, data: bytes) -> Table:
             values += [json.loads(text)] if text.strip() else []
         except (ValueError, RecursionError) as error:
             line += getattr(error, "lineno", 1)
-            raise PmfkitError(
-                f"{name}, line {line}: not valid JSON ({getattr(error, 'msg', error)})"
-            ) from None
+            problem = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                problem = f"{error.msg}, at {quoted(error.doc[error.pos :], 20)}"
+            raise PmfkitError(f"{name}, line {line}: not valid JSON ({problem})") from None
     value = values if is_lines else values[0]
     if isinstance(value, dict):
         lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]

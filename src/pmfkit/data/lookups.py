@@ -1,6 +1,7 @@
 """Read the tables that go with ratings: pairs to predict, titles, and features."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from pmfkit.data.cells import NOT_AVAILABLE, Missing, is_blank, numeric_share, r
 from pmfkit.data.columns import Column, Roles, find_ids
 from pmfkit.data.formats import opened
 from pmfkit.data.ids import as_ids, integers_if_all, normalized
-from pmfkit.data.options import FileOptions, check_choice
+from pmfkit.data.options import FileOptions, check_choice, option
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.table import Table
 from pmfkit.data.terminal import quoted
@@ -39,7 +40,7 @@ def read_titles(
         roles = Roles(table, {"item": item, "title": title})
         _find_key(roles, "item", "item")
         if "title" not in roles:
-            wordy = [column for column in roles.free() if numeric_share(roles.cells(column)) < 0.5]
+            wordy = [column for column in roles.free() if numeric_share(roles.cells(column)) < 0.9]
             own = [column for column in roles.named("title") if column in roles.named("item")]
             if not (found := own or roles.named("title") or wordy or roles.free()[: table.width == 2]):
                 raise roles.doubt("title")
@@ -48,15 +49,24 @@ def read_titles(
         titles = pl.DataFrame(
             {"item": _ids(roles, "item", frame, rows), "title": normalized(tidy(frame[:, 1]))}
         )
+        if titles["title"].is_null().all():
+            raise PmfkitError(f"{table.name} has no titles in {table.label(roles['title'])}")
         return titles.drop_nulls().unique("item", keep="last", maintain_order=True)
 
 
 def read_features(
-    source: Any, *, id: Column | None = None, side: str | None = None, missing: Any = None, **options: Any
+    source: Any,
+    *,
+    id: Column | None = None,
+    side: str | None = None,
+    categories: Sequence[Column] = (),
+    missing: Any = None,
+    **options: Any,
 ) -> pl.DataFrame:
     """The id, then every other column as Float64 or String, with null for a missing cell.
 
-    `side`, "user" or "item", helps to find the id where it is not the first column. A list becomes `a|b`.
+    `side`, "user" or "item", helps to find the id where it is not the first column. `categories` are columns
+    to keep as text though they hold numbers, as those named like `region_id` are. A list becomes `a|b`.
     """
     check_choice("side", side, (None, "user", "item"))
     with opened(source, FileOptions.of(options), "features") as table:
@@ -66,10 +76,15 @@ def read_features(
         frame, rows = _filled_rows(table, columns)
         ids = _ids(roles, "id", frame, rows)
         features = {roles.name(roles["id"]) or "id": ids}
+        codes = [
+            roles.lookup("categories", c)
+            for c in ([categories] if isinstance(categories, str) else categories)
+        ]
         for column in columns[1:]:
             name = roles.name(column)
+            is_code = column in codes or names.is_id(name)
             name = name if name and name not in features else f"{name} (column {column + 1})".strip()
-            features[name] = _feature(table, column, frame[str(column)], rows, missing)
+            features[name] = _feature(table, column, frame[str(column)], rows, missing, is_code)
         result = pl.DataFrame(features).with_columns(pl.col(pl.Float64).fill_nan(None))
         distinct = result.select(pl.struct(pl.all()).is_first_distinct()).to_series()
         for at in (distinct & ~ids.is_first_distinct()).arg_true().head(1):
@@ -84,12 +99,14 @@ def _find_key(roles: Roles, role: str, side: str | None) -> None:
     if role in roles:
         return
     header = roles.table.header or []
-    own = roles.named(side) if side else []
     keys = [column for column in roles.free() if header and names.is_id(header[column])]
     plain = [column for column in keys if names.words(header[column]) == ["id"]]
+    own = [column for meaning in ([side] if side else ["user", "item"]) for column in roles.named(meaning)]
     sure = [column for column in own if names.closeness(header[column], "title") is None]
-    if not side:
-        sure = [c for c in roles.free()[:1] if header and any(c in roles.named(s) for s in ("user", "item"))]
+    if not side:  # A column such as "artist" may be a feature of the songs, and then it repeats.
+        distinct = roles.table.sample.unique()
+        sure = [c for c in sure if c == 0 or (not plain and distinct[:, c].is_unique().all())]
+        sure = sorted(sure)[:1]
     # Here a frame's row labels may well be the ids, as in a table indexed by them.
     labels = [0] if header and names.is_index(header[0]) and not _counts_from_zero(roles.cells(0)) else []
     found = sure or plain or labels or [c for c in keys if roles.cells(c).is_unique().all()] or roles.free()
@@ -118,17 +135,22 @@ def _ids(roles: Roles, role: str, frame: pl.DataFrame, rows: np.ndarray) -> pl.S
     return integers_if_all(ids) if roles.table.textual else ids
 
 
-def _feature(table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: Any) -> pl.Series:
-    if cells.dtype == pl.List:
-        cells = cells.cast(pl.List(pl.String)).list.join("|")
+def _feature(
+    table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: Any, is_code: bool
+) -> pl.Series:
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.dt.epoch("s") / 86_400
-    absent = Missing(missing, NOT_AVAILABLE)
-    if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
-        cells = normalized(tidy(cells))
-        cells = cells.set(cells.str.to_lowercase().is_in(Missing(missing).words).fill_null(False), None)
-        # Leading zeros mark a code, such as a postcode. A frame's own text stays text.
-        if not table.textual or numeric_share(cells) < 1 or cells.str.contains(r"^0\d").any():
-            return cells
+    if cells.dtype == pl.List:
+        cells = cells.cast(pl.List(pl.String)).list.join("|")
+    if is_code or not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+        text = normalized(tidy(as_ids(cells) if cells.dtype.is_float() else cells))
+        text = text.set(text.str.to_lowercase().is_in(Missing(missing).words).fill_null(False), None)
+        cells = text.str.replace(r"^[$€£¥] ?|\s?[$€£%]$", "")
+        # A frame's own text stays text. Leading zeros mark a code, such as a postcode.
+        if is_code or not table.textual or numeric_share(cells) < 0.7 or cells.str.contains(r"^0\d").any():
+            return text
     placed = dataclasses.replace(table, place=lambda row: table.place(int(rows[row])))
-    return pl.Series(read_numbers(placed, column, cells, 0, absent))
+    try:
+        return pl.Series(read_numbers(placed, column, cells, 0, Missing(missing, NOT_AVAILABLE)))
+    except PmfkitError as error:
+        raise PmfkitError(f"{error}; if the column holds labels, name it in {option('categories')}") from None

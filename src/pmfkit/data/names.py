@@ -1,11 +1,13 @@
 """What people call the columns of a ratings table."""
 
+import functools
 import re
 import unicodedata
 
 _SUBJECTS = {
     "user": "customer cust member reviewer person viewer client visitor account player student reader "
-    "listener rater critic respondent participant subject profile u usuario utilisateur benutzer nutzer kunde",
+    "listener rater critic respondent participant subject profile u "
+    "usuario utilisateur benutzer nutzer kunde",
     "item": "movie film product book song track artist album wine beer anime game business restaurant hotel "
     "article joke recipe show video course app place i produkt produit producto artikel pelicula",
 }
@@ -49,6 +51,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
+@functools.lru_cache(4096)
 def closeness(name: str, role: str) -> int | None:
     """How surely `name` means `role`: 0 is surest, and None is not at all."""
     parts = words(name)

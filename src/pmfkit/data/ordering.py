@@ -32,8 +32,10 @@ class Ordered:
             keys[rows] = key << shift | np.arange(rows.start, rows.stop) if packed else key
 
         self._each(pack)
+        in_order = all(_ascends(keys[rows.start : rows.stop + 1]) for rows in blocks(self._size, BLOCK))
         order = None if packed else np.argsort(keys, kind="stable")
-        self._sort(keys)
+        if not in_order:
+            self._sort(keys)
 
         def positions(rows: slice | np.ndarray) -> np.ndarray:
             return keys[rows] & ((1 << shift) - 1) if order is None else order[rows]
@@ -45,23 +47,29 @@ class Ordered:
         self.repeats = np.concatenate(self._each(repeats))
         """The entries that have the same pair as the one before."""
         self.first_repeat = positions(np.concatenate([self.repeats[:1] - 1, self.repeats[:1]])).tolist()
-        self.offsets = np.append(
-            keys.searchsorted(np.arange(len(entries.users)) << (item_bits + shift)), self._size
-        )
+        firsts = np.array_split(np.arange(len(entries.users)) << (item_bits + shift), threads)
+        self.offsets = np.concatenate([*run(keys.searchsorted, firsts, threads), [self._size]])
 
-        # Each source is dropped once it is copied, and the times, which come last, overwrite the keys.
-        self.arrays: dict[str, np.ndarray] = {}
-        for role in ("rating", "weight", "item", "time"):
-            if role == "item":
-                self._fill(
-                    role,
-                    np.empty(self._size, np.int32),
-                    lambda rows: keys[rows] >> shift & ((1 << item_bits) - 1),
-                )
-            elif role in entries.arrays:
-                out = keys if role == "time" else np.empty_like(entries.arrays[role])
-                self._fill(role, out, lambda rows, role=role: entries.arrays[role].take(positions(rows)))  # type: ignore[misc]
-                del entries.arrays[role]
+        def item_of(rows: slice) -> np.ndarray:
+            return keys[rows] >> shift & ((1 << item_bits) - 1)
+
+        def reorder(role: str, out: np.ndarray) -> np.ndarray:
+            """Returns the array that was copied, whose memory is free for another use."""
+            source = self.arrays[role]
+            self._fill(role, out, lambda rows: source.take(positions(rows)))
+            return source
+
+        # Fresh memory is slow to touch, and scarce with many ratings. So the items go where the ratings
+        # were, and the times, which come last, overwrite the keys.
+        self.arrays, spare = entries.arrays, None
+        for role in ("weight", "rating"):
+            if role in self.arrays and not in_order:
+                spare = reorder(role, np.empty_like(self.arrays[role]))
+        if spare is None or spare.itemsize != 4:
+            spare = np.empty(self._size, np.int32)
+        self._fill("item", spare.view(np.int32), item_of)
+        if "time" in self.arrays and not in_order:
+            reorder("time", keys)
         entries.codes = codes[:0].copy()
 
     def _each(self, function: Callable[[slice], np.ndarray | None]) -> list:
@@ -106,3 +114,7 @@ class Ordered:
         for role in arrays:
             arrays[role] = arrays[role][keep]
         self.offsets -= np.searchsorted(repeats, self.offsets)
+
+
+def _ascends(keys: np.ndarray) -> bool:
+    return bool((keys[1:] >= keys[:-1]).all())

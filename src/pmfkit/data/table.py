@@ -11,6 +11,8 @@ from pmfkit.errors import PmfkitError
 
 SAMPLE_ROWS = 1000
 PART_ROWS = 1 << 20
+PLAIN_ID = pl.UInt32
+"""The type to try for ids. It is granted only if no id has a sign or leading zeros."""
 
 
 @dataclass(kw_only=True)

@@ -60,7 +60,8 @@ def to_times(cells: pl.Series, day_first: bool | None) -> pl.Series:
     """Seconds since 1970 for dates, and numbers as they are. A blank is null."""
     text = tidy(cells).str.to_lowercase().replace(NOT_AVAILABLE, [None] * len(NOT_AVAILABLE))
     numbers = to_numbers(text)
-    if numbers.null_count() == text.null_count():
+    if 2 * numbers.count() >= text.count():
+        _check_read(cells, numbers.is_null() & text.is_not_null())
         if numbers.is_between(1e4, 1e5).all() and (numbers % 1 != 0).any():  # A spreadsheet's days.
             numbers = ((numbers - _SPREADSHEET_1970) * _DAY).round()
         return text.cast(pl.Int64, strict=False).fill_null(numbers.floor().cast(pl.Int64, strict=False))
@@ -71,8 +72,7 @@ def to_times(cells: pl.Series, day_first: bool | None) -> pl.Series:
     orders = (True, False) if day_first is None else (day_first,)
     readings = sorted((_midnights(dates, order) for order in orders), key=pl.Series.null_count)
     best, other = readings[0], readings[-1]
-    for row in (best.is_null() & text.is_not_null()).arg_true().head(1):
-        raise UnreadableTimeError(row, f"{quoted(cells[row])} is not a date or a time")
+    _check_read(cells, best.is_null() & text.is_not_null())
     if other.null_count() == best.null_count():
         for row in (best != other).arg_true().head(1):
             ways = f"{option('day_first', True)} or {option('day_first', False)}"
@@ -80,6 +80,11 @@ def to_times(cells: pl.Series, day_first: bool | None) -> pl.Series:
                 row, f"{quoted(cells[row])} may start with the day or the month: set {ways}"
             )
     return best + _seconds_after_midnight(text)
+
+
+def _check_read(cells: pl.Series, unread: pl.Series) -> None:
+    for row in unread.arg_true().head(1):
+        raise UnreadableTimeError(row, f"{quoted(cells[row])} is not a date or a time")
 
 
 def _midnights(dates: pl.Series, day_first: bool) -> pl.Series:

@@ -9,7 +9,7 @@ from pmfkit.data import names
 from pmfkit.data.cells import Missing, is_blank, numeric_share, read_numbers, to_numbers
 from pmfkit.data.columns import Roles
 from pmfkit.data.frames import ambiguous_layout, cells_table
-from pmfkit.data.ids import as_ids, normalized
+from pmfkit.data.ids import as_ids, integers_if_all, normalized
 from pmfkit.data.options import option
 from pmfkit.data.table import Table
 from pmfkit.data.terminal import quoted
@@ -27,34 +27,30 @@ def _id_column(table: Table) -> int:
 
 def is_wide(table: Table) -> bool:
     """Whether the header holds items' ids rather than the names of roles."""
-    first = _id_column(table) if table.width else 0
-    if not table.header or table.width - first < 3 or not table.sample.height:
+    if not table.header or table.width - (first := _id_column(table)) < 3:
+        return False
+    if table.header == [str(number) for number in range(table.width)]:  # Columns that were never named.
         return False
     roles, rest = Roles(table, {}), range(first + 1, min(table.width, 200))
     named = sum(any(c > first for c in roles.named(role)) for role in ("user", "item", "rating", "count"))
-    ids = roles.cells(first).filter(~is_blank(roles.cells(first)))
-    # One of many titles may happen to be "Stars" or "Game".
-    if (
-        named > (table.width > 8)
-        or ids.is_duplicated().any()
-        or any(numeric_share(roles.cells(c)) < 0.5 for c in rest)
-    ):
+    if named > (table.width > 8):  # One of many titles may happen to be "Stars" or "Game".
         return False
     cells = table.sample.filter(~is_blank(roles.cells(first)))
-    values = np.abs(np.column_stack([to_numbers(cells[:, column]).to_numpy() for column in rest]))
-    peaks = np.nanmax(values, axis=0, initial=0)
-    if table.width - first > 5:
-        return True
-    if peaks.max() > max(10, 3 * np.median(peaks) if len(peaks) > 2 else 3 * peaks.min()):  # Ids or times.
+    if cells.is_empty() or cells[:, first].is_duplicated().any():
         return False
-    # In a long table only the last columns have blanks, and they are few.
-    if (
-        np.isnan(values[:, 0]).any()
-        or np.isnan(values).mean() > 0.1
-        or (names.is_index(table.header[first]) and numeric_share(ids) < 0.5)
-    ):
+    if any(numeric_share(cells[:, column]) < 0.5 for column in rest):
+        return False
+    values = np.abs(np.column_stack([to_numbers(cells[:, column]).to_numpy() for column in rest]))
+    blank = ~np.isfinite(values)
+    if len(rest) > 20 or blank.any(axis=0).mean() > 2 / 3:  # A long table's ids have no blanks.
         return True
-    if names.is_index(table.header[first]) and len(peaks) < 3:
+    peaks = np.where(blank, 0, values).max(axis=0)
+    if peaks.max() > max(10, 3 * np.quantile(peaks, 0.25, method="lower")):  # Some are ids or times.
+        return False
+    is_indexed = names.is_index(table.header[first])
+    if len(rest) > 4 or blank[:, 0].any() or (is_indexed and numeric_share(cells[:, first]) < 0.5):
+        return True
+    if is_indexed and len(rest) < 3:
         return False
     raise ambiguous_layout(table.name, "wide")
 
@@ -70,7 +66,11 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     frame = table.whole(range(table.width))
     labels = normalized(as_ids(frame[:, first - 1])) if has_ids else pl.Series(np.arange(frame.height))
     rows, columns, values, blanks = [], [], [], False
-    for column in range(first, table.width):
+    wordy = [column for column in range(first, table.width) if not numeric_share(table.sample[:, column])]
+    if len(wordy) == table.width - first:
+        wordy = []
+    notes = [f"columns not used: {', '.join(map(table.label, wordy))}"] if wordy else []
+    for column in (column for column in range(first, table.width) if column not in wordy):
         numbers = read_numbers(table, column, frame[:, column], 0, missing)
         filled = np.flatnonzero(~np.isnan(numbers))
         if has_ids and len(filled) and not header[column].strip():
@@ -84,11 +84,10 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     users = labels.gather(row)
     for at in users.is_null().arg_true().head(1):
         raise table.fault(int(row[at]), first - 1, "the row has ratings but no id")
-    items = pl.Series(header[first:]).gather(item) if has_ids else pl.Series(item)
-    notes = []
+    items = integers_if_all(pl.Series(header[first:])).gather(item) if has_ids else pl.Series(item)
     if has_ids and names.closeness(header[first - 1], "item") is not None:
         users, items = items, users
-        notes = [
+        notes += [
             f"rows are items and columns are users, since the first column is {quoted(header[first - 1])}"
         ]
     long = cells_table(users, items, value, table.name, ", ".join(filter(None, [table.format, "wide"])))
