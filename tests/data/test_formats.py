@@ -130,7 +130,7 @@ def test_a_folder_of_parquet_files(tmp_path, partitioned):
         FRAME.write_parquet(tmp_path, partition_by="user")
     else:
         FRAME[:1].write_parquet(tmp_path / "part-0.parquet")
-        FRAME[1:].write_parquet(tmp_path / "part-10.parquet")
+        FRAME[1:].write_parquet(tmp_path / "more.parquet")
     (tmp_path / "_SUCCESS").touch()
     assert rows(tmp_path) == ROWS
 
@@ -202,10 +202,29 @@ def test_a_frames_types_are_kept():
 
 @pytest.mark.parametrize(
     "source",
-    [None, 5, b"a,x,1", [], {}, [1, 2], [(1, 2, 3), (1, 2)], [([1], 2, 3)], [(1, 2, [3])], np.ones(3), np.ones((0, 3)),
-     np.full((2, 2), np.inf), pl.DataFrame(), pd.DataFrame(), {"user": [1], "item": [1, 2]}, [(2.0**60, 1, 1)],
-     "no such file.csv", "", "nul\0", scipy.sparse.csr_array((2, 2))],
-)  # fmt: skip
+    [
+        None,
+        5,
+        b"a,x,1",
+        [],
+        {},
+        [1, 2],
+        [(1, 2, 3), (1, 2)],
+        [([1], 2, 3)],
+        [(1, 2, [3])],
+        np.ones(3),
+        np.ones((0, 3)),
+        np.full((2, 2), np.inf),
+        pl.DataFrame(),
+        pd.DataFrame(),
+        {"user": [1], "item": [1, 2]},
+        [(2.0**60, 1, 1)],
+        "no such file.csv",
+        "",
+        "nul\0",
+        scipy.sparse.csr_array((2, 2)),
+    ],
+)
 def test_what_is_not_ratings_is_refused(source):
     with pytest.raises(PmfkitError):
         read_ratings(source)

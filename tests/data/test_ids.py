@@ -12,14 +12,32 @@ from pmfkit.errors import PmfkitError
 @pytest.mark.parametrize("known", [[10, 1, 5], ["1", "10", "5"], [1, 10**15, 10], [1, 10, "x"]])
 @pytest.mark.parametrize(
     "asked",
-    [[1, 2], ["1", "2"], [1.0, 2.5], [" 1 ", "01"], [1, "y"], [1, None], [1, 2**70], (np.int8(1), -(2**63)),
-     np.array([1, 2**64 - 1], np.uint64), np.array(["1", ""]), pd.Series([1, None], dtype="Int64"),
-     pd.Index([1.0, np.nan]), pl.Series(["1", "z"], dtype=pl.Categorical), range(1, 3)],
-)  # fmt: skip
+    [
+        [1, 2],
+        ["1", "2"],
+        [1.0, 2.5],
+        [" 1 ", "01"],
+        [1, "y"],
+        [1, None],
+        [1, 2**70],
+        (np.int8(1), -(2**63)),
+        np.array([1, 2**64 - 1], np.uint64),
+        np.array(["1", ""]),
+        pd.Series([1, None], dtype="Int64"),
+        pd.Index([1.0, np.nan]),
+        pl.Series(["1", "z"], dtype=pl.Categorical),
+        range(1, 3),
+    ],
+)
 def test_every_spelling_finds_the_same_id(known, asked):
     found = Ids.of(known).find(asked)
     assert found.tolist() == [0, -1]
     assert found.dtype == np.int32
+
+
+def test_many_text_ids():
+    ids = Ids.of([f"u{number:03}" for number in range(100)])
+    assert ids.find([f" u{number:03}" for number in range(102)]).tolist() == [*range(100), -1, -1]
 
 
 def test_one_id():
@@ -64,10 +82,18 @@ def test_ids_survive_storage(values):
 
 @pytest.mark.parametrize(
     "arrays",
-    [{}, {"integers": [2, 1]}, {"integers": [1, 1]}, {"integers": [1.0]}, {"integers": [[1]]},
-     {"utf8": b"ab", "ends": [1, 3]}, {"utf8": b"ab", "ends": [-1, 2]}, {"utf8": b"\xff", "ends": [1]},
-     {"utf8": b"ba", "ends": [1, 2]}],
-)  # fmt: skip
+    [
+        {},
+        {"integers": [2, 1]},
+        {"integers": [1, 1]},
+        {"integers": [1.0]},
+        {"integers": [[1]]},
+        {"utf8": b"ab", "ends": [1, 3]},
+        {"utf8": b"ab", "ends": [-1, 2]},
+        {"utf8": b"\xff", "ends": [1]},
+        {"utf8": b"ba", "ends": [1, 2]},
+    ],
+)
 def test_damaged_ids_are_refused(arrays):
     arrays = {k: np.frombuffer(v, np.uint8) if k == "utf8" else np.array(v) for k, v in arrays.items()}
     with pytest.raises(PmfkitError, match="damaged"):

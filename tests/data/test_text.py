@@ -73,6 +73,8 @@ def test_encodings(saved, encoding):
 
 
 FAULTS = {
+    "a,x,five\nb,y,3\n": r"line 1, column 3: 'five'",
+    "user,Heat,Up,Ran,Big\na,5,3,0,1\nb,4,0,0,1\n": r"zeros and no blanks.*--missing 0",
     "a,x,5\nb,y,five\n": r"ratings.csv, line 2, column 3: 'five' is not a finite number",
     "T\n\nuser,item,rating\n\na,x,5\nb,y,inf\n": r"line 6, column 'rating': 'inf'",
     'user,item,rating\n"a\nb",x,5\nb,y,NaN\n': r"line 4, column 'rating': 'NaN'",
@@ -153,9 +155,19 @@ def test_a_named_encoding(saved):
 
 @pytest.mark.parametrize(
     "options",
-    [{"seperator": ";"}, {"separator": ""}, {"encoding": "klingon"}, {"encoding": "hex"}, {"skip_rows": -1},
-     {"duplicates": "sum"}, {"user": "nobody"}, {"user": 0}, {"user": 1, "item": 1}, {"layout": "wide", "user": 1}],
-)  # fmt: skip
+    [
+        {"seperator": ";"},
+        {"separator": ""},
+        {"encoding": "klingon"},
+        {"encoding": "hex"},
+        {"skip_rows": -1},
+        {"duplicates": "sum"},
+        {"user": "nobody"},
+        {"user": 0},
+        {"user": 1, "item": 1},
+        {"layout": "wide", "user": 1},
+    ],
+)
 def test_a_bad_option_is_refused(saved, options):
     with pytest.raises(PmfkitError):
         read_ratings(saved(CLEAN), **options)
@@ -203,10 +215,20 @@ def test_what_is_skipped_is_counted(saved):
 
 @pytest.mark.parametrize(
     "time",
-    ["2024-01-31 18:30:00", "2024-01-31T18:30:00.25Z", "2024-01-31T20:00+01:30", "2024/01/31 18:30", "1706725800",
-     "31/01/2024 18:30", "1/31/24 6:30 PM", "31.01.2024 18:30", "31 Jan 2024 18:30", '"January 31, 2024 18:30"',
-     "45322.7708333333"],
-)  # fmt: skip
+    [
+        "2024-01-31 18:30:00",
+        "2024-01-31T18:30:00.25Z",
+        "2024-01-31T20:00+01:30",
+        "2024/01/31 18:30",
+        "1706725800",
+        "31/01/2024 18:30",
+        "1/31/24 6:30 PM",
+        "31.01.2024 18:30",
+        "31 Jan 2024 18:30",
+        '"January 31, 2024 18:30"',
+        "45322.7708333333",
+    ],
+)
 def test_date_spellings(saved, time):
     assert read_ratings(saved(f"user,item,rating,date\na,x,1,{time}\n")).times.tolist() == [1706725800]
 

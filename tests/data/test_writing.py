@@ -68,7 +68,7 @@ def test_a_failure_leaves_the_earlier_file(saved, tmp_path, name, failure, seen)
 
 
 def run(code, *arguments, **options):
-    script = f"import os, sys\nfrom pmfkit.data import atomic_write\nwith atomic_write(sys.argv[1]) as file:\n {code}"
+    script = "import os, sys, pmfkit.data\nwith pmfkit.data.atomic_write(sys.argv[1]) as file: " + code
     return subprocess.run([sys.executable, "-c", script, *arguments], check=False, **options)
 
 

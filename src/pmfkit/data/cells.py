@@ -58,7 +58,7 @@ def to_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
         return pl.Series(cells.name, dtype=pl.Float64).extend_constant(None, len(cells))
     cells = cells.cast(pl.String)
     numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.null_count() == cells.null_count() and decimal != ",":
+    if numbers.null_count() == cells.null_count() and (decimal != "," or not cells.count()):
         return numbers
     spellings = cells.unique().drop_nulls()
     text = tidy(spellings).str.normalize("NFKC").str.to_lowercase().str.replace("−", "-").replace(_TRUTH)

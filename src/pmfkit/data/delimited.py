@@ -16,6 +16,7 @@ import polars as pl
 from pmfkit.data import dialect
 from pmfkit.data.formulas import unescaped
 from pmfkit.data.ids import PADDING
+from pmfkit.data.names import is_known
 from pmfkit.data.options import FileOptions, option
 from pmfkit.data.parsing import Parser
 from pmfkit.data.table import SAMPLE_ROWS, Table
@@ -135,7 +136,10 @@ def delimited_table(name: str, data: Data, options: FileOptions, header_is_usual
     starts = list(itertools.accumulate(sizes, initial=line))
     view, head = memoryview(data), (start, min(edges[-1], stop))
     above = sum(bool(text.strip(separator + " ")) for text in lines[:first])
-    counts_up = not has_header and rows[first][:width] == [str(number) for number in range(width)]
+    # A header of unknown words may be a spoiled row, and 0,1,2 may be the names that pandas gives.
+    counts_up = rows[first][:width] == [str(number) for number in range(width)]
+    is_doubtful = options.header is None and (not any(map(is_known, header)) if header else counts_up)
+    reading = f"line {line - has_header} was read as {'a header' if has_header else 'data'}"
     return Table(
         name=name,
         format=f"text separated by {dialect.SEPARATORS.get(separator) or quoted(separator)}",
@@ -146,7 +150,7 @@ def delimited_table(name: str, data: Data, options: FileOptions, header_is_usual
         place=lambda row: f"line {line + row}",
         textual=True,
         skipped={why: count for why, count in {"above the table": above, "totals": totals}.items() if count},
-        notes=[f"line {line} was read as data; if it is a header, set {option('header', True)}"] * counts_up,
+        notes=[f"{reading}; if that is wrong, set {option('header', not has_header)}"] * is_doubtful,
     )
 
 

@@ -18,6 +18,7 @@ STAND_IN = "\x1f"  # Parsers take one byte, so this replaces a longer separator.
 
 _MAX_TITLE_ROWS = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?', re.I)  # How Excel is told.
+_SPOILED_NUMBER = re.compile(r"#\w+\W|\d\W|(-?inf|zero|one|two|three|four|five|six|seven|eight|nine|ten)\b")
 _TOTALS = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.I)
 
 
@@ -132,7 +133,8 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
         )
 
     def heads_numbers(row: Row) -> bool:
-        return any(at < len(row) and row[at].lower() not in ("", *NOT_AVAILABLE) for at in numeric)
+        names = (row[at].lower() for at in numeric if at < len(row))
+        return any(name not in ("", *NOT_AVAILABLE) and not _SPOILED_NUMBER.match(name) for name in names)
 
     known = {index: sum(map(is_known, rows[index][:100])) for index in top}
     above_data = list(itertools.takewhile(lambda i: i < first or not has_numbers(rows[i]), top))

@@ -74,7 +74,8 @@ def _is_in(target: Path, source: Any) -> bool:
         return False
     try:
         status = os.stat(0 if source == "-" else os.path.expanduser(source))
-        return any(os.path.samestat(status, place.stat()) for place in (target, *target.parents))
+        places = [target] if target.suffix == ".pmf" else [target, *target.parents]  # A model is never data.
+        return any(os.path.samestat(status, place.stat()) for place in places)
     except OSError:
         return False
 

@@ -18,7 +18,7 @@ from pmfkit.data.delimited import as_utf8, delimited_table
 from pmfkit.data.frames import memory_table, sparse_table
 from pmfkit.data.options import FileOptions
 from pmfkit.data.table import Table
-from pmfkit.data.terminal import printable, quoted
+from pmfkit.data.terminal import counted, printable, quoted
 from pmfkit.data.unpacking import Data
 from pmfkit.errors import PmfkitError
 
@@ -46,6 +46,10 @@ def opened(source: Any, options: FileOptions, wanted: str) -> Iterator[Table]:
         raise PmfkitError(f"cannot read {name}: {_first_line(error)}") from error
 
 
+def _scan(parquet: Any, hive_partitioning: bool = False) -> pl.LazyFrame:
+    return pl.scan_parquet(parquet, glob=False, hive_partitioning=hive_partitioning)
+
+
 def _first_line(error: BaseException) -> str:
     return printable(str(error).strip().partition("\n")[0][:200])
 
@@ -60,8 +64,7 @@ def _file_table(source: Any, options: FileOptions, wanted: str) -> Table:
     name, data = unpacking.unpacked(name, packed, options.member, wanted)
     if data[:4] == b"PAR1":
         on_disk = path and data is packed and path.is_file()
-        scan = pl.scan_parquet(path, glob=False) if path and on_disk else pl.scan_parquet(data[:])
-        return Table.of(scan, name, "Parquet")
+        return Table.of(_scan(path if on_disk else data[:]), name, "Parquet")
     if data[:6] == b"ARROW1":
         return Table.of(pl.read_ipc(data[:]), name, "Arrow")
     if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -89,18 +92,15 @@ def _text_table(name: str, data: Data, options: FileOptions, wanted: str) -> Tab
 
 def _folder_table(folder: Path, options: FileOptions, wanted: str) -> Table:
     name, files = printable(folder), unpacking.files_in(folder)
-    if files and options.member is None:
-        # Parts of one table are numbered alike: ratings.parquet and movies.parquet are two tables.
-        shapes = {re.sub(r"[0-9a-f-]{8,}|\d+|[^/]*=[^/]*", "", file) for file in files}
-        if len(shapes) == 1 and files[0].endswith(".parquet"):
-            hive = "=" in files[0]
-            return Table.of(
-                pl.scan_parquet([folder / file for file in files], glob=False, hive_partitioning=hive),
-                name,
-                "Parquet",
-            )
-        if shapes == {"mv_.txt"}:
-            return _netflix_table(name, b"\n".join((folder / file).read_bytes() for file in files))
+    parts = [folder / file for file in files if file.endswith(".parquet") and options.member is None]
+    # Files with other columns, as movies.parquet beside ratings.parquet, are other tables.
+    if (len(parts) > 1 or len(files) == 1) and len(
+        {tuple(_scan(part).collect_schema()) for part in parts}
+    ) == 1:
+        scan = _scan(parts, hive_partitioning="=" in parts[0].relative_to(folder).parent.as_posix())
+        return Table.of(scan, name, counted(len(parts), "Parquet file"))
+    if files and options.member is None and all(re.fullmatch(r"mv_\d+\.txt", file) for file in files):
+        return _netflix_table(name, b"\n".join((folder / file).read_bytes() for file in files))
     member = unpacking.choose_file(name, files, options.member, wanted)
     return _file_table(folder / member, replace(options, member=None), wanted)
 

@@ -70,19 +70,23 @@ class Ids:
         return places
 
     def _find_text(self, asked: pl.Series) -> np.ndarray:
-        if len(asked) == 1 and (text := asked[0]) is not None:  # A query costs more than this search.
-            place = bisect.bisect_left(self._values, text, hi=len(self) - 1)
-            if self._values[place] == text:
-                return np.array([place], np.int32)
+        places = self._find_exactly(asked)
+        if len(missed := np.flatnonzero(places < 0)):
+            places[missed] = self._find_exactly(normalized(asked.gather(missed)))
+        return places
 
-        def exactly(texts: pl.Series) -> np.ndarray:
-            places = texts.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
+    def _find_exactly(self, asked: pl.Series) -> np.ndarray:
+        if (
+            len(asked) > 10 + len(self) // 100
+        ):  # The cast has a cost for each known id, however few are asked.
+            places = asked.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
             return places.fill_null(-1).to_numpy(writable=True)
 
-        places = exactly(asked)
-        if len(missed := np.flatnonzero(places < 0)):
-            places[missed] = exactly(normalized(asked.gather(missed)))
-        return places
+        def find(text: str) -> int:
+            place = bisect.bisect_left(self._values, text, hi=len(self) - 1)
+            return place if self._values[place] == text else -1
+
+        return np.array([-1 if text is None else find(text) for text in asked.to_list()], np.int32)
 
     @functools.cached_property
     def _enum(self) -> pl.Enum:

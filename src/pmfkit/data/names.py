@@ -80,7 +80,8 @@ def is_known(name: str) -> bool:
 
 def is_id(name: str) -> bool:
     parts = words(name)
-    return bool(parts) and parts[-1] in ("id", "uuid", "key", "idx")
+    # "orderid" is one, and "hybrid" is not.
+    return bool(parts) and re.fullmatch(r"id|uuid|key|idx|\w{5,}id", parts[-1]) is not None
 
 
 def is_index(name: str) -> bool:

@@ -48,7 +48,8 @@ def is_wide(table: Table) -> bool:
     if peaks.max() > max(10, 3 * np.quantile(peaks, 0.25, method="lower")):  # Some are ids or times.
         return False
     is_indexed = names.is_index(table.header[first])
-    if len(rest) > 4 or blank[:, 0].any() or (is_indexed and numeric_share(cells[:, first]) < 0.5):
+    has_holes = blank[:, 0].any() or (len(rest) > 2 and blank.any())
+    if len(rest) > 3 or has_holes or (is_indexed and numeric_share(cells[:, first]) < 0.5):
         return True
     if is_indexed and len(rest) < 3:
         return False
