@@ -1,1 +1,51 @@
-"""Probabilistic matrix factorization."""
+"""Probabilistic matrix factorization: calibrated rating predictions and recommendations, with nothing to tune.
+
+Names load on first use, so that the command line starts without importing NumPy, Polars or Numba.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pmfkit import datasets as datasets
+    from pmfkit.data import Ratings as Ratings
+    from pmfkit.data import read_ratings as read_ratings
+    from pmfkit.data import split as split
+    from pmfkit.errors import PmfkitError as PmfkitError
+    from pmfkit.errors import PmfkitWarning as PmfkitWarning
+    from pmfkit.evaluation import Evaluation as Evaluation
+    from pmfkit.evaluation import evaluate as evaluate
+    from pmfkit.methods.options import Gibbs as Gibbs
+    from pmfkit.model import Model as Model
+    from pmfkit.model import Summary as Summary
+    from pmfkit.model import load as load
+    from pmfkit.posterior import Step as Step
+    from pmfkit.training import fit as fit
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "data": ["Ratings", "read_ratings", "split"],
+    "errors": ["PmfkitError", "PmfkitWarning"],
+    "evaluation": ["Evaluation", "evaluate"],
+    "methods.options": ["Gibbs"],
+    "model": ["Model", "Summary", "load"],
+    "posterior": ["Step"],
+    "training": ["fit"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = ["datasets", *_HOMES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return importlib.import_module("pmfkit.datasets")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pmfkit' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"pmfkit.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

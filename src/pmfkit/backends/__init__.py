@@ -1,0 +1,52 @@
+"""A back end owns the ratings and runs whole half-sweeps over them. It never holds a training loop."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+USERS, ITEMS = SIDES = (0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditional:
+    """All that one side's rows depend on. A row is `rank` factors and then a bias, in float32.
+
+    Row i has the prior N(features[i] · coefficients, precision⁻¹). Its rating of j, less j's bias, is
+    N(x_i · (v_j, 1), 1 / (row_weights[i] · other_weights[j] · the rating's own weight)).
+    """
+
+    others: np.ndarray
+    precision: np.ndarray
+    """(rank + 1)², or rank² for a model with no biases, whose rows then end in 0."""
+    features: np.ndarray | None = None
+    """None stands for a column of ones."""
+    coefficients: np.ndarray | None = None
+    """None stands for zeros."""
+    row_weights: np.ndarray | float = 1.0
+    other_weights: np.ndarray | float = 1.0
+    target: np.ndarray | None = None
+    """For each of `others`, a value to use in place of its ratings."""
+    draws: int = 0
+    relaxation: float = 0.0
+    """The correlation of each draw with `previous`. Any value leaves the conditional invariant."""
+    previous: np.ndarray | None = None
+    key: int = 0
+    """Selects the random numbers."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    rows: np.ndarray
+    """(1 + draws, rows, rank + 1): the mean, then the draws."""
+    errors: np.ndarray
+    """Each row's weighted sum of squared residuals, at the last of `rows`."""
+
+
+class Backend(Protocol):
+    threads: int
+
+    def counts(self, side: int) -> np.ndarray:
+        """How many ratings each row has."""
+
+    def solve(self, side: int, conditional: Conditional) -> Solution: ...

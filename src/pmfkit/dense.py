@@ -1,0 +1,32 @@
+"""Products of tall matrices, on threads. Blocks are fixed, so the thread count changes no digit."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from pmfkit.threads import blocks, run
+
+R = TypeVar("R")
+
+_BLOCK_ROWS = 1024
+_BLOCKS_PER_THREAD = 2
+
+
+def by_blocks(function: Callable[[slice], R], rows: int, threads: int) -> list[R]:
+    parts = blocks(rows, _BLOCK_ROWS if rows < 32 * _BLOCK_ROWS else 4 * _BLOCK_ROWS)
+    return run(function, parts, min(threads, len(parts) // _BLOCKS_PER_THREAD))
+
+
+def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
+    """tall · small, in float32."""
+    small = small.astype(np.float32, copy=False)
+    out = np.empty((len(tall), small.shape[1]), np.float32)
+    by_blocks(lambda block: np.matmul(tall[block], small, out=out[block]), len(tall), threads)
+    return out
+
+
+def cross(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
+    """leftᵀ · right, with the blocks added in float64."""
+    parts = by_blocks(lambda block: left[block].T @ right[block], len(left), threads)
+    return np.sum(parts, axis=0, dtype=np.float64)

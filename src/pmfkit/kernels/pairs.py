@@ -1,0 +1,73 @@
+"""The score b_i + c_j + u_i·v_j of given pairs, and its posterior variance."""
+
+import numpy as np
+
+from pmfkit.kernels.jit import kernel, subroutine
+from pmfkit.kernels.simd import WIDTH, load, load_half, splat, total
+
+
+@subroutine
+def dot(left: np.ndarray, i: int, right: np.ndarray, j: int, length: int) -> float:
+    """left[i, :length] · right[j, :length]"""
+    whole = length - length % WIDTH
+    sums = splat(0.0)
+    for k in range(0, whole, WIDTH):
+        sums += load(left, i, k) * load(right, j, k)
+    value = total(sums)
+    for k in range(whole, length):
+        value += left[np.uint64(i), np.uint64(k)] * right[np.uint64(j), np.uint64(k)]
+    return value
+
+
+@subroutine
+def score(users: np.ndarray, i: int, items: np.ndarray, j: int) -> float:
+    rank = users.shape[1] - 1
+    return dot(users, i, items, j, rank) + users[i, rank] + items[j, rank]
+
+
+@kernel
+def scores(
+    users: np.ndarray, items: np.ndarray, user_index: np.ndarray, item_index: np.ndarray, out: np.ndarray
+) -> None:
+    for p in range(len(out)):
+        out[p] = score(users, np.int64(user_index[p]), items, np.int64(item_index[p]))
+
+
+@kernel
+def residuals(
+    offsets: np.ndarray,
+    indexes: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    others: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Each entry of a sparse matrix, less its score."""
+    for i in range(len(rows)):
+        for p in range(offsets[i], offsets[i + 1]):
+            out[p] = values[p] - score(rows, i, others, np.int64(indexes[p]))
+
+
+@kernel
+def variances(
+    users: np.ndarray,
+    items: np.ndarray,
+    draws: int,
+    user_index: np.ndarray,
+    item_index: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """The sample variance of the score over draws, one in each lane. A row is (rank + 1) × draws float16."""
+    bias = users.shape[1] - draws
+    for p in range(len(out)):
+        i, j = user_index[p], item_index[p]
+        origin, sums, squares = np.float32(0), splat(0.0), splat(0.0)
+        for first in range(0, draws, WIDTH):
+            value = load_half(users, i, bias + first) + load_half(items, j, bias + first)
+            for k in range(first, bias, draws):
+                value += load_half(users, i, k) * load_half(items, j, k)
+            if first == 0:  # Measuring from near the mean keeps a tiny variance from cancelling.
+                origin = total(value) / np.float32(WIDTH)
+            value -= origin
+            sums, squares = sums + value, squares + value * value
+        out[p] = max(0.0, total(squares) - total(sums) ** 2 / draws) / (draws - 1)

@@ -1,0 +1,318 @@
+"""The row conditional: the one solve behind Gibbs, ALS, the exposure model and fold-in.
+
+Everything here is whitened, so that a row's prior is N(m, I). Rating p of the row, with target t_p and
+precision w_p, meets the other side's row φ_p = (table[j], lead); the constant `lead` multiplies the bias.
+
+    P = I + Σ w_p φ_p φ_pᵀ      h = m + Σ w_p t_p φ_p      x ~ N(P⁻¹h, P⁻¹)
+
+Rows go WIDTH at a time, one in each vector lane. Long rows factor P. Short ones factor a count × count matrix.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmfkit.kernels.jit import kernel, subroutine
+from pmfkit.kernels.lanes import factor_plus_identity, read_rows, row_products, solve_lower, solve_upper, transform, write_rows
+from pmfkit.kernels.normals import normal_pair
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, store, take_ticket, total
+from pmfkit.kernels.tiles import BLOCK, add_outer, add_tile, transpose, zero_tile
+
+# Rows of `Workspace.vectors`.
+_DATA, _SOLUTION, _ANCHOR, _SPARE, _SCALARS = range(5)
+# Cells of its `_SCALARS` row.
+_TARGET_SQUARES, _JITTER = range(2)
+
+_L1_BYTES = 16_384  # The neighbours of one chunk of ratings stay in the first-level cache between tiles.
+_FIRST_JITTER = 2.0**-18  # Just above what rounding can take from the least eigenvalue of a Gram matrix.
+_ATTEMPTS = 6
+
+
+class Problem(NamedTuple):
+    """One half-sweep. Row i's ratings are p in offsets[i] : offsets[i + 1], and j = indexes[p].
+
+    t_p = gain · values[p] − terms[j, 0] and w_p = row_weights[i] · terms[j, 1] · weights[p].
+    """
+
+    offsets: np.ndarray
+    indexes: np.ndarray
+    values: np.ndarray
+    gain: np.float32
+    weights: np.ndarray  # Empty when all are 1.
+    table: np.ndarray  # (columns, padded rank), aligned, zero beyond the rank.
+    terms: np.ndarray  # (columns, 2)
+    lead: np.float32
+    row_weights: np.ndarray
+    means: np.ndarray  # (rows, rank + 1), or one row for all.
+    unwhiten: np.ndarray  # (rank + 1, padded): takes a whitened row back to the model's own terms.
+
+
+class Sampling(NamedTuple):
+    """A draw is mean + a·(previous − mean) + √(1 − a²)·deviation, for a = relaxation (Adler 1981)."""
+
+    key: int
+    relaxation: np.float32
+    previous: np.ndarray  # (rows, rank + 1), not whitened. Unread when a = 0.
+    whiten: np.ndarray  # The inverse of `unwhiten`.
+
+
+class Workspace(NamedTuple):
+    """One thread's scratch memory."""
+
+    matrix: np.ndarray
+    design: np.ndarray  # The √w·φ of a batch of short rows.
+    vectors: np.ndarray
+    chunk: np.ndarray  # (2, length): the w and t of the ratings in hand.
+
+
+def workspace(rank: int) -> Workspace:
+    width = padded(rank)
+    size = (width + WIDTH + BLOCK) | 1  # An odd stride spreads a column over the cache's sets.
+    return Workspace(
+        aligned_zeros(size, size, WIDTH),
+        aligned_zeros(short_limit(rank) + BLOCK, size, WIDTH),
+        aligned_zeros(_SCALARS + 1, 2 * size, WIDTH),
+        aligned_zeros(2, padded(max(32, _L1_BYTES // (4 * width)))),
+    )
+
+
+def short_limit(rank: int) -> int:
+    """The most ratings at which the count × count solve is the cheaper."""
+    return (3 * rank + 4) // 4
+
+
+def batches(offsets: np.ndarray, rank: int) -> np.ndarray:
+    """The rows in (batches, WIDTH) order of work, padded with -1: long ones, then short ones by count."""
+    counts = np.diff(offsets)
+    is_short = counts <= short_limit(rank)
+    short = np.flatnonzero(is_short)
+    # Sorting within neighbourhoods gives a batch equal counts and still walks through memory in order.
+    short = short[np.argsort((short >> 13) * (rank + 2) + counts[short], kind="stable")]
+    parts = [np.flatnonzero(~is_short), short]
+    parts = [np.concatenate([part, np.full(-len(part) % WIDTH, -1)]) for part in parts]
+    return np.concatenate(parts).astype(np.int32).reshape(-1, WIDTH)
+
+
+@subroutine
+def _weight_and_target(problem: Problem, p: int) -> tuple[float, float]:
+    j = problem.indexes[p]
+    weight = problem.terms[j, 1] * problem.weights[p] if len(problem.weights) else problem.terms[j, 1]
+    return weight, problem.gain * problem.values[p] - problem.terms[j, 0]
+
+
+@subroutine
+def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int) -> None:
+    """Add one row's Σ w v vᵀ, Σ w v and Σ w t v to `matrix`, a vector per (matrix row, column tile + lane)."""
+    table, indexes, matrix, chunk = problem.table, problem.indexes, work.matrix, work.chunk
+    width, length, last = table.shape[1], chunk.shape[1], len(indexes) - 1
+    row_weight, stop = problem.row_weights[row], problem.offsets[row + 1]
+    sum_w = sum_wt = sum_wtt = splat(0.0)
+    for start in range(problem.offsets[row], stop, length):
+        count = min(length, stop - start)
+        store(chunk, 0, min(count, length - WIDTH), splat(0.0))
+        for p in range(count):
+            w, t = _weight_and_target(problem, start + p)
+            chunk[0, p], chunk[1, p] = w * row_weight, t
+        for column in range(0, width, WIDTH):
+            tile, bias, target = zero_tile(), splat(0.0), splat(0.0)
+            for p in range(count):
+                prefetch(table, np.uint32(indexes[np.uint64(min(start + p + length, last))]), column)
+                j = np.uint32(indexes[np.uint64(start + p)])
+                weighted = load(table, j, column) * chunk[0, p]
+                tile = add_outer(tile, table, j, column, weighted)
+                bias += weighted
+                target += weighted * chunk[1, p]
+            add_tile(matrix, column, column + lane, tile)
+            store(matrix, rank, column + lane, load(matrix, rank, column + lane) + bias * problem.lead)
+            store(work.vectors, _DATA, column + lane, load(work.vectors, _DATA, column + lane) + target)
+            for below in range(column + WIDTH, width, WIDTH):
+                tile = zero_tile()
+                for p in range(count):
+                    j = np.uint32(indexes[np.uint64(start + p)])
+                    tile = add_outer(tile, table, j, below, load(table, j, column) * chunk[0, p])
+                add_tile(matrix, below, column + lane, tile)
+        for p in range(0, count, WIDTH):
+            ws, ts = load(chunk, 0, p), load(chunk, 1, p)
+            sum_w, sum_wt, sum_wtt = sum_w + ws, sum_wt + ws * ts, sum_wtt + ws * ts * ts
+    work.vectors[_SPARE, 0, lane] = total(sum_w)
+    work.vectors[_SPARE, 1, lane] = total(sum_wt)
+    work.vectors[_SCALARS, _TARGET_SQUARES, lane] = total(sum_wtt)
+
+
+@subroutine
+def _prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int) -> None:
+    """matrix = P − I, and vectors[_DATA] = h − m."""
+    matrix, vectors, width = work.matrix, work.vectors, problem.table.shape[1]
+    for i in range(width + 1):
+        for j in range(min(width, (i // WIDTH + 1) * WIDTH)):
+            store(matrix, i, j, splat(0.0))
+        store(vectors, _DATA, i, splat(0.0))
+    for lane in range(WIDTH):
+        if rows[batch, lane] >= 0:
+            _add_gram(problem, work, np.int64(rows[batch, lane]), lane, rank)
+    for column in range(0, width, WIDTH):
+        for i in range(column, rank + 1):
+            transpose(matrix, i, column)
+        transpose(vectors, _DATA, column)
+    store(matrix, rank, rank, load(vectors, _SPARE, 0) * (problem.lead * problem.lead))
+    store(vectors, _DATA, rank, load(vectors, _SPARE, 1) * problem.lead)
+
+
+@subroutine
+def _prepare_short(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, n: int) -> None:
+    """design = Φ, whose row p is √w_p·φ_p; matrix = ΦΦᵀ; vectors[_DATA] = √w·t. Missing ratings are zeros."""
+    design, vectors, table = work.design, work.vectors, problem.table
+    for slot in range(n):
+        for lane in range(WIDTH):
+            row, j, root, target = rows[batch, lane], 0, np.float32(0), np.float32(0)
+            if row >= 0 and problem.offsets[row] + slot < problem.offsets[row + 1]:
+                p = problem.offsets[row] + slot
+                weight, target = _weight_and_target(problem, p)
+                j, root = problem.indexes[p], np.sqrt(weight * problem.row_weights[row])
+            for column in range(0, table.shape[1], WIDTH):
+                store(design, slot, column + lane, load(table, j, column) * root)
+            vectors[_SPARE, 0, lane] = root
+            vectors[_DATA, slot, lane] = root * target
+        for column in range(0, table.shape[1], WIDTH):
+            transpose(design, slot, column)
+        store(design, slot, rank, load(vectors, _SPARE, 0) * problem.lead)
+    row_products(design, n, rank + 1, work.matrix)
+
+
+@subroutine
+def _factor(
+    problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, longest: int, is_long: bool
+) -> None:
+    """Build and factor a batch's matrices, again with more on the diagonal wherever float32 breaks down."""
+    store(work.vectors, _SCALARS, _JITTER, splat(_FIRST_JITTER))
+    for _ in range(_ATTEMPTS):
+        if is_long:
+            _prepare_long(problem, work, rows, batch, rank)
+        else:
+            _prepare_short(problem, work, rows, batch, rank, longest)
+        jitter = load(work.vectors, _SCALARS, _JITTER)
+        spoiled = factor_plus_identity(work.matrix, rank + 1 if is_long else longest, jitter)
+        if not spoiled:
+            return
+        for lane in range(WIDTH):
+            if spoiled >> lane & 1:
+                work.vectors[_SCALARS, _JITTER, lane] *= 8
+
+
+@subroutine
+def _solve_long(work: Workspace, size: int, is_mean: bool) -> None:
+    """The mean L⁻ᵀL⁻¹h, or the deviation L⁻ᵀz. `_SOLUTION` holds m or z to begin with."""
+    vectors = work.vectors
+    if is_mean:
+        for k in range(size):
+            store(vectors, _SOLUTION, k, load(vectors, _SOLUTION, k) + load(vectors, _DATA, k))
+        solve_lower(work.matrix, size, vectors, np.int64(_SOLUTION))
+    solve_upper(work.matrix, size, vectors, np.int64(_SOLUTION))
+
+
+@subroutine
+def _short_residuals(work: Workspace, size: int, n: int, source: int, first: int) -> None:
+    """vectors[_SPARE] = vectors[source, first:] − Φ · vectors[_SOLUTION]"""
+    design, vectors = work.design, work.vectors
+    for slot in range(n):
+        value = load(vectors, source, first + slot)
+        for k in range(size):
+            value -= load(design, slot, k) * load(vectors, _SOLUTION, k)
+        store(vectors, _SPARE, slot, value)
+
+
+@subroutine
+def _solve_short(work: Workspace, size: int, n: int, is_mean: bool) -> None:
+    """u + Φᵀ(ΦΦᵀ + I)⁻¹(d − Φu): the mean for u = m and d = √w·t, and a deviation for normal u and d.
+
+    `_SOLUTION` holds u to begin with, and after it the normal d (Bhattacharya, Chakraborty and Mallick 2016).
+    """
+    design, vectors = work.design, work.vectors
+    _short_residuals(work, size, n, _DATA if is_mean else _SOLUTION, 0 if is_mean else size)
+    solve_lower(work.matrix, n, vectors, np.int64(_SPARE))
+    solve_upper(work.matrix, n, vectors, np.int64(_SPARE))
+    for slot in range(n):
+        dual = load(vectors, _SPARE, slot)
+        for k in range(size):
+            store(vectors, _SOLUTION, k, load(vectors, _SOLUTION, k) + load(design, slot, k) * dual)
+
+
+@subroutine
+def _long_error(work: Workspace, size: int) -> Any:
+    """Σ w t² + |Lᵀx|² − xᵀDx − 2 xᵀ(h − m), which needs no second pass over the ratings."""
+    factor, vectors = work.matrix, work.vectors
+    error = load(vectors, _SCALARS, _TARGET_SQUARES)
+    for k in range(size):
+        x = load(vectors, _SOLUTION, k)
+        value = x / load(factor, k, k)
+        for i in range(k + 1, size):
+            value += load(factor, i, k) * load(vectors, _SOLUTION, i)
+        error += value * value - x * (x * load(factor, k, size + BLOCK) + 2.0 * load(vectors, _DATA, k))
+    return error
+
+
+@subroutine
+def _short_error(work: Workspace, size: int, n: int) -> Any:
+    _short_residuals(work, size, n, np.int64(_DATA), np.int64(0))
+    error = splat(0.0)
+    for slot in range(n):
+        error += load(work.vectors, _SPARE, slot) * load(work.vectors, _SPARE, slot)
+    return error
+
+
+@kernel
+def solve_rows(
+    problem: Problem,
+    sampling: Sampling,
+    work: Workspace,
+    rows: np.ndarray,
+    tickets: np.ndarray,
+    short: int,
+    out: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Solve the batches of `rows` that this thread draws from the shared counter `tickets`.
+
+    out[0, i] is row i's mean and out[1:, i] are draws, no longer whitened. errors[i] is Σ w (t − x·φ)² at the
+    last of them.
+    """
+    size, vectors, offsets = out.shape[2], work.vectors, problem.offsets
+    solution, spare, anchor = np.int64(_SOLUTION), np.int64(_SPARE), np.int64(_ANCHOR)
+    relaxation = sampling.relaxation
+    while True:
+        batch = take_ticket(tickets)
+        if batch >= len(rows):
+            return
+        longest = 0
+        for lane in range(WIDTH):
+            if rows[batch, lane] >= 0:
+                longest = max(longest, offsets[rows[batch, lane] + 1] - offsets[rows[batch, lane]])
+        is_long = longest > short
+        _factor(problem, work, rows, batch, size - 1, longest, is_long)
+        for copy in range(len(out)):
+            if copy == 0:
+                read_rows(problem.means, rows, batch, vectors, solution)
+            else:
+                for k in range(0, size if is_long else size + longest, 2):
+                    first, second = normal_pair(sampling.key, rows, batch, (copy << 16) + k)
+                    store(vectors, _SOLUTION, k, first)
+                    store(vectors, _SOLUTION, k + 1, second)
+            if is_long:
+                _solve_long(work, size, copy == 0)
+            else:
+                _solve_short(work, size, longest, copy == 0)
+            if copy == 0 and relaxation:
+                read_rows(sampling.previous, rows, batch, vectors, spare)
+                transform(vectors, spare, sampling.whiten, anchor)
+            for k in range(size):
+                x = load(vectors, _SOLUTION, k)
+                if copy:
+                    store(vectors, _SOLUTION, k, load(vectors, _ANCHOR, k) + x * np.sqrt(1 - relaxation**2))
+                else:
+                    store(vectors, _ANCHOR, k, x + (load(vectors, _ANCHOR, k) - x) * relaxation if relaxation else x)
+            transform(vectors, solution, problem.unwhiten, spare)
+            write_rows(vectors, spare, rows, batch, out[copy])
+        store(vectors, _SPARE, 0, _long_error(work, size) if is_long else _short_error(work, size, longest))
+        for lane in range(WIDTH):
+            if rows[batch, lane] >= 0:
+                errors[rows[batch, lane]] = max(vectors[_SPARE, 0, lane], 0)

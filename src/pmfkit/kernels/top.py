@@ -1,0 +1,124 @@
+"""The best n items for each query, without ever holding a row of all the scores.
+
+WIDTH queries meet WIDTH items in a register tile. Almost every tile is dismissed by one comparison.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pmfkit.kernels.jit import kernel, subroutine
+from pmfkit.kernels.pairs import score
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, lanes_above, load, lowest_bit
+from pmfkit.kernels.tiles import add_outer, floor_and_add, store_tile, tile_maximum, zero_tile
+
+ALL_LANES = (1 << WIDTH) - 1
+
+
+class Catalogue(NamedTuple):
+    """The items in the order of the scan, which also settles ties. Place p scores max(q·v_p, floor) + base_p."""
+
+    panels: np.ndarray  # (panels · length, WIDTH): the vectors, transposed in groups of WIDTH.
+    bases: np.ndarray  # (panels, WIDTH)
+    floor: np.float32
+    items: np.ndarray  # The item at each place.
+    places: np.ndarray  # The place of each item.
+
+
+class Liking(NamedTuple):
+    """Multiplies a score by Φ((the pair's score − thresholds[i]) / (user_stds[i] · item_stds[j]))."""
+
+    users: np.ndarray  # One row for each query. Empty to leave the scores alone.
+    items: np.ndarray
+    thresholds: np.ndarray
+    user_stds: np.ndarray
+    item_stds: np.ndarray
+
+
+def catalogue(vectors: np.ndarray, bases: np.ndarray, floor: float, promise: np.ndarray) -> Catalogue:
+    """Scanning the items of most `promise` first raises the bar early."""
+    count, length = vectors.shape
+    items = np.argsort(-promise, kind="stable").astype(np.int32)
+    places = np.empty(count, np.int32)
+    places[items] = np.arange(count)
+    filled = np.resize(items, -(-count // WIDTH) * WIDTH).reshape(-1, WIDTH)
+    panels = aligned_zeros(len(filled), length, WIDTH)
+    panels[:] = vectors[filled].transpose(0, 2, 1)
+    return Catalogue(panels.reshape(-1, WIDTH), bases[filled].astype(np.float32), np.float32(floor), items, places)
+
+
+@subroutine
+def _sift_down(scores: np.ndarray, places: np.ndarray, row: int, size: int, value: float, place: int) -> None:
+    """Replace the root of a heap that keeps its worst entry there. Of equal scores, the later place is worse."""
+    at = 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size:
+            left, right = scores[row, child], scores[row, child + 1]
+            child += (right < left) | ((right == left) & (places[row, child + 1] > places[row, child]))
+        if value < scores[row, child] or (value == scores[row, child] and place > places[row, child]):
+            break
+        scores[row, at], places[row, at] = scores[row, child], places[row, child]
+        at = child
+    scores[row, at], places[row, at] = value, place
+
+
+@kernel
+def top_items(
+    queries: np.ndarray,
+    catalogue: Catalogue,
+    liking: Liking,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    skipped: np.ndarray,
+    blocked: np.ndarray,
+    work: np.ndarray,
+    scores: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Fill `scores` and `places`, (queries, n), best first. They come in as −∞ and −1, and stay so if unused.
+
+    Query i skips the items skipped[starts[i] : stops[i]]. blocked[0] is ALL_LANES at the places that no query
+    may choose, padding included, and blocked[1] is zeros for scratch. `work` is (3, max(length, WIDTH), WIDTH).
+    """
+    length, n = queries.shape[1], scores.shape[1]
+    for first in range(0, len(queries), WIDTH):
+        lanes = min(WIDTH, len(queries) - first)
+        for lane in range(WIDTH):
+            work[2, 0, lane] = -np.inf if lane < lanes else np.inf
+            for k in range(length):
+                work[0, k, lane] = queries[first + min(lane, lanes - 1), k]
+        for lane in range(lanes):
+            for p in range(starts[first + lane], stops[first + lane]):
+                blocked[1, np.uint32(catalogue.places[np.uint32(skipped[np.uint64(p)])])] |= 1 << lane
+        for panel in range(len(catalogue.bases)):
+            tile = zero_tile()
+            for k in range(length):
+                tile = add_outer(tile, catalogue.panels, panel * length + k, 0, load(work, 0, k))
+            tile = floor_and_add(tile, catalogue.floor, catalogue.bases, panel)
+            if not lanes_above(tile_maximum(tile), load(work, 2, 0)):
+                continue
+            store_tile(work, 1, 0, tile)
+            for r in range(WIDTH):
+                place = panel * WIDTH + r
+                hits = lanes_above(load(work, 1, r), load(work, 2, 0)) & ~(blocked[0, place] | blocked[1, place])
+                while hits:
+                    lane = lowest_bit(hits)
+                    hits &= hits - 1
+                    row, value = first + lane, work[1, r, lane]
+                    if len(liking.users):
+                        item = np.int64(catalogue.items[place])
+                        margin = score(liking.users, row, liking.items, item) - liking.thresholds[row]
+                        z = margin / (liking.user_stds[row] * liking.item_stds[item])
+                        value *= np.float32(0.5) * math.erfc(z * np.float32(-math.sqrt(0.5)))
+                    if value > scores[row, 0]:
+                        _sift_down(scores, places, row, n, value, place)
+                        work[2, 0, lane] = scores[row, 0]
+        for place in range(blocked.shape[1]):
+            blocked[1, place] = 0
+        for row in range(first, first + lanes):
+            for size in range(n - 1, 0, -1):
+                value, place = scores[row, size], np.int64(places[row, size])
+                scores[row, size], places[row, size] = scores[row, 0], places[row, 0]
+                _sift_down(scores, places, row, size, value, place)

@@ -1,0 +1,1 @@
+"""How a rating arises from the dot product of two rows."""

@@ -1,0 +1,1 @@
+"""The ways to fit. Each is a run with a `step` and a `result`, which `training.fit` drives."""

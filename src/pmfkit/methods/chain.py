@@ -1,0 +1,79 @@
+"""One sweep of the Gibbs sampler. Users and items are the same code with the sides swapped."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmfkit.backends import SIDES, Backend, Conditional
+from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel, RowNoise, RowNoiseSampler
+from pmfkit.priors import hierarchical
+from pmfkit.priors.hierarchical import Design, Hyperparameters
+
+RELAXATION = -0.6
+"""Successive draws of a row fall on opposite sides of its mean, so the average settles several times sooner."""
+
+# The rows start as noise. Until they hold some signal, what is learned from them would only lock that in.
+WARM_UP = 3
+_START_SPREAD = 0.1
+_START_PRECISION = 15.0
+
+
+@dataclass
+class ChainSide:
+    rows: np.ndarray
+    prior: Hyperparameters
+    noise: RowNoise
+
+
+@dataclass
+class Chain:
+    sides: list[ChainSide]
+    level: NoiseLevel
+
+
+class Sampler:
+    def __init__(self, backend: Backend, designs: list[Design], row_noise: tuple[bool, bool]) -> None:
+        self._backend, self._designs = backend, designs
+        self._counts = [backend.counts(side).astype(np.float32) for side in SIDES]
+        self._count = int(backend.counts(0).sum())
+        self._noise = [RowNoiseSampler(backend.counts(side)) if row_noise[side] else None for side in SIDES]
+
+    def start(self, rank: int, biases: bool, rng: np.random.Generator) -> Chain:
+        sides = []
+        for design in self._designs:
+            rows = _START_SPREAD * rng.standard_normal((len(design.features), rank + 1), np.float32)
+            rows[:, rank] = 0
+            prior = Hyperparameters.initial(design, rank + biases, _START_PRECISION)
+            sides.append(ChainSide(rows, prior, RowNoise.initial(len(rows))))
+        return Chain(sides, NoiseLevel())
+
+    def sweep(self, chain: Chain, rng: np.random.Generator, warming: bool = False) -> list[np.ndarray]:
+        """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
+        return [self._half_sweep(chain, side, rng, warming) for side in SIDES]
+
+    def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, warming: bool) -> np.ndarray:
+        own, other, design = chain.sides[side], chain.sides[1 - side], self._designs[side]
+        own.prior = hierarchical.draw(own.prior, design, own.rows, rng, hold_precision=warming)
+        solution = self._backend.solve(
+            side,
+            Conditional(
+                others=other.rows,
+                precision=own.prior.precision,
+                features=design.features if len(design.groups) > 1 else None,
+                coefficients=own.prior.coefficients,
+                row_weights=chain.level.precision * own.noise.weights,
+                other_weights=other.noise.weights,
+                draws=1,
+                relaxation=0.0 if warming else RELAXATION,
+                previous=own.rows,
+                key=int(rng.integers(2**63)),
+            ),
+        )
+        means, own.rows = solution.rows
+        least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
+        squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
+        if (noise := self._noise[side]) and not warming:
+            own.noise = noise.draw(own.noise, squares, rng)
+        total = np.sum(own.noise.weights * squares, dtype=np.float64) / chain.level.precision
+        chain.level = chain.level.draw(float(total), self._count, rng)
+        return means

@@ -1,0 +1,126 @@
+"""The model file. Whatever it holds is checked before a kernel may index with it."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmfkit import records
+from pmfkit.backends import SIDES
+from pmfkit.data import Ids, Ratings
+from pmfkit.data.ratings import compact
+from pmfkit.methods.options import MAX_RANK
+from pmfkit.model.fitted import Fitted, Training
+from pmfkit.posterior import Posterior
+from pmfkit.scale import Scale
+from pmfkit.threads import blocks
+
+KIND = "pmfkit model"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredRatings:
+    """By user. Where `levels` is given, `values` are one-byte indexes into it."""
+
+    users: Ids
+    items: Ids
+    offsets: np.ndarray
+    item_index: np.ndarray
+    values: np.ndarray
+    levels: np.ndarray | None
+    weights: np.ndarray | None
+    implicit: bool
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    ratings: StoredRatings
+    scale: Scale
+    posterior: Posterior
+    training: Training
+
+
+def save(fitted: Fitted, path: records.AnyPath) -> None:
+    ratings, values = fitted.ratings, fitted.ratings.values
+    if fitted.levels is not None:
+        values, levels = np.empty(len(ratings), np.uint8), fitted.levels.astype(values.dtype)
+        for block in blocks(len(values), 1 << 20):
+            values[block] = levels.searchsorted(ratings.values[block])
+    item_index = ratings.item_index.astype(np.uint16) if len(ratings.items) <= 1 << 16 else ratings.item_index
+    stored = StoredRatings(
+        *fitted.ids, ratings.offsets, item_index, values, fitted.levels, ratings.weights, ratings.implicit
+    )
+    posterior = dataclasses.replace(fitted.posterior, exposure=fitted.exposure)
+    records.write(path, KIND, VERSION, StoredModel(stored, fitted.scale, posterior, fitted.training))
+
+
+def load(path: records.AnyPath) -> Fitted:
+    stored = records.read(path, KIND, VERSION, StoredModel)
+    try:
+        fitted = Fitted(_unpacked(stored.ratings), stored.scale, stored.posterior, stored.training)
+        _check_posterior(fitted)
+    except (ValueError, IndexError) as error:
+        raise records.damaged(path, error) from None
+    return fitted
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise ValueError(f"its {what} do not fit the rest")
+
+
+def _check(what: str, array: np.ndarray, dtypes: str, *shape: int) -> None:
+    _require(array.dtype.name in dtypes.split() and array.shape == shape, what)
+    if array.dtype == np.float16:  # NumPy tests these one at a time, and their bits many at a time.
+        bits = array.view(np.int16)
+        _require(bits.max(initial=0) < 0x7C00 and bits.view(np.uint16).max(initial=0) < 0xFC00, what)
+    elif array.dtype.kind == "f":
+        _require(np.isfinite([array.min(initial=0), array.max(initial=0)]).all(), what)
+
+
+def _unpacked(stored: StoredRatings) -> Ratings:
+    offsets, item_index, values = stored.offsets, stored.item_index, stored.values
+    _check("offsets", offsets, "int64", len(stored.users) + 1)
+    _require(offsets[0] == 0 and offsets[-1] > 0 and (offsets[1:] >= offsets[:-1]).all(), "offsets")
+    _check("rated items", item_index, "uint16 int32", offsets[-1])
+    _require(item_index.min() >= 0 and item_index.max() < len(stored.items), "rated items")
+    _check("ratings", values, "float32 float64" if stored.levels is None else "uint8", offsets[-1])
+    if stored.levels is not None:
+        _check("levels", stored.levels, "float64", len(stored.levels))
+        values = compact(stored.levels)[values]
+    if stored.weights is not None:
+        _check("weights", stored.weights, "float32", offsets[-1])
+        _require(stored.weights.min() > 0, "weights")
+    item_index = item_index.astype(np.int32, copy=False)
+    return Ratings(stored.users, stored.items, offsets, item_index, values, None, stored.weights, stored.implicit)
+
+
+def _check_posterior(fitted: Fitted) -> None:
+    posterior, scale = fitted.posterior, fitted.scale
+    _, width, draws = posterior.rows[0].draws.shape
+    _require(1 <= width <= MAX_RANK + 1 and draws % 16 == 0, "draws")
+    numbers = scale.center, scale.unit, scale.mean, posterior.noise_variance, posterior.spreads.noise
+    _require(np.isfinite(numbers).all() and min(scale.unit, posterior.noise_variance) > 0, "units")
+    _require(scale.low <= scale.high, "bounds")
+    size = width - 1 + fitted.training.method.biases
+    if posterior.exposure is None:
+        raise ValueError("it has no exposure model")
+    _, length = posterior.exposure.vectors[0].shape
+    _require(1 <= length <= MAX_RANK, "exposure vectors")
+    for side in SIDES:
+        count, rows, prior = len(fitted.ids[side]), posterior.rows[side], posterior.priors[side]
+        _check("factors", rows.means, "float32", count + 1, width)
+        _check("draws", rows.draws, "float16", count + 1, width, draws)
+        _check("noise levels", rows.noise, "float32", count + 1)
+        _require(rows.noise.min() > 0, "noise levels")
+        _check("exposure vectors", posterior.exposure.vectors[side], "float32", count, length)
+        features = 1
+        if posterior.feature_maps is not None:
+            features = 2 + length
+            _check("features", posterior.feature_maps[side].center, "float32", features)
+            _check("features", posterior.feature_maps[side].cold, "float32", features)
+        _check("priors", prior.coefficients, "float64", features, size)
+        for precision, order in (prior.precision, size), (posterior.exposure.precisions[side], length):
+            _check("priors", precision, "float64", order, order)
+            _require(np.linalg.eigvalsh(precision).min(initial=1) > 0, "priors")

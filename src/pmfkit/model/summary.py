@@ -1,0 +1,78 @@
+"""What a fit learned, in the user's units."""
+
+import math
+from dataclasses import dataclass
+
+from pmfkit.model.fitted import Fitted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """Ratings fix only the product of the two prior spreads, so a fit that learns them reports them equal."""
+
+    method: str
+    ratings: int
+    users: int
+    items: int
+    scale: tuple[float, float]
+    mean_rating: float
+    offset: float
+    """What every prediction starts from, before biases and factors."""
+    rank: int
+    effective_rank: int
+    """The directions of UVᵀ that stand above the noise."""
+    noise_std: float
+    """σ, for a typical rating."""
+    user_prior_std: float
+    """σ_U, over the dimensions in use."""
+    item_prior_std: float
+    lambda_user: float
+    """σ²/σ_U²"""
+    lambda_item: float
+    sweeps: int
+    burn_in: int
+    converged: bool
+    seed: int
+    notes: tuple[str, ...]
+
+
+def summarize(fitted: Fitted) -> Summary:
+    scale, spreads, training = fitted.scale, fitted.posterior.spreads, fitted.training
+    noise = scale.unit * spreads.noise
+    user_std, item_std = (math.sqrt(scale.unit) * std for std in (spreads.user_prior, spreads.item_prior))
+    burn_in = max((step.sweep for step in training.history if step.stage == "burn-in"), default=0)
+    return Summary(
+        method=training.method.name,
+        ratings=len(fitted.ratings),
+        users=len(fitted.ratings.users),
+        items=len(fitted.ratings.items),
+        scale=(scale.low, scale.high),
+        mean_rating=scale.mean,
+        offset=scale.center,
+        rank=len(spreads.strengths),
+        effective_rank=spreads.effective_rank,
+        noise_std=noise,
+        user_prior_std=user_std,
+        item_prior_std=item_std,
+        lambda_user=(noise / user_std) ** 2 if user_std else math.inf,
+        lambda_item=(noise / item_std) ** 2 if item_std else math.inf,
+        sweeps=len(training.history),
+        burn_in=burn_in,
+        converged=training.doubt is None,
+        seed=training.seed,
+        notes=notes(fitted),
+    )
+
+
+def notes(fitted: Fitted) -> tuple[str, ...]:
+    """What the user should know before trusting this model."""
+    found, values, training = [], fitted.ratings.values, fitted.training
+    if values.min() == values.max():
+        found.append(
+            f"every rating is {values[0]:g}, so that is every prediction: this looks like implicit data "
+            "(clicks or purchases), where only the recommendations mean something"
+        )
+    elif training.doubt:
+        length = training.method.length_option
+        found.append(f"not converged after {len(training.history):,} {length}: {training.doubt}. Raise {length}")
+    return tuple(found)

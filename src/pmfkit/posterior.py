@@ -1,0 +1,92 @@
+"""What a fit learns, in standardised units. Every method produces these same records.
+
+They are written to the model file field by field, so a change to one needs a new format version.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pmfkit.likelihoods.response import Gaussian, Response
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The users' or the items' rows. The last one stands for any id that the model has not seen."""
+
+    means: np.ndarray
+    """(rows, rank + 1) float32: the factors, then the bias."""
+    draws: np.ndarray
+    """(rows, rank + 1, draws) float16. Draw d of a user goes with draw d of an item. A point estimate has none."""
+    noise: np.ndarray
+    """(rows,) float32: a rating's noise variance is the model's, times its user's, times its item's."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowPrior:
+    """What a new row is before its ratings are counted: N(features · coefficients, precision⁻¹)."""
+
+    precision: np.ndarray
+    coefficients: np.ndarray
+    noise_shape: float | None = None
+    """The a of τ ~ Gamma(a, a), if each row has a noise level of its own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """Who picks what. The propensity of user i for item j is max(0, vectors[0][i] · vectors[1][j])."""
+
+    vectors: tuple[np.ndarray, np.ndarray]
+    precisions: tuple[np.ndarray, np.ndarray]
+    """The part of a row's normal equations that does not depend on what it picked."""
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """Turns a row's exposure vector and count into the features of its prior mean."""
+
+    gain: float
+    center: np.ndarray
+    cold: np.ndarray
+    """The mean features of the least active rows."""
+    fewest: float
+    """The most ratings that one of those rows has."""
+
+
+@dataclass(frozen=True)
+class Spreads:
+    """The few numbers that describe a fit."""
+
+    noise: float
+    user_prior: float
+    item_prior: float
+    strengths: tuple[float, ...]
+    """The standard deviation that each direction of UVᵀ adds to a rating, largest first."""
+    effective_rank: int
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    rows: tuple[Rows, Rows]
+    priors: tuple[RowPrior, RowPrior]
+    noise_variance: float
+    spreads: Spreads
+    exposure: Exposure | None = None
+    feature_maps: tuple[FeatureMap, FeatureMap] | None = None
+    response: Response = field(default_factory=Gaussian)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One sweep or epoch, as the progress callback and the history show it. Errors are in the user's units."""
+
+    stage: str
+    sweep: int
+    total: int
+    """The present guess at how many there will be."""
+    noise_std: float | None = None
+    monte_carlo_error: float | None = None
+    """The share by which a longer run could still lower the RMSE."""
+    objective: float | None = None
+    validation_rmse: float | None = None
+    regularization: float | None = None

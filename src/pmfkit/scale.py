@@ -1,0 +1,76 @@
+"""The user's rating units, and the standardised ones that fitting works in."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pmfkit import checks
+from pmfkit.errors import PmfkitError
+from pmfkit.threads import blocks
+
+Bounds = tuple[float, float] | Literal["unbounded"] | None
+
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A rating is center + unit · y, for a standardised y, and lies from `low` to `high`."""
+
+    center: float
+    unit: float
+    low: float
+    high: float
+    mean: float
+    """A rating above this one counts as liked."""
+    observed: bool
+    """Whether the bounds are the data's range, which later ratings may widen, and not the user's word."""
+
+    @classmethod
+    def of(cls, values: np.ndarray, bounds: Bounds = None, centered: bool = True) -> "Scale":
+        low, high = float(values.min()), float(values.max())
+        size = max(-low, high) or 1.0
+        if not 1e-100 < size < 1e100:
+            raise PmfkitError(f"ratings of size {size:g} are too extreme to work with: rescale them")
+        parts = [values[block] for block in blocks(len(values), _BLOCK)]
+        mean = min(max(math.fsum(part.sum(dtype=np.float64) for part in parts) / len(values), low), high)
+        center = mean if centered else 0.0
+        squares = math.fsum(np.square(np.subtract(part, center, dtype=np.float64)).sum() for part in parts)
+        unit = math.sqrt(squares / len(values)) or size
+        if bounds is None:
+            return cls(center, unit, low, high, mean, observed=True)
+        return cls(center, unit, *_parsed(bounds), mean, observed=False).covering(values)
+
+    def covering(self, values: np.ndarray) -> "Scale":
+        """This scale, widened if need be to hold `values`. Bounds that the user gave do not move."""
+        low, high = (float(values.min()), float(values.max())) if len(values) else (self.low, self.high)
+        if self.observed:
+            return Scale(self.center, self.unit, min(low, self.low), max(high, self.high), self.mean, True)
+        if low < self.low or high > self.high:
+            outside = low if low < self.low else high
+            raise PmfkitError(f"the rating {outside:g} is outside the scale {self.low:g} to {self.high:g}")
+        return self
+
+    def standardized(self, values: np.ndarray) -> np.ndarray:
+        out = np.empty(len(values), np.float32)
+        for block in blocks(len(values), _BLOCK):
+            out[block] = np.subtract(values[block], self.center, dtype=np.float64) * (1 / self.unit)
+        return out
+
+    def restored(self, standardized: np.ndarray) -> np.ndarray:
+        return self.center + self.unit * standardized.astype(np.float64)
+
+    def clipped(self, ratings: np.ndarray) -> np.ndarray:
+        return np.clip(ratings, self.low, self.high)
+
+
+def _parsed(bounds: Bounds) -> tuple[float, float]:
+    if isinstance(bounds, str) and bounds == "unbounded":
+        return -math.inf, math.inf
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise PmfkitError(f"scale must be (lowest, highest) or 'unbounded', not {bounds!r}")
+    low = -math.inf if bounds[0] == -math.inf else checks.number("the scale's lowest rating", bounds[0])
+    high = math.inf if bounds[1] == math.inf else checks.number("the scale's highest rating", bounds[1], low)
+    return low, high
