@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pmfkit.errors import PmfkitWarning as PmfkitWarning
     from pmfkit.evaluation import Evaluation as Evaluation
     from pmfkit.evaluation import evaluate as evaluate
+    from pmfkit.methods.options import ALS as ALS
+    from pmfkit.methods.options import SGD as SGD
     from pmfkit.methods.options import Gibbs as Gibbs
     from pmfkit.model import Model as Model
     from pmfkit.model import Summary as Summary
@@ -28,7 +30,7 @@ _MODULES = {
     "data": ["Ratings", "read_ratings", "split"],
     "errors": ["PmfkitError", "PmfkitWarning"],
     "evaluation": ["Evaluation", "evaluate"],
-    "methods.options": ["Gibbs"],
+    "methods.options": ["ALS", "SGD", "Gibbs"],
     "model": ["Model", "Summary", "load"],
     "posterior": ["Step"],
     "training": ["fit"],

@@ -30,6 +30,11 @@ class RowPrior:
     coefficients: np.ndarray
     noise_shape: float | None = None
     """The a of τ ~ Gamma(a, a), if each row has a noise level of its own."""
+    per_rating: bool = False
+    """Whether the precision is multiplied by the row's number of ratings."""
+    l1: float = 0.0
+    pooled: np.ndarray | None = None
+    """Constrained PMF's vector for each row of the other side. Their mean over those rated joins the prior's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +70,16 @@ class Spreads:
     effective_rank: int
 
 
+@dataclass(frozen=True)
+class Certificate:
+    """Proof that a nuclear-norm fit is the global optimum."""
+
+    spectral_ratio: float
+    """The residual matrix's largest singular value over λ. It is at most 1 at the optimum."""
+    duality_gap: float
+    """No matrix has an objective lower than this fit's by more than this share."""
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     rows: tuple[Rows, Rows]
@@ -74,6 +89,7 @@ class Posterior:
     exposure: Exposure | None = None
     feature_maps: tuple[FeatureMap, FeatureMap] | None = None
     response: Response = field(default_factory=Gaussian)
+    certificate: Certificate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import polars as pl
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
 from pmfkit.threads import blocks
 
 Bounds = tuple[float, float] | Literal["unbounded"] | None
+
+MAX_LEVELS = 256
+MAX_ORDINAL_LEVELS = 32
 
 _BLOCK = 1 << 16
 
@@ -64,6 +68,23 @@ class Scale:
 
     def clipped(self, ratings: np.ndarray) -> np.ndarray:
         return np.clip(ratings, self.low, self.high)
+
+
+def levels_of(values: np.ndarray) -> np.ndarray | None:
+    """The distinct ratings, ascending, if they are few."""
+    levels = np.empty(0, values.dtype)
+    for block in [slice(0, 4 * MAX_LEVELS), *blocks(len(values), 64 * _BLOCK)]:
+        levels = np.union1d(levels, pl.Series(values[block]).unique().to_numpy())
+        if len(levels) > MAX_LEVELS:
+            return None
+    return levels.astype(np.float64)
+
+
+def ordinal_levels(levels: np.ndarray | None, option: str) -> np.ndarray:
+    if levels is None or not 2 <= len(levels) <= MAX_ORDINAL_LEVELS:
+        found = f"over {MAX_LEVELS}" if levels is None else len(levels)
+        raise PmfkitError(f"{option} needs from 2 to {MAX_ORDINAL_LEVELS} different ratings, and there are {found}")
+    return levels
 
 
 def _parsed(bounds: Bounds) -> tuple[float, float]:

@@ -9,11 +9,12 @@ from pmfkit.data import read_ratings
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.methods.gibbs import GibbsRun
 from pmfkit.methods.options import Gibbs, Method
+from pmfkit.methods.point import PointRun
 from pmfkit.model import Model
 from pmfkit.model.fitted import Fitted, Training
 from pmfkit.model.summary import notes
 from pmfkit.progress import Callback, reporter
-from pmfkit.scale import Bounds, Scale
+from pmfkit.scale import Bounds, Scale, levels_of
 from pmfkit.threads import serial_blas, thread_count
 
 
@@ -42,10 +43,10 @@ def fit(
     ratings = read_ratings(ratings)
     if not len(ratings):
         raise PmfkitError("there are no ratings to fit")
-    units = Scale.of(ratings.values, scale)
+    units = Scale.of(ratings.values, scale, centered=isinstance(method, Gibbs) or method.biases)
     with reporter(progress) as report, serial_blas():
         backend = CpuBackend(dataclasses.replace(ratings.by_user, values=units.standardized(ratings.values)), threads)
-        run = GibbsRun(method, backend, units, seed)
+        run = GibbsRun(method, backend, units, seed) if isinstance(method, Gibbs) else PointRun(method, backend, units, levels_of(ratings.values) if getattr(method, "loss", "") == "hinge" else None, seed)
         history = []
         while not run.state.finished:
             history.append(run.step())

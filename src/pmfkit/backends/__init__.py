@@ -33,6 +33,8 @@ class Conditional:
     previous: np.ndarray | None = None
     key: int = 0
     """Selects the random numbers."""
+    l1: float = 0.0
+    """A Laplace prior on the factors. The rows are then improved from `previous`, with a diagonal precision."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,23 @@ class Solution:
     """Each row's weighted sum of squared residuals, at the last of `rows`."""
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    users: np.ndarray
+    items: np.ndarray
+    values: np.ndarray
+
+
 class Backend(Protocol):
     threads: int
 
     def counts(self, side: int) -> np.ndarray:
         """How many ratings each row has."""
 
+    def sums(self, side: int) -> np.ndarray:
+        """Each row's sum of ratings."""
+
     def solve(self, side: int, conditional: Conditional) -> Solution: ...
+
+    def holding_out(self, places: np.ndarray) -> "tuple[Backend, HeldOut]":
+        """A back end without the ratings at these ascending places of the by-user order, and those ratings."""

@@ -1,11 +1,13 @@
 """Half-sweeps on this machine's threads."""
 
+import functools
+
 import numpy as np
 
-from pmfkit.backends import Conditional, Solution
+from pmfkit.backends import USERS, Conditional, HeldOut, Solution
 from pmfkit.data.sparse import Sparse
 from pmfkit.dense import by_blocks, product
-from pmfkit.kernels import pairs
+from pmfkit.kernels import lasso, pairs
 from pmfkit.kernels import rows as kernel
 from pmfkit.kernels.simd import aligned_zeros, padded
 from pmfkit.threads import run
@@ -48,7 +50,7 @@ class RowSolver:
         if conditional.features is not None:
             means = product(conditional.features, means, threads)
         values, previous = matrix.values, conditional.previous
-        origin = previous if self._is_sharp(conditional) else None
+        origin = previous if not conditional.l1 and self._is_sharp(conditional) else None
         if origin is not None:
             # Solving for the change makes rounding error proportional to the residuals, not to the ratings.
             values, previous = residuals(matrix, origin, conditional.others, threads), np.zeros_like(origin[:1])
@@ -72,8 +74,11 @@ class RowSolver:
         sampling = kernel.Sampling(conditional.key, relaxation, means if previous is None else previous, whiten)
         out = np.empty((1 + conditional.draws, matrix.rows, rank + 1), np.float32)
         errors = np.empty(matrix.rows, np.float32)
-        shared = self._batches, np.zeros(1, np.int64), kernel.short_limit(rank), out, errors
-        run(lambda work: kernel.solve_rows(problem, sampling, work, *shared), self._workspaces, threads)
+        solve, setting = kernel.solve_rows, kernel.short_limit(rank)
+        if conditional.l1:
+            solve, setting = lasso.improve_rows, conditional.l1 * unwhiten[0, 0]
+        shared = self._batches, np.zeros(1, np.int64), setting, out, errors
+        run(lambda work: solve(problem, sampling, work, *shared), self._workspaces, threads)
         if origin is not None:
             out += origin
         return Solution(out, errors)
@@ -103,15 +108,41 @@ class RowSolver:
 
 class CpuBackend:
     def __init__(self, by_user: Sparse, threads: int) -> None:
-        self.threads = threads
-        self.matrices = by_user, by_user.transposed(threads)
+        self.by_user, self.threads = by_user, threads
         self._solvers: dict[int, RowSolver] = {}
 
+    @functools.cached_property
+    def _by_item(self) -> Sparse:
+        return self.by_user.transposed(self.threads)
+
+    @functools.cached_property
+    def _totals(self) -> tuple[np.ndarray, np.ndarray]:
+        matrix = self.by_user
+        by_user, by_item = np.zeros((matrix.rows, 2)), np.zeros((matrix.columns, 2))
+        pairs.totals(matrix.offsets, matrix.indexes, matrix.values, by_user, by_item)
+        return by_user, by_item
+
+    def matrix(self, side: int) -> Sparse:
+        return self.by_user if side == USERS else self._by_item
+
     def counts(self, side: int) -> np.ndarray:
-        return np.diff(self.matrices[side].offsets)
+        return self._totals[side][:, 0].astype(np.int64)
+
+    def sums(self, side: int) -> np.ndarray:
+        return self._totals[side][:, 1]
 
     def solve(self, side: int, conditional: Conditional) -> Solution:
         rank = conditional.others.shape[1] - 1
         if side not in self._solvers or self._solvers[side].rank != rank:
-            self._solvers[side] = RowSolver(self.matrices[side], rank, self.threads)
+            self._solvers[side] = RowSolver(self.matrix(side), rank, self.threads)
         return self._solvers[side].solve(conditional)
+
+    def holding_out(self, places: np.ndarray) -> "tuple[CpuBackend, HeldOut]":
+        matrix = self.by_user
+        kept = np.ones(len(matrix.values), bool)
+        kept[places] = False
+        offsets = matrix.offsets - places.searchsorted(matrix.offsets)
+        weights = None if matrix.weights is None else matrix.weights[kept]
+        rest = Sparse(offsets, matrix.indexes[kept], matrix.values[kept], weights, matrix.columns)
+        users = (matrix.offsets.searchsorted(places, "right") - 1).astype(np.int32)
+        return CpuBackend(rest, self.threads), HeldOut(users, matrix.indexes[places], matrix.values[places])

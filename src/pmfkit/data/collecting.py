@@ -152,7 +152,8 @@ class Collector:
             _IdCoder.finish, list(self.coders.values()), threads
         )
         if self.precise:
-            self.arrays["rating"] = self.arrays["rating"].astype(np.float64)
+            with np.errstate(invalid="ignore"):  # The places of the precise parts were never written.
+                self.arrays["rating"] = self.arrays["rating"].astype(np.float64)
             while self.precise:
                 start, values = self.precise.popitem()
                 self.arrays["rating"][start : start + len(values)] = values

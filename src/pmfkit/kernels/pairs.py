@@ -49,6 +49,20 @@ def residuals(
 
 
 @kernel
+def totals(
+    offsets: np.ndarray, indexes: np.ndarray, values: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> None:
+    """Add up the count and the sum of each row's and each column's entries."""
+    for i in range(len(rows)):
+        row_sum = 0.0
+        for p in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            row_sum += values[p]
+            columns[np.uint32(indexes[p]), 0] += 1
+            columns[np.uint32(indexes[p]), 1] += values[p]
+        rows[i, 0], rows[i, 1] = offsets[i + 1] - offsets[i], row_sum
+
+
+@kernel
 def variances(
     users: np.ndarray,
     items: np.ndarray,

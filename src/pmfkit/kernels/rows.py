@@ -12,16 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pmfkit.kernels.atomics import take_ticket
 from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.lanes import factor_plus_identity, read_rows, row_products, solve_lower, solve_upper, transform, write_rows
 from pmfkit.kernels.normals import normal_pair
-from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, store, take_ticket, total
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, store, total
 from pmfkit.kernels.tiles import BLOCK, add_outer, add_tile, transpose, zero_tile
 
 # Rows of `Workspace.vectors`.
-_DATA, _SOLUTION, _ANCHOR, _SPARE, _SCALARS = range(5)
-# Cells of its `_SCALARS` row.
-_TARGET_SQUARES, _JITTER = range(2)
+DATA, SOLUTION, ANCHOR, SPARE, SCALARS = range(5)
+# Cells of its `SCALARS` row.
+TARGET_SQUARES, JITTER = range(2)
 
 _L1_BYTES = 16_384  # The neighbours of one chunk of ratings stay in the first-level cache between tiles.
 _FIRST_JITTER = 2.0**-18  # Just above what rounding can take from the least eigenvalue of a Gram matrix.
@@ -71,7 +72,7 @@ def workspace(rank: int) -> Workspace:
     return Workspace(
         aligned_zeros(size, size, WIDTH),
         aligned_zeros(short_limit(rank) + BLOCK, size, WIDTH),
-        aligned_zeros(_SCALARS + 1, 2 * size, WIDTH),
+        aligned_zeros(SCALARS + 1, 2 * size, WIDTH),
         aligned_zeros(2, padded(max(32, _L1_BYTES // (4 * width)))),
     )
 
@@ -124,7 +125,7 @@ def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int)
                 target += weighted * chunk[1, p]
             add_tile(matrix, column, column + lane, tile)
             store(matrix, rank, column + lane, load(matrix, rank, column + lane) + bias * problem.lead)
-            store(work.vectors, _DATA, column + lane, load(work.vectors, _DATA, column + lane) + target)
+            store(work.vectors, DATA, column + lane, load(work.vectors, DATA, column + lane) + target)
             for below in range(column + WIDTH, width, WIDTH):
                 tile = zero_tile()
                 for p in range(count):
@@ -134,33 +135,33 @@ def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int)
         for p in range(0, count, WIDTH):
             ws, ts = load(chunk, 0, p), load(chunk, 1, p)
             sum_w, sum_wt, sum_wtt = sum_w + ws, sum_wt + ws * ts, sum_wtt + ws * ts * ts
-    work.vectors[_SPARE, 0, lane] = total(sum_w)
-    work.vectors[_SPARE, 1, lane] = total(sum_wt)
-    work.vectors[_SCALARS, _TARGET_SQUARES, lane] = total(sum_wtt)
+    work.vectors[SPARE, 0, lane] = total(sum_w)
+    work.vectors[SPARE, 1, lane] = total(sum_wt)
+    work.vectors[SCALARS, TARGET_SQUARES, lane] = total(sum_wtt)
 
 
 @subroutine
-def _prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int) -> None:
-    """matrix = P − I, and vectors[_DATA] = h − m."""
+def prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int) -> None:
+    """matrix = P − I, and vectors[DATA] = h − m."""
     matrix, vectors, width = work.matrix, work.vectors, problem.table.shape[1]
     for i in range(width + 1):
         for j in range(min(width, (i // WIDTH + 1) * WIDTH)):
             store(matrix, i, j, splat(0.0))
-        store(vectors, _DATA, i, splat(0.0))
+        store(vectors, DATA, i, splat(0.0))
     for lane in range(WIDTH):
         if rows[batch, lane] >= 0:
             _add_gram(problem, work, np.int64(rows[batch, lane]), lane, rank)
     for column in range(0, width, WIDTH):
         for i in range(column, rank + 1):
             transpose(matrix, i, column)
-        transpose(vectors, _DATA, column)
-    store(matrix, rank, rank, load(vectors, _SPARE, 0) * (problem.lead * problem.lead))
-    store(vectors, _DATA, rank, load(vectors, _SPARE, 1) * problem.lead)
+        transpose(vectors, DATA, column)
+    store(matrix, rank, rank, load(vectors, SPARE, 0) * (problem.lead * problem.lead))
+    store(vectors, DATA, rank, load(vectors, SPARE, 1) * problem.lead)
 
 
 @subroutine
 def _prepare_short(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, n: int) -> None:
-    """design = Φ, whose row p is √w_p·φ_p; matrix = ΦΦᵀ; vectors[_DATA] = √w·t. Missing ratings are zeros."""
+    """design = Φ, whose row p is √w_p·φ_p; matrix = ΦΦᵀ; vectors[DATA] = √w·t. Missing ratings are zeros."""
     design, vectors, table = work.design, work.vectors, problem.table
     for slot in range(n):
         for lane in range(WIDTH):
@@ -171,11 +172,11 @@ def _prepare_short(problem: Problem, work: Workspace, rows: np.ndarray, batch: i
                 j, root = problem.indexes[p], np.sqrt(weight * problem.row_weights[row])
             for column in range(0, table.shape[1], WIDTH):
                 store(design, slot, column + lane, load(table, j, column) * root)
-            vectors[_SPARE, 0, lane] = root
-            vectors[_DATA, slot, lane] = root * target
+            vectors[SPARE, 0, lane] = root
+            vectors[DATA, slot, lane] = root * target
         for column in range(0, table.shape[1], WIDTH):
             transpose(design, slot, column)
-        store(design, slot, rank, load(vectors, _SPARE, 0) * problem.lead)
+        store(design, slot, rank, load(vectors, SPARE, 0) * problem.lead)
     row_products(design, n, rank + 1, work.matrix)
 
 
@@ -184,79 +185,79 @@ def _factor(
     problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, longest: int, is_long: bool
 ) -> None:
     """Build and factor a batch's matrices, again with more on the diagonal wherever float32 breaks down."""
-    store(work.vectors, _SCALARS, _JITTER, splat(_FIRST_JITTER))
+    store(work.vectors, SCALARS, JITTER, splat(_FIRST_JITTER))
     for _ in range(_ATTEMPTS):
         if is_long:
-            _prepare_long(problem, work, rows, batch, rank)
+            prepare_long(problem, work, rows, batch, rank)
         else:
             _prepare_short(problem, work, rows, batch, rank, longest)
-        jitter = load(work.vectors, _SCALARS, _JITTER)
+        jitter = load(work.vectors, SCALARS, JITTER)
         spoiled = factor_plus_identity(work.matrix, rank + 1 if is_long else longest, jitter)
         if not spoiled:
             return
         for lane in range(WIDTH):
             if spoiled >> lane & 1:
-                work.vectors[_SCALARS, _JITTER, lane] *= 8
+                work.vectors[SCALARS, JITTER, lane] *= 8
 
 
 @subroutine
 def _solve_long(work: Workspace, size: int, is_mean: bool) -> None:
-    """The mean L⁻ᵀL⁻¹h, or the deviation L⁻ᵀz. `_SOLUTION` holds m or z to begin with."""
+    """The mean L⁻ᵀL⁻¹h, or the deviation L⁻ᵀz. `SOLUTION` holds m or z to begin with."""
     vectors = work.vectors
     if is_mean:
         for k in range(size):
-            store(vectors, _SOLUTION, k, load(vectors, _SOLUTION, k) + load(vectors, _DATA, k))
-        solve_lower(work.matrix, size, vectors, np.int64(_SOLUTION))
-    solve_upper(work.matrix, size, vectors, np.int64(_SOLUTION))
+            store(vectors, SOLUTION, k, load(vectors, SOLUTION, k) + load(vectors, DATA, k))
+        solve_lower(work.matrix, size, vectors, np.int64(SOLUTION))
+    solve_upper(work.matrix, size, vectors, np.int64(SOLUTION))
 
 
 @subroutine
 def _short_residuals(work: Workspace, size: int, n: int, source: int, first: int) -> None:
-    """vectors[_SPARE] = vectors[source, first:] − Φ · vectors[_SOLUTION]"""
+    """vectors[SPARE] = vectors[source, first:] − Φ · vectors[SOLUTION]"""
     design, vectors = work.design, work.vectors
     for slot in range(n):
         value = load(vectors, source, first + slot)
         for k in range(size):
-            value -= load(design, slot, k) * load(vectors, _SOLUTION, k)
-        store(vectors, _SPARE, slot, value)
+            value -= load(design, slot, k) * load(vectors, SOLUTION, k)
+        store(vectors, SPARE, slot, value)
 
 
 @subroutine
 def _solve_short(work: Workspace, size: int, n: int, is_mean: bool) -> None:
     """u + Φᵀ(ΦΦᵀ + I)⁻¹(d − Φu): the mean for u = m and d = √w·t, and a deviation for normal u and d.
 
-    `_SOLUTION` holds u to begin with, and after it the normal d (Bhattacharya, Chakraborty and Mallick 2016).
+    `SOLUTION` holds u to begin with, and after it the normal d (Bhattacharya, Chakraborty and Mallick 2016).
     """
     design, vectors = work.design, work.vectors
-    _short_residuals(work, size, n, _DATA if is_mean else _SOLUTION, 0 if is_mean else size)
-    solve_lower(work.matrix, n, vectors, np.int64(_SPARE))
-    solve_upper(work.matrix, n, vectors, np.int64(_SPARE))
+    _short_residuals(work, size, n, DATA if is_mean else SOLUTION, 0 if is_mean else size)
+    solve_lower(work.matrix, n, vectors, np.int64(SPARE))
+    solve_upper(work.matrix, n, vectors, np.int64(SPARE))
     for slot in range(n):
-        dual = load(vectors, _SPARE, slot)
+        dual = load(vectors, SPARE, slot)
         for k in range(size):
-            store(vectors, _SOLUTION, k, load(vectors, _SOLUTION, k) + load(design, slot, k) * dual)
+            store(vectors, SOLUTION, k, load(vectors, SOLUTION, k) + load(design, slot, k) * dual)
 
 
 @subroutine
 def _long_error(work: Workspace, size: int) -> Any:
     """Σ w t² + |Lᵀx|² − xᵀDx − 2 xᵀ(h − m), which needs no second pass over the ratings."""
     factor, vectors = work.matrix, work.vectors
-    error = load(vectors, _SCALARS, _TARGET_SQUARES)
+    error = load(vectors, SCALARS, TARGET_SQUARES)
     for k in range(size):
-        x = load(vectors, _SOLUTION, k)
+        x = load(vectors, SOLUTION, k)
         value = x / load(factor, k, k)
         for i in range(k + 1, size):
-            value += load(factor, i, k) * load(vectors, _SOLUTION, i)
-        error += value * value - x * (x * load(factor, k, size + BLOCK) + 2.0 * load(vectors, _DATA, k))
+            value += load(factor, i, k) * load(vectors, SOLUTION, i)
+        error += value * value - x * (x * load(factor, k, size + BLOCK) + 2.0 * load(vectors, DATA, k))
     return error
 
 
 @subroutine
 def _short_error(work: Workspace, size: int, n: int) -> Any:
-    _short_residuals(work, size, n, np.int64(_DATA), np.int64(0))
+    _short_residuals(work, size, n, np.int64(DATA), np.int64(0))
     error = splat(0.0)
     for slot in range(n):
-        error += load(work.vectors, _SPARE, slot) * load(work.vectors, _SPARE, slot)
+        error += load(work.vectors, SPARE, slot) * load(work.vectors, SPARE, slot)
     return error
 
 
@@ -277,7 +278,7 @@ def solve_rows(
     last of them.
     """
     size, vectors, offsets = out.shape[2], work.vectors, problem.offsets
-    solution, spare, anchor = np.int64(_SOLUTION), np.int64(_SPARE), np.int64(_ANCHOR)
+    solution, spare, anchor = np.int64(SOLUTION), np.int64(SPARE), np.int64(ANCHOR)
     relaxation = sampling.relaxation
     while True:
         batch = take_ticket(tickets)
@@ -295,8 +296,8 @@ def solve_rows(
             else:
                 for k in range(0, size if is_long else size + longest, 2):
                     first, second = normal_pair(sampling.key, rows, batch, (copy << 16) + k)
-                    store(vectors, _SOLUTION, k, first)
-                    store(vectors, _SOLUTION, k + 1, second)
+                    store(vectors, SOLUTION, k, first)
+                    store(vectors, SOLUTION, k + 1, second)
             if is_long:
                 _solve_long(work, size, copy == 0)
             else:
@@ -305,14 +306,14 @@ def solve_rows(
                 read_rows(sampling.previous, rows, batch, vectors, spare)
                 transform(vectors, spare, sampling.whiten, anchor)
             for k in range(size):
-                x = load(vectors, _SOLUTION, k)
+                x = load(vectors, SOLUTION, k)
                 if copy:
-                    store(vectors, _SOLUTION, k, load(vectors, _ANCHOR, k) + x * np.sqrt(1 - relaxation**2))
+                    store(vectors, SOLUTION, k, load(vectors, ANCHOR, k) + x * np.sqrt(1 - relaxation**2))
                 else:
-                    store(vectors, _ANCHOR, k, x + (load(vectors, _ANCHOR, k) - x) * relaxation if relaxation else x)
+                    store(vectors, ANCHOR, k, x + (load(vectors, ANCHOR, k) - x) * relaxation if relaxation else x)
             transform(vectors, solution, problem.unwhiten, spare)
             write_rows(vectors, spare, rows, batch, out[copy])
-        store(vectors, _SPARE, 0, _long_error(work, size) if is_long else _short_error(work, size, longest))
+        store(vectors, SPARE, 0, _long_error(work, size) if is_long else _short_error(work, size, longest))
         for lane in range(WIDTH):
             if rows[batch, lane] >= 0:
-                errors[rows[batch, lane]] = max(vectors[_SPARE, 0, lane], 0)
+                errors[rows[batch, lane]] = max(vectors[SPARE, 0, lane], 0)

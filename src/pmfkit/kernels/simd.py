@@ -233,9 +233,3 @@ def total(code: Code, value: Any) -> Any:
     while step := step // 2:
         value = code.ir.fadd(value, code.shuffle(value, value, [lane ^ step for lane in range(WIDTH)]))
     return code.ir.extract_element(value, INT32(0))
-
-
-@instruction(types.int64)
-def take_ticket(code: Code, counter: Any) -> Any:
-    """`counter[0]`, raised by one atomically: how threads share out work."""
-    return code.ir.atomic_rmw("add", counter.data, INT64(1), "monotonic")

@@ -6,6 +6,8 @@ import numpy as np
 
 from pmfkit.scale import Scale
 
+_UNFORESEEN = 1e-6  # The chance given to a level that an ordinal model has never met.
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -30,9 +32,82 @@ class Gaussian:
         means, stds = self.moments(scores, scale)
         return (ratings - means[:, None]) / stds[:, None]
 
-    def liked_above(self, users: np.ndarray, scale: Scale) -> tuple[np.ndarray, float]:
-        """The score at which each user's rating passes the mean, and the score per unit of noise there."""
-        return np.full(len(users), (scale.mean - scale.center) / scale.unit), 1.0
+    def liked_above(self, users: np.ndarray, scale: Scale) -> np.ndarray:
+        """The score at which each user's rating passes the mean."""
+        return np.full(len(users), (scale.mean - scale.center) / scale.unit)
 
 
-Response = Gaussian
+@dataclass(frozen=True, eq=False)
+class Logistic(Gaussian):
+    """The rating is low + span · g(4·score/span + shift) plus Gaussian noise, all standardised.
+
+    The 4 gives the curve a slope of 1 in the middle, so that a score and λ keep the units of the ratings.
+    """
+
+    low: float
+    span: float
+    shift: float
+
+    def curve(self, scores: np.ndarray) -> np.ndarray:
+        return self.low + self.span / 2 * (1 + np.tanh(2 * scores / self.span + self.shift / 2))
+
+    def inverse(self, ratings: np.ndarray) -> np.ndarray:
+        """Ratings at the very ends of the scale are taken to lie a little inside it."""
+        height = np.clip(2 * (ratings - self.low) / self.span - 1, -0.99, 0.99)
+        return (np.arctanh(height) - self.shift / 2) * self.span / 2
+
+    def moments(self, scores: Scores, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+        return super().moments(Scores(self.curve(scores.means), scores.variances, scores.users), scale)
+
+    def liked_above(self, users: np.ndarray, scale: Scale) -> np.ndarray:
+        return self.inverse(super().liked_above(users, scale))
+
+
+@dataclass(frozen=True, eq=False)
+class Ordinal:
+    """The rating is levels[k], where k is how many of the cuts lie under the score plus Gaussian noise."""
+
+    levels: np.ndarray
+    cuts: np.ndarray
+    """Ascending. One row for all users, or one for each, the unknown user last."""
+
+    def moments(self, scores: Scores, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import ndtr
+
+        above = ndtr(-self._standard_cuts(scores))
+        heights = self.levels - self.levels[0]
+        means, squares = (above * np.diff(heights)).sum(axis=1), (above * np.diff(heights**2)).sum(axis=1)
+        return self.levels[0] + means, np.sqrt(np.maximum(squares - means**2, (1e-6 * scale.unit) ** 2))
+
+    def margins(self, scores: Scores, scale: Scale, ratings: np.ndarray) -> np.ndarray:
+        edges = np.pad(self._standard_cuts(scores), ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+        return np.take_along_axis(edges, np.atleast_2d(self.levels.searchsorted(ratings)), axis=1)
+
+    def liked_above(self, users: np.ndarray, scale: Scale) -> np.ndarray:
+        cut = np.clip(self.levels.searchsorted(scale.mean, "right") - 1, 0, len(self.levels) - 2)
+        return self.cuts[:, cut].take(users, mode="clip")
+
+    def _standard_cuts(self, scores: Scores) -> np.ndarray:
+        cuts = self.cuts.take(scores.users, axis=0, mode="clip").astype(np.float64)
+        return (cuts - scores.means[:, None]) / np.sqrt(scores.variances)[:, None]
+
+
+Response = Gaussian | Logistic | Ordinal
+
+
+def log_chances(response: Response, scores: Scores, scale: Scale, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The log probability that each pair's rating lies between its `low` and its `high`."""
+    from scipy.special import log_ndtr
+
+    lower, upper = response.margins(scores, scale, np.column_stack([low, high])).T
+    far, near = np.where(lower > 0, [-upper, -lower], [lower, upper])  # Tails are exact only on the left.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        chances = log_ndtr(near) + np.log(-np.expm1(log_ndtr(far) - log_ndtr(near)))
+    return np.where(lower < upper, chances, np.log(_UNFORESEEN))
+
+
+def bins(levels: np.ndarray, ratings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stretch of values that rounds to each rating's level."""
+    edges = np.concatenate([[-np.inf], (levels[1:] + levels[:-1]) / 2, [np.inf]])
+    places = edges.searchsorted(ratings)
+    return edges[places - 1], edges[places]

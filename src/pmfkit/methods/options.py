@@ -1,7 +1,9 @@
 """The methods as users name them: frozen sets of options that check themselves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar, Literal, get_args
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
@@ -42,14 +44,153 @@ class Gibbs:
             raise PmfkitError(f"burn_in ({self.burn_in}) must be less than sweeps ({self.sweeps})")
 
 
-Method = Gibbs
+Penalty = float | tuple[float, float] | Literal["auto"]
+Prior = Literal["gaussian", "spherical", "diagonal", "laplace", "ard", "nuclear"]
 
 
-def _check_shape(method: Method, switches: list[str], **least: int) -> None:
-    """Check the rank, the options that are on or off, and the optional counts. NumPy's integers become ints."""
+@dataclass(frozen=True, kw_only=True)
+class PointEstimate:
+    """The options that `ALS` and `SGD` share. Both minimise, in the units of the ratings,
+
+        E = ½ Σ (r_ij − u_i·v_j)² + (λ_U/2) ‖U‖² + (λ_V/2) ‖V‖²
+
+    Args:
+        regularization: λ, or (λ_U, λ_V). "auto" chooses it on held-out ratings.
+        regularization_per_rating: Instead, a λ that each row pays once for every rating that it has.
+        noise_std, user_prior_std, item_prior_std: Instead, all three spreads: λ_U = σ²/σ_U².
+        prior: "gaussian" gives E. "spherical" and "diagonal" learn their mean and variances. ALS also has
+            "laplace" (λ‖U‖₁, with exact zeros), "ard" (prunes unused dimensions) and "nuclear" (grows the rank
+            until the fit is provably the best of any rank).
+        constrained: Centre each user's prior on the mean of learned vectors for the items that they rated.
+        biases: Add the mean rating and a level for each user and item. Without them, nothing is centred.
+        early_stopping: Stop where the held-out error is least, short of the minimum of E.
+    """
+
+    priors: ClassVar[tuple[str, ...]]
+
+    rank: int = 32
+    regularization: Penalty = "auto"
+    regularization_per_rating: Penalty | None = None
+    noise_std: float | None = None
+    user_prior_std: float | None = None
+    item_prior_std: float | None = None
+    prior: Prior = "gaussian"
+    constrained: bool = False
+    biases: bool = True
+    early_stopping: bool = False
+
+    def __post_init__(self) -> None:
+        _check_shape(self, ["biases", "constrained", "early_stopping"])
+        checks.choice("prior", self.prior, get_args(Prior))
+        _settle(self, "regularization", _penalty)
+        _settle(self, "regularization_per_rating", _penalty, optional=True)
+        spreads = ["noise_std", "user_prior_std", "item_prior_std"]
+        for name in spreads:
+            _settle(self, name, lambda name, value: checks.number(name, value, 1e-60, 1e60), optional=True)
+        given = [name for name in [*spreads, "regularization_per_rating"] if getattr(self, name) is not None]
+        if 0 < len(set(given) & set(spreads)) < len(spreads):
+            raise PmfkitError("give all of noise_std, user_prior_std and item_prior_std, or none")
+        ways = [name for name in given if name not in spreads[1:]]
+        ways += ["regularization"] * (self.regularization != "auto")
+        if len(ways) > 1:
+            raise PmfkitError(f"{ways[0]} and {ways[1]} both set the penalty: give one")
+        if self.prior not in self.priors:
+            raise PmfkitError(f"prior={self.prior!r} is not supported by {type(self).__name__}: use ALS")
+        for option in _CLASHES.get(self.prior, ()):
+            if option in ways or getattr(self, option) is True:
+                raise PmfkitError(f"prior={self.prior!r} is not supported with {option}")
+
+    @property
+    def penalties(self) -> tuple[float, float] | None:
+        """(λ_U, λ_V) however they were given, or None if they are to be chosen."""
+        if self.noise_std and self.user_prior_std and self.item_prior_std:
+            return (self.noise_std / self.user_prior_std) ** 2, (self.noise_std / self.item_prior_std) ** 2
+        value = self.regularization_per_rating or self.regularization
+        return None if isinstance(value, str) else value if isinstance(value, tuple) else (value, value)
+
+
+_CLASHES = {
+    "spherical": ["regularization_per_rating"],
+    "diagonal": ["regularization_per_rating"],
+    "laplace": ["regularization_per_rating", "noise_std", "constrained"],
+    "ard": ["regularization_per_rating", "regularization", "noise_std", "constrained"],
+    "nuclear": ["regularization_per_rating", "constrained", "early_stopping"],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ALS(PointEstimate):
+    """The posterior's mode by alternating exact ridge solves. See `PointEstimate` for the shared options.
+
+    Args:
+        sweeps: How many to run once λ is known. By default, until the objective stops falling.
+    """
+
+    name: ClassVar[str] = "als"
+    length_option: ClassVar[str] = "sweeps"
+    priors: ClassVar[tuple[str, ...]] = get_args(Prior)
+
+    sweeps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_shape(self, [], sweeps=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(PointEstimate):
+    """The posterior's mode by stochastic gradient descent. See `PointEstimate` for the shared options.
+
+    Args:
+        epochs: How many to run once λ is known. By default 40, and more on small data.
+        learning_rate: The first step, for standardised ratings. It falls to zero, and halves if it diverges.
+        link: "logistic" squashes the score into the ratings' scale.
+        loss: "hinge" is maximum-margin factorisation, with thresholds between the stars for each user.
+    """
+
+    name: ClassVar[str] = "sgd"
+    length_option: ClassVar[str] = "epochs"
+    priors: ClassVar[tuple[str, ...]] = ("gaussian", "spherical", "diagonal")
+
+    rank: int = 64
+    epochs: int | None = None
+    learning_rate: float | Literal["auto"] = "auto"
+    link: Literal["identity", "logistic"] = "identity"
+    loss: Literal["squared", "hinge"] = "squared"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_shape(self, [], epochs=1)
+        if self.learning_rate != "auto":
+            _settle(self, "learning_rate", lambda name, value: checks.number(name, value, 0))
+        checks.choice("link", self.link, ("identity", "logistic"))
+        checks.choice("loss", self.loss, ("squared", "hinge"))
+        if self.loss == "hinge" and self.link == "logistic":
+            raise PmfkitError("loss='hinge' is not supported with link='logistic': its thresholds are the link")
+
+
+Method = Gibbs | ALS | SGD
+METHODS: dict[str, type[Method]] = {kind.name: kind for kind in get_args(Method)}
+
+
+def _settle(method: object, name: str, check: Callable[[str, Any], object], optional: bool = False) -> None:
+    """Replace an option by its checked form, in which NumPy's numbers are Python's."""
+    if not (optional and getattr(method, name) is None):
+        object.__setattr__(method, name, check(name, getattr(method, name)))
+
+
+def _penalty(name: str, value: Any) -> Penalty:
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    pair = isinstance(value, tuple | list) and len(value) == 2
+    users, items = (checks.number(f"{name}, if not 'auto',", part, 0) for part in (value if pair else [value] * 2))
+    return (users, items) if pair else users
+
+
+def _check_shape(method: Gibbs | PointEstimate, switches: list[str], **least: int) -> None:
+    """Check the rank, the options that are on or off, and the optional counts."""
     for name in switches:
         checks.choice(name, getattr(method, name), (True, False))
-    object.__setattr__(method, "rank", checks.whole_number("rank", method.rank, 1 - method.biases, MAX_RANK))
+    _settle(method, "rank", partial(checks.whole_number, low=1 - method.biases, high=MAX_RANK))
     for name, low in least.items():
-        if (value := getattr(method, name)) is not None:
-            object.__setattr__(method, name, checks.whole_number(name, value, low))
+        _settle(method, name, partial(checks.whole_number, low=low), optional=True)

@@ -12,10 +12,8 @@ from pmfkit.data.sparse import Sparse
 from pmfkit.methods.exposure import fit_exposure
 from pmfkit.methods.options import Method
 from pmfkit.posterior import Exposure, Posterior, Step
-from pmfkit.scale import Scale
+from pmfkit.scale import Scale, levels_of
 from pmfkit.threads import serial_blas, thread_count
-
-MAX_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,3 @@ class Fitted:
         picks = Sparse(ratings.offsets, ratings.item_index, ones, ratings.weights, len(ratings.items))
         with serial_blas():
             return fit_exposure(CpuBackend(picks, thread_count(None)), self.training.seed)
-
-
-def levels_of(values: np.ndarray) -> np.ndarray | None:
-    if len(np.unique(values[:: 1 + len(values) // 2000])) > MAX_LEVELS:
-        return None
-    levels = pl.Series(values).unique().sort().to_numpy()
-    return levels.astype(np.float64) if len(levels) <= MAX_LEVELS else None

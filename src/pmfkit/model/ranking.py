@@ -64,10 +64,10 @@ class Ranker:
         if audience.picks is None:
             return _top(users[:, :-1].copy(), self._by_rating, _NO_LIKING, skips, n, allowed)
         posterior = fitted.posterior
-        thresholds, slope = posterior.response.liked_above(audience.indexes, fitted.scale)
+        thresholds = posterior.response.liked_above(audience.indexes, fitted.scale)
         # The noise that spare dimensions stand in for is most of what the draws would add, at no cost.
         variance = max(posterior.noise_variance, posterior.spreads.noise**2)
-        stds = slope * np.sqrt(variance * audience.rows.noise[audience.indexes])
+        stds = np.sqrt(variance * audience.rows.noise[audience.indexes])
         liking = top.Liking(users, self._items, np.float32(thresholds), np.float32(stds), self._item_stds)
         return _top(audience.picks, self._by_relevance, liking, skips, n, allowed)
 

@@ -1,0 +1,34 @@
+"""A sweep of alternating least squares: the row conditional's mean, for each side in turn."""
+
+import numpy as np
+
+from pmfkit.backends import SIDES, Backend, Conditional
+from pmfkit.priors.penalties import Penalty
+
+
+class RidgeSweeper:
+    def __init__(self, backend: Backend, biases: bool) -> None:
+        self._backend, self._biases = backend, biases
+
+    def sweep(self, rows: list[np.ndarray], penalties: list[Penalty]) -> tuple[list[np.ndarray], float]:
+        """The new rows, and half their sum of squared errors."""
+        rows, size = list(rows), rows[0].shape[1] - 1 + self._biases
+        for side in SIDES:
+            penalty = penalties[side]
+            # A penalty that is paid once for each rating is the same as ratings that weigh 1/count.
+            counts = self._backend.counts(side).clip(1) if penalty.per_rating else 1.0
+            means = penalty.means
+            solution = self._backend.solve(
+                side,
+                Conditional(
+                    others=rows[1 - side],
+                    precision=np.diag(penalty.precision[:size]),
+                    features=means,
+                    coefficients=None if means is None else np.eye(means.shape[1], size),
+                    row_weights=1 / counts,
+                    previous=rows[side],
+                    l1=penalty.l1,
+                ),
+            )
+            rows[side] = solution.rows[0]
+        return rows, float(np.sum(solution.errors * counts, dtype=np.float64)) / 2

@@ -1,0 +1,81 @@
+"""Intervals for a point estimate, from its errors on ratings that it has not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmfkit.backends import SIDES, Backend, HeldOut
+from pmfkit.kernels import pairs
+from pmfkit.likelihoods.response import Logistic, Ordinal, Response, Scores, bins, log_chances
+from pmfkit.scale import Scale
+
+_EXCESSES = np.append(0, np.geomspace(0.1, 3000, 19))
+_FEWEST = 20  # With fewer held-out ratings than this, the data's own variance makes up the number.
+_LEAST_VARIANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A rating's variance is `variance` · (1 + excesses[0]/(1 + user's count)) · (1 + excesses[1]/(1 + item's))."""
+
+    variance: float = 1.0
+    excesses: tuple[float, float] = (0.0, 0.0)
+    typical: float = 1.0
+    """Its mean over the held-out ratings."""
+
+    def factors(self, side: int, counts: np.ndarray) -> np.ndarray:
+        return 1 + self.excesses[side] / (1 + counts)
+
+
+class Validation:
+    """Scores a fit on the held-out ratings."""
+
+    def __init__(self, held_out: HeldOut, rest: Backend, scale: Scale) -> None:
+        self._held_out, self._scale = held_out, scale
+        self._counts = [rest.counts(side)[(held_out.users, held_out.items)[side]] for side in SIDES]
+        self._bounds = scale.standardized(np.array([scale.low, scale.high]))
+
+    def __len__(self) -> int:
+        return len(self._held_out.values)
+
+    def scores(self, rows: list[np.ndarray]) -> np.ndarray:
+        out = np.empty(len(self), np.float32)
+        pairs.scores(*rows, self._held_out.users, self._held_out.items, out)
+        return out
+
+    def squared_errors(self, rows: list[np.ndarray], response: Response) -> np.ndarray:
+        predictions = self.scores(rows)
+        if isinstance(response, Logistic):
+            predictions = response.curve(predictions)
+        elif isinstance(response, Ordinal):
+            scores = Scores(predictions, np.ones(len(self)), self._held_out.users)
+            predictions = self._scale.standardized(response.moments(scores, self._scale)[0])
+        return np.square(predictions.clip(*self._bounds) - self._held_out.values, dtype=np.float64)
+
+    def calibration(self, rows: list[np.ndarray], response: Response) -> Calibration:
+        """The variances under which the held-out ratings are most likely."""
+        if isinstance(response, Ordinal):
+            return self._ordinal(rows, response)
+        squares = self.squared_errors(rows, response) + _LEAST_VARIANCE
+        if len(self) < _FEWEST:
+            variance = float(squares.sum() + _FEWEST - len(self)) / _FEWEST
+            return Calibration(variance, (0.0, 0.0), variance)
+        users, items = (1 + _EXCESSES[:, None] / (1 + counts) for counts in self._counts)
+        variances = (squares / users) @ (1 / items).T / len(self)
+        losses = np.log(variances) + np.log(users).mean(axis=1)[:, None] + np.log(items).mean(axis=1)
+        best = np.unravel_index(losses.argmin(), losses.shape)
+        excesses = float(_EXCESSES[best[0]]), float(_EXCESSES[best[1]])
+        return Calibration(float(variances[best]), excesses, float(squares.mean()))
+
+    def _ordinal(self, rows: list[np.ndarray], response: Ordinal) -> Calibration:
+        if len(self) < _FEWEST:
+            return Calibration()
+        scores, ordered = self.scores(rows), Ordinal(response.levels, np.sort(response.cuts))
+        edges = bins(response.levels, self._scale.restored(self._held_out.values))
+
+        def likelihood(variance: float) -> float:
+            trial = Scores(scores, np.full(len(self), variance), self._held_out.users)
+            return float(log_chances(ordered, trial, self._scale, *edges).sum())
+
+        variance = max(np.geomspace(0.02, 20, 40).tolist(), key=likelihood)
+        return Calibration(variance, (0.0, 0.0), variance)

@@ -1,0 +1,47 @@
+"""Choose λ on held-out ratings, walking a path of values so that each fit starts from the last."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+_RATIO = 0.75
+_LEAP = 0.8  # While each step cuts the squared error below this share, take two at a time.
+_WORSE = 0.002
+_PATIENCE = 2
+_FLAT = 12
+_RANGE = 1e6
+
+
+@dataclass
+class Search:
+    penalty: float
+    """The λ being tried, and at the end the one chosen."""
+    tried: list[float] = field(default_factory=list)
+    errors: list[np.ndarray] = field(default_factory=list)
+    """For each λ tried, each held-out rating's squared error."""
+    done: bool = False
+
+    @property
+    def best(self) -> int:
+        return int(np.argmin([errors.mean() for errors in self.errors]))
+
+    def record(self, errors: np.ndarray) -> None:
+        """Move on to the next λ, or settle on the strongest that chance cannot tell from the best."""
+        self.tried.append(self.penalty)
+        self.errors.append(errors)
+        least = self.errors[self.best]
+        # Near the top of the path every fit is the same, all zeros. That is not yet the far side of the best.
+        gaps = [errors - least for errors in self.errors]
+        worse = [gap.mean() > _margin(gap) + _WORSE * least.mean() for gap in gaps[self.best + 1 :]]
+        flat = len(worse) >= _FLAT
+        self.done = sum(worse) >= _PATIENCE or flat or self.penalty < self.tried[0] / _RANGE
+        if not self.done:
+            leap = len(self.errors) > 1 and errors.mean() < _LEAP * self.errors[-2].mean()
+            self.penalty *= _RATIO ** (1 + leap)
+        else:
+            self.penalty = max(p for p, gap in zip(self.tried, gaps, strict=True) if gap.mean() <= _margin(gap))
+
+
+def _margin(differences: np.ndarray) -> float:
+    """Half a standard error of the mean."""
+    return float(differences.std() / np.sqrt(len(differences)) / 2)
