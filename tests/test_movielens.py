@@ -66,9 +66,7 @@ def test_a_damaged_copy_is_replaced(served, tmp_path):
     assert len(movielens().ratings) == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("ml-1m", "checksum"), ("ml-20m", "404"), ("ml-3", "'ml-100k'")]
-)
+@pytest.mark.parametrize(("name", "message"), [("ml-1m", "checksum"), ("ml-20m", "404"), ("ml-3", "'ml-100k'")])
 def test_a_failed_download_keeps_nothing(served, tmp_path, name, message):
     folder, movielens = served
     (folder / "ml-1m.zip").write_bytes(b"something else")

@@ -8,16 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pmfkit import datasets as datasets
+    from pmfkit.completion import Completion as Completion
+    from pmfkit.completion import complete as complete
     from pmfkit.data import Ratings as Ratings
+    from pmfkit.data import folds as folds
+    from pmfkit.data import read_features as read_features
+    from pmfkit.data import read_pairs as read_pairs
     from pmfkit.data import read_ratings as read_ratings
+    from pmfkit.data import read_titles as read_titles
     from pmfkit.data import split as split
     from pmfkit.errors import PmfkitError as PmfkitError
     from pmfkit.errors import PmfkitWarning as PmfkitWarning
     from pmfkit.evaluation import Evaluation as Evaluation
+    from pmfkit.evaluation import cross_validate as cross_validate
     from pmfkit.evaluation import evaluate as evaluate
     from pmfkit.methods.options import ALS as ALS
     from pmfkit.methods.options import SGD as SGD
     from pmfkit.methods.options import Gibbs as Gibbs
+    from pmfkit.methods.options import Implicit as Implicit
     from pmfkit.model import Model as Model
     from pmfkit.model import Summary as Summary
     from pmfkit.model import load as load
@@ -27,17 +35,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
-    "data": ["Ratings", "read_ratings", "split"],
+    "data": ["Ratings", "folds", "read_features", "read_pairs", "read_ratings", "read_titles", "split"],
     "errors": ["PmfkitError", "PmfkitWarning"],
-    "evaluation": ["Evaluation", "evaluate"],
-    "methods.options": ["ALS", "SGD", "Gibbs"],
+    "completion": ["Completion", "complete"],
+    "evaluation": ["Evaluation", "cross_validate", "evaluate"],
+    "methods.options": ["ALS", "SGD", "Gibbs", "Implicit"],
     "model": ["Model", "Summary", "load"],
     "posterior": ["Step"],
     "training": ["fit"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = ["datasets", *_HOMES]  # noqa: PLE0604
+__all__ = ["datasets", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

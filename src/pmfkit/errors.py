@@ -1,7 +1,9 @@
 """The one exception and the one warning that pmfkit raises at its users."""
 
+import contextlib
 import inspect
 import warnings
+from collections.abc import Iterator
 
 
 class PmfkitError(ValueError):
@@ -18,3 +20,15 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "pmfkit":
         level, frame = level + 1, frame.f_back
     warnings.warn(message, PmfkitWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise PmfkitError(
+            f"this needs {error.name}, which comes with pmfkit's '{extra}' extra: "
+            f'run pip install ".[{extra}]" in pmfkit\'s folder'
+        ) from None

@@ -21,6 +21,11 @@ class Rows:
     noise: np.ndarray
     """(rows,) float32: a rating's noise variance is the model's, times its user's, times its item's."""
 
+    @property
+    def bits(self) -> np.ndarray:
+        """The draws as kernels take them: a row of int16 for each id."""
+        return self.draws.reshape(len(self.draws), self.draws[0].size).view(np.int16)
+
 
 @dataclass(frozen=True, eq=False)
 class RowPrior:
@@ -28,8 +33,12 @@ class RowPrior:
 
     precision: np.ndarray
     coefficients: np.ndarray
+    fewest: float = 1.0
+    """A row with fewer ratings than this is drawn toward the unknown row instead."""
     noise_shape: float | None = None
     """The a of τ ~ Gamma(a, a), if each row has a noise level of its own."""
+    noise_excess: float = 0.0
+    """A point estimate's row with n ratings has the noise factor 1 + noise_excess/(1 + n)."""
     per_rating: bool = False
     """Whether the precision is multiplied by the row's number of ratings."""
     l1: float = 0.0
@@ -44,6 +53,7 @@ class Exposure:
     vectors: tuple[np.ndarray, np.ndarray]
     precisions: tuple[np.ndarray, np.ndarray]
     """The part of a row's normal equations that does not depend on what it picked."""
+    penalty: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +62,35 @@ class FeatureMap:
 
     gain: float
     center: np.ndarray
-    cold: np.ndarray
-    """The mean features of the least active rows."""
-    fewest: float
-    """The most ratings that one of those rows has."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column of side information becomes features: a number standardised, or one for each category."""
+
+    name: str
+    center: float
+    spread: float
+    categories: tuple[str, ...]
+    has_blanks: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Attributes:
+    """What was learned from one side's table. Its features, less `center`, multiply each of the matrices."""
+
+    columns: tuple[Column, ...]
+    center: np.ndarray
+    coefficients: np.ndarray
+    """To the attributes' part of the prior mean."""
+    to_rows: np.ndarray
+    """To the mean of a row that has no ratings. The first row is the intercept."""
+    to_vectors: np.ndarray
+    """Likewise to its exposure vector."""
+    covariance: np.ndarray
+    """Of such a row."""
+    shifts: np.ndarray
+    """The attributes' part of each row's prior mean."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +123,7 @@ class Posterior:
     spreads: Spreads
     exposure: Exposure | None = None
     feature_maps: tuple[FeatureMap, FeatureMap] | None = None
+    attributes: tuple[Attributes | None, Attributes | None] = (None, None)
     response: Response = field(default_factory=Gaussian)
     certificate: Certificate | None = None
 

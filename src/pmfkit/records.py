@@ -45,7 +45,11 @@ def write(path: AnyPath, kind: str, version: int, record: Any) -> None:
     end = 0
     for name in widest_first:
         array, start, end = arrays[name], end, end + arrays[name].nbytes
-        header[name] = {"dtype": _DTYPES[array.dtype.name], "shape": array.shape, "data_offsets": [start, end]}
+        header[name] = {
+            "dtype": _DTYPES[array.dtype.name],
+            "shape": array.shape,
+            "data_offsets": [start, end],
+        }
     encoded = json.dumps(header).encode()
     encoded += b" " * (-len(encoded) % 8)
     with atomic_write(path) as file:

@@ -1,5 +1,6 @@
 """The user's rating units, and the standardised ones that fitting works in."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -31,6 +32,8 @@ class Scale:
     """A rating above this one counts as liked."""
     observed: bool
     """Whether the bounds are the data's range, which later ratings may widen, and not the user's word."""
+    weight: float = 1.0
+    """The weight of a rating that has the model's own noise level."""
 
     @classmethod
     def of(cls, values: np.ndarray, bounds: Bounds = None, centered: bool = True) -> "Scale":
@@ -51,7 +54,7 @@ class Scale:
         """This scale, widened if need be to hold `values`. Bounds that the user gave do not move."""
         low, high = (float(values.min()), float(values.max())) if len(values) else (self.low, self.high)
         if self.observed:
-            return Scale(self.center, self.unit, min(low, self.low), max(high, self.high), self.mean, True)
+            return dataclasses.replace(self, low=min(low, self.low), high=max(high, self.high))
         if low < self.low or high > self.high:
             outside = low if low < self.low else high
             raise PmfkitError(f"the rating {outside:g} is outside the scale {self.low:g} to {self.high:g}")
@@ -80,10 +83,12 @@ def levels_of(values: np.ndarray) -> np.ndarray | None:
     return levels.astype(np.float64)
 
 
-def ordinal_levels(levels: np.ndarray | None, option: str) -> np.ndarray:
-    if levels is None or not 2 <= len(levels) <= MAX_ORDINAL_LEVELS:
+def ordinal_levels(values: np.ndarray, option: str, binary: bool = False) -> np.ndarray:
+    levels, most = levels_of(values), 2 if binary else MAX_ORDINAL_LEVELS
+    if levels is None or not 2 <= len(levels) <= most:
         found = f"over {MAX_LEVELS}" if levels is None else len(levels)
-        raise PmfkitError(f"{option} needs from 2 to {MAX_ORDINAL_LEVELS} different ratings, and there are {found}")
+        needs = "exactly 2" if binary else f"from 2 to {most}"
+        raise PmfkitError(f"{option} needs {needs} different ratings, and there are {found}")
     return levels
 
 

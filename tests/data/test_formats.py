@@ -78,9 +78,7 @@ def test_a_file_is_known_by_its_contents(saved, name):
     assert rows(saved(FILES[name], "data [1]*")) == expected
 
 
-@pytest.mark.parametrize(
-    "name", ["gzip", "bzip2", "xz", "zip", "parquet", "arrow", "json", "xlsx", "matrix market"]
-)
+@pytest.mark.parametrize("name", ["gzip", "bzip2", "xz", "zip", "parquet", "arrow", "json", "xlsx", "matrix market"])
 def test_a_truncated_file_is_an_error(saved, name):
     with pytest.raises(PmfkitError, match="cut"):
         read_ratings(saved(FILES[name][:-9], "cut"))

@@ -61,9 +61,7 @@ def test_the_last_rating_of_a_pair_counts(small_parts, monkeypatch, rows, key_bi
 @given(tables(st.integers(0, 3)), st.randoms(), st.sampled_from(["last", "mean"]))
 def test_row_order_does_not_matter(small_parts, rows, random, rule):
     rows = [(*row, time, 1.0 + time) for time, row in enumerate(rows)]
-    frames = (
-        named(order, "time", "weight") for order in (rows, random.sample(rows, len(rows)), sorted(rows))
-    )
+    frames = (named(order, "time", "weight") for order in (rows, random.sample(rows, len(rows)), sorted(rows)))
     first, *others = (read_ratings(frame, duplicates=rule).to_frame() for frame in frames)
     assert all(first.equals(other) for other in others)
 
@@ -118,9 +116,7 @@ def test_equal_ratings_get_a_note():
 @pytest.mark.parametrize("threads", [1, 3])
 def test_transposing_matches_scipy(threads):
     matrix = scipy.sparse.random_array((900, 80), density=0.6, dtype=np.float32, rng=0).tocoo()
-    ratings = read_ratings(
-        {"user": matrix.row, "item": matrix.col, "rating": matrix.data, "weight": matrix.data + 1}
-    )
+    ratings = read_ratings({"user": matrix.row, "item": matrix.col, "rating": matrix.data, "weight": matrix.data + 1})
     ours, theirs = ratings.by_user.transposed(threads), matrix.tocsc()
     np.testing.assert_array_equal(ours.offsets, theirs.indptr)
     np.testing.assert_array_equal(ours.indexes, theirs.indices)

@@ -197,9 +197,7 @@ def test_the_choice_of_columns_is_shown(saved, text, columns):
     assert all(column in ratings.source.lines()[1] for column in columns)
 
 
-@pytest.mark.parametrize(
-    "text", ["1,10,964982703\n", "a,x,2024-01-31\n", "user,item,when\n1,10,964982703000\n"]
-)
+@pytest.mark.parametrize("text", ["1,10,964982703\n", "a,x,2024-01-31\n", "user,item,when\n1,10,964982703000\n"])
 def test_a_time_is_never_taken_for_a_rating(saved, text):
     ratings = read_ratings(saved(text))
     assert ratings.implicit

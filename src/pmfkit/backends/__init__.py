@@ -33,6 +33,8 @@ class Conditional:
     previous: np.ndarray | None = None
     key: int = 0
     """Selects the random numbers."""
+    cuts: np.ndarray | None = None
+    """The ratings are then ordinal, and stand for latent values, which are drawn first from `previous`."""
     l1: float = 0.0
     """A Laplace prior on the factors. The rows are then improved from `previous`, with a diagonal precision."""
 
@@ -46,7 +48,7 @@ class Solution:
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class Sample:
     users: np.ndarray
     items: np.ndarray
     values: np.ndarray
@@ -63,5 +65,8 @@ class Backend(Protocol):
 
     def solve(self, side: int, conditional: Conditional) -> Solution: ...
 
-    def holding_out(self, places: np.ndarray) -> "tuple[Backend, HeldOut]":
-        """A back end without the ratings at these ascending places of the by-user order, and those ratings."""
+    def sample(self, places: np.ndarray) -> Sample:
+        """The ratings at these ascending places of the by-user order."""
+
+    def without(self, places: np.ndarray) -> "Backend":
+        """A back end that has all the others."""

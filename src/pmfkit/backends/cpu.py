@@ -4,15 +4,17 @@ import functools
 
 import numpy as np
 
-from pmfkit.backends import USERS, Conditional, HeldOut, Solution
+from pmfkit.backends import USERS, Conditional, Sample, Solution
 from pmfkit.data.sparse import Sparse
 from pmfkit.dense import by_blocks, product
-from pmfkit.kernels import lasso, pairs
+from pmfkit.kernels import lasso, latent, pairs
 from pmfkit.kernels import rows as kernel
-from pmfkit.kernels.simd import aligned_zeros, padded
-from pmfkit.threads import run
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, padded
+from pmfkit.threads import blocks, run
 
 _RATINGS_PER_THREAD = 4000  # Less work than this is done before another thread has woken.
+_ROWS_PER_TASK = 256
+_WORK_PER_CALL = 2e10  # Ratings × rank². Ctrl-C is seen only between calls, which this keeps to a moment.
 _SHARP = 20_000  # How far a row's ratings may outweigh its prior before float32 needs help.
 
 
@@ -22,18 +24,22 @@ def residuals(matrix: Sparse, rows: np.ndarray, others: np.ndarray, threads: int
     def fill(block: slice) -> None:
         pairs.residuals(matrix.offsets[block.start :], matrix.indexes, matrix.values, rows[block], others, out)
 
-    by_blocks(fill, matrix.rows, threads)
+    run(fill, blocks(matrix.rows, _ROWS_PER_TASK), min(threads, len(out) // _RATINGS_PER_THREAD))
     return out
 
 
 class RowSolver:
     """Solves the rows of one float32 matrix, and keeps its scratch memory from one call to the next."""
 
-    def __init__(self, matrix: Sparse, rank: int, threads: int) -> None:
-        self.matrix, self.rank = matrix, rank
+    def __init__(self, matrix: Sparse, rank: int, threads: int, first_row: int = 0) -> None:
+        """A shard that gives its `first_row` draws the random numbers that the whole matrix would."""
+        self.matrix, self.rank, self._first_row = matrix, rank, first_row
         self._threads = max(1, min(threads, len(matrix.values) // _RATINGS_PER_THREAD))
-        self._batches = kernel.batches(matrix.offsets, rank)
+        batches = kernel.batches(matrix.offsets, rank)
+        calls = 1 + int((len(matrix.values) + 30 * matrix.rows) * padded(rank) ** 2 / _WORK_PER_CALL)
+        self._batches = [batches[first::calls].copy() for first in range(calls)]
         self._workspaces = [kernel.workspace(rank) for _ in range(self._threads)]
+        self._weights = np.empty(0, np.float32) if matrix.weights is None else matrix.weights
         self._table = aligned_zeros(matrix.columns, padded(rank))
         self._terms = np.empty((matrix.columns, 2), np.float32)
 
@@ -50,10 +56,13 @@ class RowSolver:
         if conditional.features is not None:
             means = product(conditional.features, means, threads)
         values, previous = matrix.values, conditional.previous
-        origin = previous if not conditional.l1 and self._is_sharp(conditional) else None
-        if origin is not None:
+        origin = None
+        if previous is not None and (
+            conditional.cuts is not None or (not conditional.l1 and self._is_sharp(conditional))
+        ):
             # Solving for the change makes rounding error proportional to the residuals, not to the ratings.
-            values, previous = residuals(matrix, origin, conditional.others, threads), np.zeros_like(origin[:1])
+            origin, previous = previous, np.zeros_like(previous[:1])
+            values = self._residuals(conditional, origin)
             means = means - product(origin, whiten[:, : rank + 1], threads)
             self._terms[:, 0] = 0
 
@@ -62,7 +71,7 @@ class RowSolver:
             matrix.indexes,
             values,
             np.float32(conditional.target is None),
-            np.empty(0, np.float32) if matrix.weights is None else matrix.weights,
+            self._weights,
             self._table,
             self._terms,
             unwhiten[rank, rank],
@@ -71,17 +80,40 @@ class RowSolver:
             unwhiten,
         )
         relaxation = np.float32(conditional.relaxation)
-        sampling = kernel.Sampling(conditional.key, relaxation, means if previous is None else previous, whiten)
+        sampling = kernel.Sampling(
+            conditional.key, self._first_row, relaxation, means if previous is None else previous, whiten
+        )
         out = np.empty((1 + conditional.draws, matrix.rows, rank + 1), np.float32)
         errors = np.empty(matrix.rows, np.float32)
         solve, setting = kernel.solve_rows, kernel.short_limit(rank)
         if conditional.l1:
             solve, setting = lasso.improve_rows, conditional.l1 * unwhiten[0, 0]
-        shared = self._batches, np.zeros(1, np.int64), setting, out, errors
-        run(lambda work: solve(problem, sampling, work, *shared), self._workspaces, threads)
+        for batches in self._batches:
+            shared = problem, sampling, batches, np.zeros(1, np.int64), setting, out, errors
+            run(functools.partial(solve, *shared), self._workspaces, threads)
         if origin is not None:
             out += origin
         return Solution(out, errors)
+
+    def _residuals(self, conditional: Conditional, rows: np.ndarray) -> np.ndarray:
+        matrix, others = self.matrix, conditional.others
+        if conditional.cuts is None:
+            return residuals(matrix, rows, others, self._threads)
+        out, edges = np.empty_like(matrix.values), np.float32([-1e6, *conditional.cuts, 1e6])
+        row_weights, other_weights = (
+            np.full(matrix.rows, conditional.row_weights, np.float32),
+            self._terms[:, 1].copy(),
+        )
+
+        def fill(b: slice) -> None:
+            ratings = matrix.offsets[b.start :], matrix.indexes, matrix.values, self._weights
+            model = rows[b], others, row_weights[b], other_weights, edges
+            latent.draw_residuals(
+                *ratings, *model, conditional.key, self._first_row + b.start, np.ones((3, WIDTH), np.float32), out
+            )
+
+        run(fill, blocks(matrix.rows, _ROWS_PER_TASK), self._threads)
+        return out
 
     def _whiten_others(self, conditional: Conditional, unwhiten: np.ndarray) -> None:
         """table[j] is the first `rank` numbers of U⁻¹(v_j, 1). The last is the same for every j."""
@@ -137,12 +169,9 @@ class CpuBackend:
             self._solvers[side] = RowSolver(self.matrix(side), rank, self.threads)
         return self._solvers[side].solve(conditional)
 
-    def holding_out(self, places: np.ndarray) -> "tuple[CpuBackend, HeldOut]":
-        matrix = self.by_user
-        kept = np.ones(len(matrix.values), bool)
-        kept[places] = False
-        offsets = matrix.offsets - places.searchsorted(matrix.offsets)
-        weights = None if matrix.weights is None else matrix.weights[kept]
-        rest = Sparse(offsets, matrix.indexes[kept], matrix.values[kept], weights, matrix.columns)
-        users = (matrix.offsets.searchsorted(places, "right") - 1).astype(np.int32)
-        return CpuBackend(rest, self.threads), HeldOut(users, matrix.indexes[places], matrix.values[places])
+    def sample(self, places: np.ndarray) -> Sample:
+        part = self.by_user.only(places)
+        return Sample(part.row_index, part.indexes, part.values)
+
+    def without(self, places: np.ndarray) -> "CpuBackend":
+        return CpuBackend(self.by_user.without(places), self.threads)

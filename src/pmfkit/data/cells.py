@@ -38,9 +38,7 @@ def is_blank(cells: pl.Series) -> pl.Series:
 
 def decimal_mark(cells: pl.Series) -> str | None:
     """The decimal mark that some cell gives away, as 4,5 does and 1,234 does not."""
-    proof = (
-        r"^\s*[-+−]?(\d*M(\d\d?|\d{4,})|(0|\d{4,})M\d+|\d+(G\d{3})+M\d+|\d+(G\d{3}){2,})([eE][-+]?\d+)?\s*$"
-    )
+    proof = r"^\s*[-+−]?(\d*M(\d\d?|\d{4,})|(0|\d{4,})M\d+|\d+(G\d{3})+M\d+|\d+(G\d{3}){2,})([eE][-+]?\d+)?\s*$"
     for mark, group in (".", ","), (",", "."):
         if (
             cells.dtype == pl.String
@@ -92,9 +90,7 @@ class Missing:
 def read_numbers(table: Table, column: int, cells: pl.Series, start: int, missing: Missing) -> np.ndarray:
     """Finite numbers, with NaN for a blank or missing cell. Anything else is an error."""
     is_text = not cells.dtype.is_numeric()
-    numbers = to_numbers(
-        cells, table.decimal or decimal_mark(table.sample[:, column]) if is_text else None
-    ).to_numpy()
+    numbers = to_numbers(cells, table.decimal or decimal_mark(table.sample[:, column]) if is_text else None).to_numpy()
     if len(rows := np.flatnonzero(~np.isfinite(numbers))):
         # NaN is how a frame spells a blank, but in a text file it is the trace of a failed computation.
         blanks = ["", *missing.words] if table.textual else ["", "nan", *missing.words]

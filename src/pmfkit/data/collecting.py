@@ -70,11 +70,7 @@ class _IdCoder:
 
     def put(self, rows: slice, ids: pl.Series) -> None:
         numbers = ids.to_numpy() if ids.dtype.is_integer() and ids.dtype != pl.Int128 else None
-        if (
-            numbers is not None
-            and numbers.min(initial=0) >= 0
-            and (top := numbers.max(initial=0)) < _MAX_PLAIN_ID
-        ):
+        if numbers is not None and numbers.min(initial=0) >= 0 and (top := numbers.max(initial=0)) < _MAX_PLAIN_ID:
             self.codes[rows] = numbers
             self.plain.append(rows)
             self.largest.append(int(top))
@@ -114,9 +110,7 @@ class Collector:
         }
         kinds = {"rating": np.float32, "weight": np.float32, "time": np.int64}
         self.arrays = {
-            role: np.empty(len(self.codes), kind)
-            for role, kind in kinds.items()
-            if role in roles or role == "rating"
+            role: np.empty(len(self.codes), kind) for role, kind in kinds.items() if role in roles or role == "rating"
         }
         self.precise: dict[int, np.ndarray] = {}
         """Ratings that float32 cannot hold, by the row where they start."""
@@ -148,21 +142,15 @@ class Collector:
             reasons = "".join(f"; skipped {count:,} ({why})" for why, count in skipped.items())
             raise PmfkitError(f"{self.table.name} holds no ratings{reasons}")
 
-        (users, user_indexes), (items, item_indexes) = run(
-            _IdCoder.finish, list(self.coders.values()), threads
-        )
+        (users, user_indexes), (items, item_indexes) = run(_IdCoder.finish, list(self.coders.values()), threads)
         if self.precise:
             with np.errstate(invalid="ignore"):  # The places of the precise parts were never written.
                 self.arrays["rating"] = self.arrays["rating"].astype(np.float64)
             while self.precise:
                 start, values = self.precise.popitem()
                 self.arrays["rating"][start : start + len(values)] = values
-        entries = Entries(
-            users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped, dict(skipped)
-        )
-        sizes = [
-            size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)
-        ]
+        entries = Entries(users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped, dict(skipped))
+        sizes = [size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)]
         if self.dates:
             self._read_dates(entries, sizes, day_first)
         entries.codes = self._closed(self.codes, sizes)
@@ -174,9 +162,7 @@ class Collector:
         frame, start = self.table.load(part, self.types), self.starts[part]
         cells = {role: frame[str(column)] for role, column in self.roles.columns.items()}
         ids = {role: coder.prepared(cells[role]) for role, coder in self.coders.items()}
-        numbers = {
-            role: self._numbers(role, cells[role], start) for role in ("rating", "weight") if role in cells
-        }
+        numbers = {role: self._numbers(role, cells[role], start) for role in ("rating", "weight") if role in cells}
 
         tests = {"": (ids["user"].is_null() & ids["item"].is_null()).to_numpy()}
         if "rating" in numbers:
@@ -228,15 +214,11 @@ class Collector:
 
     def _numbers(self, role: str, cells: pl.Series, start: int) -> np.ndarray:
         column = self.roles[role]
-        numbers = read_numbers(
-            self.table, column, cells, start, self.missing if role == "rating" else Missing(None)
-        )
+        numbers = read_numbers(self.table, column, cells, start, self.missing if role == "rating" else Missing(None))
         if role == "weight" or self.implicit:
             for row in np.flatnonzero((numbers < 0) | (numbers > 1e38))[:1]:
                 what = "weight" if role == "weight" else "count"
-                raise self.table.fault(
-                    start + row, column, f"a {what} must be from 0 to 1e38, not {numbers[row]:g}"
-                )
+                raise self.table.fault(start + row, column, f"a {what} must be from 0 to 1e38, not {numbers[row]:g}")
         return numbers
 
     def _read_dates(self, entries: Entries, sizes: list[int], day_first: bool | None) -> None:

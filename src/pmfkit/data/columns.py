@@ -39,9 +39,7 @@ class Roles:
     def assign(self, role: str, column: int, reason: str) -> None:
         for other, taken in self.columns.items():
             if taken == column:
-                raise PmfkitError(
-                    f"{self.table.label(column)} cannot be both the {other} and the {role} column"
-                )
+                raise PmfkitError(f"{self.table.label(column)} cannot be both the {other} and the {role} column")
         self.columns[role] = column
         self.reasons[role] = f"{self.table.label(column)} ({reason})"
 
@@ -53,11 +51,7 @@ class Roles:
 
     def free(self) -> list[int]:
         """The columns with no role, apart from a frame's row numbers."""
-        return [
-            c
-            for c in range(self.table.width)
-            if c not in self.columns.values() and not self._is_row_number(c)
-        ]
+        return [c for c in range(self.table.width) if c not in self.columns.values() and not self._is_row_number(c)]
 
     def _is_row_number(self, column: int) -> bool:
         cells = self.cells(column)
@@ -79,14 +73,10 @@ class Roles:
     def lookup(self, role: str, column: Column) -> int:
         header, text = self.table.header or [], str(column)
         exact = [at for at, name in enumerate(header) if name == text]
-        alike = [
-            at for at, name in enumerate(header) if "".join(names.words(name)) == "".join(names.words(text))
-        ]
+        alike = [at for at, name in enumerate(header) if "".join(names.words(name)) == "".join(names.words(text))]
         if len(exact or alike) == 1:
             return (exact or alike)[0]
-        if (isinstance(column, numbers.Integral) or text.isdecimal()) and 1 <= int(
-            column
-        ) <= self.table.width:
+        if (isinstance(column, numbers.Integral) or text.isdecimal()) and 1 <= int(column) <= self.table.width:
             return int(column) - 1
         choices = f"one of {listed(header)}, or " if header else ""
         raise PmfkitError(
@@ -96,9 +86,7 @@ class Roles:
 
     def named(self, meaning: str) -> list[int]:
         """The free columns whose names most surely mean `meaning`."""
-        free = [
-            column for column in range(len(self.table.header or [])) if column not in self.columns.values()
-        ]
+        free = [column for column in range(len(self.table.header or [])) if column not in self.columns.values()]
         ranks = {c: rank for c in free if (rank := names.closeness(self.name(c), meaning)) is not None}
         if meaning in ("rating", "count"):  # A column "note" or "label" may well hold words.
             ranks = {c: rank for c, rank in ranks.items() if rank < 4 or numeric_share(self.cells(c)) >= 0.5}
@@ -145,9 +133,7 @@ def find_values(roles: Roles, implicit: bool | None) -> bool:
             for c in roles.free()
             if not names.is_id(roles.name(c)) and c not in roles.named("rating") + roles.named("count")
         ]
-        timely = [
-            c for c in free if looks_like_dates(roles.cells(c)) or looks_like_timestamps(roles.cells(c))
-        ]
+        timely = [c for c in free if looks_like_dates(roles.cells(c)) or looks_like_timestamps(roles.cells(c))]
         if len(found := roles.named("time") or timely) == 1:
             roles.assign("time", found[0], "by name" if roles.named("time") else "by its values")
     if implicit:
@@ -162,11 +148,7 @@ def find_values(roles: Roles, implicit: bool | None) -> bool:
         column
         for column in roles.free()
         if (cells := roles.cells(column)).count() or roles.table.header or sum(roles.table.sizes) > len(cells)
-        if not (
-            names.is_description(roles.name(column))
-            or looks_like_dates(cells)
-            or looks_like_timestamps(cells)
-        )
+        if not (names.is_description(roles.name(column)) or looks_like_dates(cells) or looks_like_timestamps(cells))
     ]
     if not free and implicit is None:
         return True
@@ -177,17 +159,13 @@ def find_values(roles: Roles, implicit: bool | None) -> bool:
         small = [c for c in numeric if (to_numbers(roles.cells(c)).abs() <= 10).all()]
         sure = bool(free) and free[:1] in (free, numeric, small)
     if not sure:
-        raise roles.doubt(
-            "rating", free, f"; if there is none, set {option('implicit', True)}{_wide_advice(roles)}"
-        )
+        raise roles.doubt("rating", free, f"; if there is none, set {option('implicit', True)}{_wide_advice(roles)}")
     roles.assign("rating", free[0], "by position")
     return False
 
 
 def _has_fractions(cells: pl.Series) -> bool:
-    return numeric_share(cells) == 1 and bool(
-        (to_numbers(cells) % 1).is_between(0, 1, "none").fill_null(False).any()
-    )
+    return numeric_share(cells) == 1 and bool((to_numbers(cells) % 1).is_between(0, 1, "none").fill_null(False).any())
 
 
 def _wide_advice(roles: Roles) -> str:

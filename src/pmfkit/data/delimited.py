@@ -37,8 +37,7 @@ def as_utf8(name: str, data: Data, encoding: str | None) -> tuple[Data, str]:
     import chardet
 
     encoding = (
-        encoding
-        or chardet.detect(data[:PART_BYTES], include_encodings=_ENCODINGS, max_bytes=PART_BYTES)["encoding"]
+        encoding or chardet.detect(data[:PART_BYTES], include_encodings=_ENCODINGS, max_bytes=PART_BYTES)["encoding"]
     )
     if encoding is None:
         raise PmfkitError(

@@ -75,9 +75,7 @@ def is_remark(line: str) -> bool:
 def rows_of(lines: list[str], separator: str) -> list[Row]:
     """The lines' cells. Remarks at the top have none, but for one that names columns, as NumPy writes."""
     rows = [cells_of(line, separator) for line in lines]
-    for index, line in enumerate(
-        itertools.takewhile(lambda line: is_remark(line) or not line.strip(), lines)
-    ):
+    for index, line in enumerate(itertools.takewhile(lambda line: is_remark(line) or not line.strip(), lines)):
         names = cells_of(line.lstrip("#% "), separator)
         rows[index] = names if sum(map(is_known, names)) > 1 and len(names) == usual_width(rows) else []
     return rows
@@ -117,9 +115,7 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
     body = [row for row in rows[first + 1 : first + 200] if filled(row) > 1]
     columns = list(itertools.zip_longest(*body, fillvalue=""))
     numeric = [
-        at
-        for at, cells in enumerate(columns)
-        if 2 * sum(map(looks_numeric, cells)) >= max(1, filled(list(cells)))
+        at for at, cells in enumerate(columns) if 2 * sum(map(looks_numeric, cells)) >= max(1, filled(list(cells)))
     ]
 
     def has_numbers(row: Row) -> bool:
@@ -128,9 +124,7 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
     def is_new(index: int) -> bool:
         """Whether no cell of the row comes again in its column, as ids do and names do not."""
         below = [row for row in rows[index + 1 : index + 200] if row != rows[index]]
-        return not any(
-            cell and cell == other for row in below for cell, other in zip(rows[index], row, strict=False)
-        )
+        return not any(cell and cell == other for row in below for cell, other in zip(rows[index], row, strict=False))
 
     def heads_numbers(row: Row) -> bool:
         names = (row[at].lower() for at in numeric if at < len(row))

@@ -60,9 +60,7 @@ def check_output(path: AnyPath, inputs: Iterable[Any] = ()) -> None:
             return
         for source in inputs:
             if _is_in(target, source):
-                raise PmfkitError(
-                    f"{printable(path)} is also an input, and would be overwritten: choose another name"
-                )
+                raise PmfkitError(f"{printable(path)} is also an input, and would be overwritten: choose another name")
         temporary = _beside(target)
         temporary.touch(exist_ok=False)
         temporary.unlink()

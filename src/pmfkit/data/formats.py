@@ -55,9 +55,7 @@ def _first_line(error: BaseException) -> str:
 
 
 def _file_table(source: Any, options: FileOptions, wanted: str) -> Table:
-    path = (
-        Path(os.path.expanduser(source)) if not hasattr(source, "read") and source not in ("", "-") else None
-    )
+    path = Path(os.path.expanduser(source)) if not hasattr(source, "read") and source not in ("", "-") else None
     if path and os.path.isdir(path):
         return _folder_table(path, options, wanted)
     name, packed = unpacking.contents(source)
@@ -94,9 +92,7 @@ def _folder_table(folder: Path, options: FileOptions, wanted: str) -> Table:
     name, files = printable(folder), unpacking.files_in(folder)
     parts = [folder / file for file in files if file.endswith(".parquet") and options.member is None]
     # Files with other columns, as movies.parquet beside ratings.parquet, are other tables.
-    if (len(parts) > 1 or len(files) == 1) and len(
-        {tuple(_scan(part).collect_schema()) for part in parts}
-    ) == 1:
+    if (len(parts) > 1 or len(files) == 1) and len({tuple(_scan(part).collect_schema()) for part in parts}) == 1:
         scan = _scan(parts, hive_partitioning="=" in parts[0].relative_to(folder).parent.as_posix())
         return Table.of(scan, name, counted(len(parts), "Parquet file"))
     if files and options.member is None and all(re.fullmatch(r"mv_\d+\.txt", file) for file in files):
@@ -111,9 +107,7 @@ def _workbook_table(name: str, data: Data, options: FileOptions, wanted: str) ->
 
     try:
         with python_calamine.load_workbook(io.BytesIO(data)) as book:
-            sheets = {
-                title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names
-            }
+            sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names}
             tables = [title for title, sheet in sheets.items() if sheet.width > 1 or title == options.sheet]
             title = unpacking.choose(name, tables, options.sheet, wanted, "sheet")
             sheet = sheets[title]
@@ -123,12 +117,8 @@ def _workbook_table(name: str, data: Data, options: FileOptions, wanted: str) ->
     text = io.StringIO()
     text.write("\n" * above)
     csv.writer(text, lineterminator="\n").writerows([_cell_text(cell) for cell in row] for row in rows)
-    table = delimited_table(
-        name, text.getvalue().encode(), replace(options, separator=","), wanted == "features"
-    )
-    return replace(
-        table, format=f"sheet {quoted(title)}", place=lambda row: table.place(row).replace("line", "row")
-    )
+    table = delimited_table(name, text.getvalue().encode(), replace(options, separator=","), wanted == "features")
+    return replace(table, format=f"sheet {quoted(title)}", place=lambda row: table.place(row).replace("line", "row"))
 
 
 def _cell_text(cell: object) -> str:
@@ -192,6 +182,4 @@ def _netflix_table(name: str, data: bytes) -> Table:
         pl.when(~is_movie).then(movie).alias("movie"),
         *(column for column in lines.get_columns()[1:] if column.count()),
     )
-    return Table.of(
-        frame, name, "Netflix Prize blocks", header=None, textual=True, place=lambda row: f"line {row + 1}"
-    )
+    return Table.of(frame, name, "Netflix Prize blocks", header=None, textual=True, place=lambda row: f"line {row + 1}")

@@ -31,9 +31,7 @@ def memory_table(source: Any, name: str = "the table") -> Table:
     if isinstance(source, Mapping):
         return _mapping_table(source, name)
     if isinstance(source, bytes) or not isinstance(source, Iterable):
-        raise PmfkitError(
-            f"expected a path, a data frame, a matrix or a list of rows, not {type(source).__name__}"
-        )
+        raise PmfkitError(f"expected a path, a data frame, a matrix or a list of rows, not {type(source).__name__}")
     return _rows_table(list(source), name)
 
 
@@ -60,9 +58,7 @@ def _mapping_table(source: Mapping[Any, Any], name: str) -> Table:
         triples = [(user, item, value) for user, rated in source.items() for item, value in rated.items()]
         return _columns_table(zip(*triples, strict=True), ["user", "item", "rating"], name)
     if all(isinstance(value, str) or not isinstance(value, Iterable) for value in values):
-        return _rows_table(
-            [(*key, v) if isinstance(key, tuple) else (key, v) for key, v in source.items()], name
-        )
+        return _rows_table([(*key, v) if isinstance(key, tuple) else (key, v) for key, v in source.items()], name)
     return _columns_table(values, source, name)
 
 

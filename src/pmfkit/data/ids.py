@@ -76,9 +76,7 @@ class Ids:
         return places
 
     def _find_exactly(self, asked: pl.Series) -> np.ndarray:
-        if (
-            len(asked) > 10 + len(self) // 100
-        ):  # The cast has a cost for each known id, however few are asked.
+        if len(asked) > 10 + len(self) // 100:  # The cast has a cost for each known id, however few are asked.
             places = asked.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
             return places.fill_null(-1).to_numpy(writable=True)
 
@@ -190,9 +188,7 @@ def as_series(values: Any) -> pl.Series:
         if array.dtype.kind in "iufb":
             return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
         values = array.astype("datetime64[us]").tolist() if array.dtype.kind == "M" else array.tolist()
-    values = (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
-    )
+    values = list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
     kinds = set(map(type, values)) - {type(None)}
     try:
         if len(kinds) <= 1:

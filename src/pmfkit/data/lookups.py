@@ -19,9 +19,7 @@ from pmfkit.data.terminal import quoted
 from pmfkit.errors import PmfkitError
 
 
-def read_pairs(
-    source: Any, *, user: Column | None = None, item: Column | None = None, **options: Any
-) -> pl.DataFrame:
+def read_pairs(source: Any, *, user: Column | None = None, item: Column | None = None, **options: Any) -> pl.DataFrame:
     """Columns user and item, in the source's order, repeats included. Other columns are ignored."""
     if isinstance(source, Ratings):
         return source.to_frame().select("user", "item")
@@ -46,9 +44,7 @@ def read_titles(
                 raise roles.doubt("title")
             roles.assign("title", found[0], "")
         frame, rows = _filled_rows(table, [roles["item"], roles["title"]])
-        titles = pl.DataFrame(
-            {"item": _ids(roles, "item", frame, rows), "title": normalized(tidy(frame[:, 1]))}
-        )
+        titles = pl.DataFrame({"item": _ids(roles, "item", frame, rows), "title": normalized(tidy(frame[:, 1]))})
         if titles["title"].is_null().all():
             raise PmfkitError(f"{table.name} has no titles in {table.label(roles['title'])}")
         return titles.drop_nulls().unique("item", keep="last", maintain_order=True)
@@ -76,10 +72,7 @@ def read_features(
         frame, rows = _filled_rows(table, columns)
         ids = _ids(roles, "id", frame, rows)
         features = {roles.name(roles["id"]) or "id": ids}
-        codes = [
-            roles.lookup("categories", c)
-            for c in ([categories] if isinstance(categories, str) else categories)
-        ]
+        codes = [roles.lookup("categories", c) for c in ([categories] if isinstance(categories, str) else categories)]
         for column in columns[1:]:
             name = roles.name(column)
             is_code = column in codes or names.is_id(name)
@@ -88,9 +81,7 @@ def read_features(
         result = pl.DataFrame(features).with_columns(pl.col(pl.Float64).fill_nan(None))
         distinct = result.select(pl.struct(pl.all()).is_first_distinct()).to_series()
         for at in (distinct & ~ids.is_first_distinct()).arg_true().head(1):
-            raise table.fault(
-                int(rows[at]), roles["id"], f"{quoted(ids[at])} came earlier with other features"
-            )
+            raise table.fault(int(rows[at]), roles["id"], f"{quoted(ids[at])} came earlier with other features")
         return result.filter(distinct)
 
 
@@ -135,9 +126,7 @@ def _ids(roles: Roles, role: str, frame: pl.DataFrame, rows: np.ndarray) -> pl.S
     return integers_if_all(ids) if roles.table.textual else ids
 
 
-def _feature(
-    table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: Any, is_code: bool
-) -> pl.Series:
+def _feature(table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: Any, is_code: bool) -> pl.Series:
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.dt.epoch("s") / 86_400
     if cells.dtype == pl.List:

@@ -45,9 +45,7 @@ _MEASURES = {"price", "year", "age", "position", "rank", "vintage", "month", "da
 
 def words(name: str) -> list[str]:
     """The words of a name, whatever its case, accents and punctuation, without a remark in brackets."""
-    name = re.sub(
-        r"[\u0300-\u036f]|(?<=\w)\s*[(\[].*[)\]]|:(token|float)$", "", unicodedata.normalize("NFKD", name)
-    )
+    name = re.sub(r"[\u0300-\u036f]|(?<=\w)\s*[(\[].*[)\]]|:(token|float)$", "", unicodedata.normalize("NFKD", name))
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 

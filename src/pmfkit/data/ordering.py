@@ -104,9 +104,7 @@ class Ordered:
                 settled = arrays[role][latest[starts + sizes - 1]]
             else:
                 values = arrays[role][members].astype(np.float64)
-                settled = np.add.reduceat(
-                    values[np.lexsort((values, groups))], starts
-                )  # In one order, always.
+                settled = np.add.reduceat(values[np.lexsort((values, groups))], starts)  # In one order, always.
                 settled = compact(settled if rule == "sum" and role == "rating" else settled / sizes)
             if role == "rating":
                 arrays[role] = arrays[role].astype(np.result_type(arrays[role], settled), copy=False)

@@ -40,11 +40,7 @@ class Parser:
         frame = self._regular(text, size, types)
         if frame is None:
             frame = self._irregular(text[len(names) :], line, size)
-        if (
-            self.header
-            and frame.dtypes[0] == pl.String
-            and (frame[:, 0].fill_null("") == self.header[0]).any()
-        ):
+        if self.header and frame.dtypes[0] == pl.String and (frame[:, 0].fill_null("") == self.header[0]).any():
             cells = (pl.nth(at).cast(pl.String).str.strip_chars().fill_null("") for at in range(self.width))
             repeat = pl.all_horizontal(cell == name for cell, name in zip(cells, self.header, strict=True))
             frame = frame.select(pl.when(~repeat).then(pl.all()))  # Files that were joined end to end.
@@ -96,13 +92,11 @@ class Parser:
                 rows += [blank] * (reader.line_num - len(rows))
         except csv.Error:
             limit = csv.field_size_limit()
-            raise fault(
-                len(rows), f"a quote is not closed, or a cell has over {limit:,} characters"
-            ) from None
+            raise fault(len(rows), f"a quote is not closed, or a cell has over {limit:,} characters") from None
         columns = zip(*rows, *[blank] * (size - len(rows)), strict=True)
-        return pl.DataFrame(
-            {str(at): pl.Series(cells, dtype=pl.String) for at, cells in enumerate(columns)}
-        ).select(pl.all().replace("", None))
+        return pl.DataFrame({str(at): pl.Series(cells, dtype=pl.String) for at, cells in enumerate(columns)}).select(
+            pl.all().replace("", None)
+        )
 
 
 def _has_padded_number(text: bytes, delimiter: str) -> bool:

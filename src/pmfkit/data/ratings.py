@@ -44,7 +44,7 @@ class Ratings:
 
     @property
     def user_index(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.offsets))
+        return self.by_user.row_index
 
     @property
     def by_user(self) -> Sparse:
@@ -66,7 +66,8 @@ class Ratings:
         mask = np.asarray(mask)
         if mask.dtype != bool or mask.shape != (len(self),):
             raise PmfkitError(f"the mask must hold True or False for each of the {len(self):,} ratings")
-        counts = np.add.reduceat(mask, self.offsets[:-1], dtype=np.int64)
+        counts = np.diff(self.offsets)
+        counts[counts > 0] = np.add.reduceat(mask, self.offsets[:-1][counts > 0], dtype=np.int64)
         item_index = self.item_index[mask]
         rated = np.zeros(len(self.items), bool)
         rated[item_index] = True
@@ -94,9 +95,9 @@ class Ratings:
                 f"{kinds[self.implicit]}: check its columns, or set the rating column or implicit option"
             )
         users, items = self.users.union(newer.users), self.items.union(newer.items)
-        old, new = self._under(users, items), newer._under(users, items)
+        old, new = self.under(users, items), newer.under(users, items)
         rows = new.user_index
-        places, found = old._places(rows, new.item_index)
+        places, found = old.by_user.places(rows, new.item_index)
         added = ~found
 
         def merge(older: np.ndarray, values: Any) -> np.ndarray:
@@ -115,7 +116,7 @@ class Ratings:
         item_index, values = merge(old.item_index, new.item_index), compact(merge(old.values, new.values))
         return Ratings(users, items, offsets, item_index, values, times, weights, self.implicit)
 
-    def _under(self, users: Ids, items: Ids) -> "Ratings":
+    def under(self, users: Ids, items: Ids) -> "Ratings":
         """The same ratings indexed by wider sets of ids, some of which then have no rating."""
         user_map, item_map = users.find(self.users.values), items.find(self.items.values)
         counts = np.zeros(len(users), np.int64)
@@ -125,19 +126,14 @@ class Ratings:
         if (np.diff(user_map) < 0).any() or (np.diff(item_map) < 0).any():  # "10" sorts before "9".
             order = np.argsort(user_map.astype(np.int64)[self.user_index] * len(items) + item_index)
             arrays = [None if array is None else array[order] for array in arrays]
-        return Ratings(users, items, offsets_of(counts), *arrays)  # type: ignore[arg-type]
+        return Ratings(users, items, offsets_of(counts), *arrays, self.implicit)  # type: ignore[arg-type]
 
-    def _places(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each pair is or would go, and whether it is there: a binary search of all rows at once."""
-        low, ends = self.offsets[rows], self.offsets[rows + 1]
-        if not len(self):
-            return low, low < ends
-        for bit in reversed(range(int((ends - low).max(initial=0)).bit_length())):
-            ahead = low + (1 << bit)
-            low = np.where(
-                (ahead <= ends) & (self.item_index.take(ahead - 1, mode="clip") < columns), ahead, low
-            )
-        return low, (low < ends) & (self.item_index.take(low, mode="clip") == columns)
+    def values_at(self, other: "Ratings") -> np.ndarray:
+        """The value here of each of the other's pairs, or NaN."""
+        rows = self.users.find(other.users.values)[other.user_index]
+        columns = self.items.find(other.items.values)[other.item_index]
+        places, found = self.by_user.places(rows.clip(0), columns)
+        return np.where(found & (rows >= 0), self.values.take(places, mode="clip"), np.nan)
 
 
 def compact(values: np.ndarray) -> np.ndarray:

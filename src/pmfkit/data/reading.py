@@ -65,9 +65,7 @@ def read_ratings(
     given = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
     if any(column is not None for column in given.values()):
         if layout in ("wide", "matrix"):
-            raise PmfkitError(
-                f"columns cannot be chosen with {option('layout', layout)}: each one is an item"
-            )
+            raise PmfkitError(f"columns cannot be chosen with {option('layout', layout)}: each one is an item")
         layout = "long"
     spelling, absent = FileOptions.of(options), Missing(missing)
     if layout in ("wide", "matrix") and spelling.header is None:
@@ -137,9 +135,7 @@ def _read_long(
     if implicit:
         notes.append("the rows were read as clicks or counts, not as ratings")
     elif scale[0] == scale[1] and len(values) > 1:
-        notes.append(
-            f"every rating is {scale[0]:g}, which looks like implicit data: see {option('implicit', True)}"
-        )
+        notes.append(f"every rating is {scale[0]:g}, which looks like implicit data: see {option('implicit', True)}")
     if unused := roles.free():
         notes.append(f"columns not used: {listed(roles.name(column) for column in unused)}")
     order = [role for role in ("user", "item", "rating", "time", "weight") if role in roles.reasons]
@@ -151,13 +147,9 @@ def _read_long(
         else {"count" if implicit and r == "rating" else r: roles.reasons[r] for r in order},
         scale=scale,
         duplicates=len(ordered.repeats),
-        duplicate_rule="the latest counts"
-        if rule == "last" and times is not None
-        else _OUTCOMES.get(rule, ""),
+        duplicate_rule="the latest counts" if rule == "last" and times is not None else _OUTCOMES.get(rule, ""),
         skipped=entries.skipped,
         notes=tuple(notes),
     )
     weights, item_index = ordered.arrays.get("weight"), ordered.arrays["item"]
-    return Ratings(
-        entries.users, entries.items, ordered.offsets, item_index, values, times, weights, implicit, source
-    )
+    return Ratings(entries.users, entries.items, ordered.offsets, item_index, values, times, weights, implicit, source)

@@ -1,6 +1,7 @@
 """A sparse matrix stored by row, in the arrays that kernels take."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,64 @@ class Sparse:
     @property
     def rows(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def row_index(self) -> np.ndarray:
+        return np.repeat(np.arange(self.rows, dtype=np.int32), np.diff(self.offsets))
+
+    def column_counts(self) -> np.ndarray:
+        from pmfkit.kernels.sorting import count
+
+        counts = np.zeros(self.columns, np.int64)
+        count(self.indexes, counts)
+        return counts
+
+    def _entries(self, offsets: np.ndarray, which: np.ndarray) -> "Sparse":
+        weights = None if self.weights is None else self.weights[which]
+        return Sparse(offsets, self.indexes[which], self.values[which], weights, self.columns)
+
+    def only(self, places: np.ndarray) -> "Sparse":
+        """The same rows, with just the entries at these ascending places."""
+        return self._entries(places.searchsorted(self.offsets), places)
+
+    def without(self, places: np.ndarray) -> "Sparse":
+        kept = np.ones(len(self.values), bool)
+        kept[places] = False
+        return self._entries(self.offsets - places.searchsorted(self.offsets), kept)
+
+    def take(self, rows: np.ndarray) -> "Sparse":
+        starts, counts = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
+        offsets = offsets_of(counts)
+        return self._entries(offsets, np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1]))
+
+    def compacted(self) -> "tuple[np.ndarray, Sparse]":
+        """The columns that are in use, and the matrix over just those. A large one keeps all of its columns."""
+        if not 0 < len(self.indexes) < 4 * self.columns:
+            return np.arange(self.columns), self
+        used, indexes = np.unique(self.indexes, return_inverse=True)
+        return used, Sparse(self.offsets, indexes.astype(np.int32), self.values, self.weights, len(used))
+
+    def row_means(self, table: np.ndarray) -> np.ndarray:
+        """For each row, the mean of `table`'s rows at its columns. An empty row gives zeros."""
+        return np.asarray(self.averaging() @ table)
+
+    def averaging(self) -> Any:
+        """The SciPy matrix that `row_means` multiplies by."""
+        from scipy.sparse import csr_array
+
+        counts = np.diff(self.offsets)
+        shares = np.repeat(np.float32(1 / counts.clip(1)), counts)
+        return csr_array((shares, self.indexes, self.offsets), (self.rows, self.columns))
+
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each pair is or would go, and whether it is there: a binary search of all rows at once."""
+        low, ends = self.offsets[rows], self.offsets[rows + 1]
+        if not len(self.indexes):
+            return low, low < ends
+        for bit in reversed(range(int((ends - low).max(initial=0)).bit_length())):
+            ahead = low + (1 << bit)
+            low = np.where((ahead <= ends) & (self.indexes.take(ahead - 1, mode="clip") < columns), ahead, low)
+        return low, (low < ends) & (self.indexes.take(low, mode="clip") == columns)
 
     def transposed(self, threads: int = 1) -> "Sparse":
         """The same entries stored by column. The result does not depend on `threads`."""

@@ -32,9 +32,7 @@ def split(
     elif by == "user":
         held = _share_of_each_user(ratings, float(test), random)
     elif ratings.times is None:
-        raise PmfkitError(
-            f"a split by time needs a time column, and none was read from {ratings.source.name}"
-        )
+        raise PmfkitError(f"a split by time needs a time column, and none was read from {ratings.source.name}")
     else:
         cut = np.partition(ratings.times, -size)[-size]
         held = ratings.times >= cut if cut > ratings.times.min() else ratings.times > cut

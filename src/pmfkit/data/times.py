@@ -76,9 +76,7 @@ def to_times(cells: pl.Series, day_first: bool | None) -> pl.Series:
     if other.null_count() == best.null_count():
         for row in (best != other).arg_true().head(1):
             ways = f"{option('day_first', True)} or {option('day_first', False)}"
-            raise UnreadableTimeError(
-                row, f"{quoted(cells[row])} may start with the day or the month: set {ways}"
-            )
+            raise UnreadableTimeError(row, f"{quoted(cells[row])} may start with the day or the month: set {ways}")
     return best + _seconds_after_midnight(text)
 
 
@@ -96,9 +94,7 @@ def _midnights(dates: pl.Series, day_first: bool) -> pl.Series:
 
     # Python's parser is slow, but there are few days. A column of other text is given up on early.
     distinct = dates.drop_nulls().unique(maintain_order=True).head(100_000)
-    seconds = pl.Series(
-        [midnight(date) for date in distinct.str.replace_all(r"[-/., ]+", " ")], dtype=pl.Int64
-    )
+    seconds = pl.Series([midnight(date) for date in distinct.str.replace_all(r"[-/., ]+", " ")], dtype=pl.Int64)
     return dates.replace_strict(distinct, seconds, default=None, return_dtype=pl.Int64)
 
 

@@ -91,9 +91,7 @@ def is_workbook(files: Sequence[str]) -> bool:
 def choose_file(name: str, files: Sequence[str], member: str | None, wanted: str) -> str:
     """The one of an archive's or a folder's files that holds `wanted`."""
     clutter = r"(^|/)([._]|readme|licen[cs]e)"
-    return choose(
-        name, [f for f in files if f == member or not re.search(clutter, f, re.I)], member, wanted, "member"
-    )
+    return choose(name, [f for f in files if f == member or not re.search(clutter, f, re.I)], member, wanted, "member")
 
 
 def choose(name: str, choices: Sequence[str], given: str | None, wanted: str, how: str) -> str:

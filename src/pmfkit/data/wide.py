@@ -61,9 +61,7 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     header = table.header or []
     first = _id_column(table) + 1 if has_ids else int(bool(header) and names.is_index(header[0]))
     if table.width <= first or (has_ids and not header):
-        raise PmfkitError(
-            f"{table.name} is not a wide table, with a header of items and a first column of users"
-        )
+        raise PmfkitError(f"{table.name} is not a wide table, with a header of items and a first column of users")
     frame = table.whole(range(table.width))
     labels = normalized(as_ids(frame[:, first - 1])) if has_ids else pl.Series(np.arange(frame.height))
     rows, columns, values, blanks = [], [], [], False
@@ -88,9 +86,7 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     items = integers_if_all(pl.Series(header[first:])).gather(item) if has_ids else pl.Series(item)
     if has_ids and names.closeness(header[first - 1], "item") is not None:
         users, items = items, users
-        notes += [
-            f"rows are items and columns are users, since the first column is {quoted(header[first - 1])}"
-        ]
+        notes += [f"rows are items and columns are users, since the first column is {quoted(header[first - 1])}"]
     long = cells_table(users, items, value, table.name, ", ".join(filter(None, [table.format, "wide"])))
     return replace(long, textual=table.textual, skipped=table.skipped, notes=notes)
 
@@ -111,9 +107,7 @@ def from_dense(matrix: np.ndarray, missing: Missing, implicit: bool | None) -> T
     return cells_table(users, items, values, "the matrix", "")
 
 
-def _check_zeros(
-    name: str, values: np.ndarray, blanks: bool, missing: Missing, implicit: bool | None
-) -> None:
+def _check_zeros(name: str, values: np.ndarray, blanks: bool, missing: Missing, implicit: bool | None) -> None:
     if not (blanks or missing.given or implicit or values.all()):
         raise PmfkitError(
             f"{name} has zeros and no blanks: set {option('missing', 0)} if 0 means not rated, "

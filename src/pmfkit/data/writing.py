@@ -28,9 +28,7 @@ def writer_for(path: AnyPath) -> Callable[[Frames, BinaryIO], None]:
     """The writer for a path's extension. With none, as in /dev/stdout, it is CSV."""
     extension = Path(path).suffix.lower() or ".csv"
     if extension not in _WRITERS:
-        raise PmfkitError(
-            f"cannot tell the format of {printable(path)}: end its name in {', '.join(_WRITERS)}"
-        )
+        raise PmfkitError(f"cannot tell the format of {printable(path)}: end its name in {', '.join(_WRITERS)}")
     return _WRITERS[extension]
 
 

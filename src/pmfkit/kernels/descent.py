@@ -115,7 +115,10 @@ def _step_cell(entries: np.ndarray, first: int, last: int, users: Side, items: S
         elif loss.span:
             height = np.float32(1) / (np.float32(1) + math.exp(np.float32(-4) * score / loss.span - loss.shift))
             error = rating - loss.low - loss.span * height
-            pull, value = error * np.float32(4) * height * (np.float32(1) - height), np.float32(0.5) * error * error
+            pull, value = (
+                error * np.float32(4) * height * (np.float32(1) - height),
+                np.float32(0.5) * error * error,
+            )
         else:
             pull = rating - score
             value = np.float32(0.5) * pull * pull
@@ -135,7 +138,10 @@ def _step_cell(entries: np.ndarray, first: int, last: int, users: Side, items: S
             store(items.factors, j, k, v - v_off * item_shrink + u * item_gain)
         user_off, item_off = user_bias, item_bias
         if len(users.means):
-            user_off, item_off = user_bias - users.means[mean_i, np.uint64(width)], item_bias - items.means[0, np.uint64(width)]
+            user_off, item_off = (
+                user_bias - users.means[mean_i, np.uint64(width)],
+                item_bias - items.means[0, np.uint64(width)],
+            )
         user_off *= users.precision[0, np.uint64(width)]
         item_off *= items.precision[0, np.uint64(width)]
         users.terms[i, BIAS] = user_bias + users.terms[i, BIAS_STEP] * (user_gain - user_shrink * user_off)

@@ -10,7 +10,17 @@ import numpy as np
 
 from pmfkit.kernels.jit import subroutine
 from pmfkit.kernels.simd import WIDTH, lanes_above, load, splat, sqrt, store
-from pmfkit.kernels.tiles import BLOCK, add_outer, add_products, store_block, store_tile, subtract_block, transpose, zero_block, zero_tile
+from pmfkit.kernels.tiles import (
+    BLOCK,
+    add_outer,
+    add_products,
+    store_block,
+    store_tile,
+    subtract_block,
+    transpose,
+    zero_block,
+    zero_tile,
+)
 
 
 @subroutine
@@ -28,7 +38,8 @@ def row_products(left: np.ndarray, size: int, length: int, out: np.ndarray) -> N
 def factor_plus_identity(matrix: np.ndarray, size: int, jitter: Any) -> int:
     """Replace G by L, where L Lᵀ = G + D and D = I + jitter · diag(G).
 
-    The diagonal holds 1/L[j, j], and column size + BLOCK holds D. No true pivot is under 1. Returns a bit for each lane in which rounding has made one so, which spoils it.
+    The diagonal holds 1/L[j, j], and column size + BLOCK holds D. No true pivot is under 1.
+    Returns a bit for each lane in which rounding has made one so, which spoils it.
     """
     spoiled = 0
     for j in range(size):

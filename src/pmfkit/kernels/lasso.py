@@ -5,7 +5,17 @@ import numpy as np
 from pmfkit.kernels.atomics import take_ticket
 from pmfkit.kernels.jit import kernel
 from pmfkit.kernels.lanes import read_rows, transform, write_rows
-from pmfkit.kernels.rows import DATA, SCALARS, SOLUTION, SPARE, TARGET_SQUARES, Problem, Sampling, Workspace, prepare_long
+from pmfkit.kernels.rows import (
+    DATA,
+    SCALARS,
+    SOLUTION,
+    SPARE,
+    TARGET_SQUARES,
+    Problem,
+    Sampling,
+    Workspace,
+    prepare_long,
+)
 from pmfkit.kernels.simd import WIDTH, load, maximum, minimum, store
 
 _PASSES = 12
@@ -15,12 +25,12 @@ _PASSES = 12
 def improve_rows(
     problem: Problem,
     sampling: Sampling,
-    work: Workspace,
     rows: np.ndarray,
     tickets: np.ndarray,
     l1: float,
     out: np.ndarray,
     errors: np.ndarray,
+    work: Workspace,
 ) -> None:
     """Like `solve_rows`, from `sampling.previous` and with a prior mean of zero. Whitening must be diagonal."""
     size, gram, vectors = out.shape[2], work.matrix, work.vectors

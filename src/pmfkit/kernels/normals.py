@@ -14,7 +14,7 @@ _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _ROUNDS = 13
 
 
-def _threefry(code: Code, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def threefry(code: Code, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """Threefry-2x32 (Salmon, Moraes, Dror and Shaw 2011): 64 random bits for each lane's counter (x, y)."""
     b = code.ir
     keys = [code.splat(b.trunc(part, INT32)) for part in (key, b.lshr(key, INT64(32)))]
@@ -29,6 +29,11 @@ def _threefry(code: Code, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return x, y
 
 
+def uniform(code: Code, bits: Any) -> Any:
+    """In (0, 1], from all but the lowest bit."""
+    return code.call("fmuladd", code.ir.sitofp(code.ir.lshr(bits, code.splat(1)), FLOATS), 2.0**-31, 2.0**-32)
+
+
 def polynomial(code: Code, x: Any, coefficients: list[float]) -> Any:
     """Σ coefficients[n] · xⁿ"""
     value = code.splat(coefficients[-1])
@@ -37,7 +42,7 @@ def polynomial(code: Code, x: Any, coefficients: list[float]) -> Any:
     return value
 
 
-def _log(code: Code, x: Any) -> Any:
+def logarithm(code: Code, x: Any) -> Any:
     """With x = m·2ᵉ and m in [√½, √2): log x = e·log 2 + 2·atanh((m − 1)/(m + 1))."""
     b = code.ir
     bits = b.bitcast(x, INTS)
@@ -49,12 +54,12 @@ def _log(code: Code, x: Any) -> Any:
 
 
 @instruction(types.UniTuple(vector, 2))
-def normal_pair(code: Code, key: Any, rows: Any, batch: Any, counter: Any) -> Any:
-    """Two independent normal numbers for each of the int32 `rows[batch]`, by the Box–Muller transform."""
+def normal_pair(code: Code, key: Any, first_row: Any, rows: Any, batch: Any, counter: Any) -> Any:
+    """Two independent normal numbers for each of first_row + rows[batch], by the Box–Muller transform."""
     b = code.ir
-    x, y = _threefry(code, key, code.load(rows, batch, INT64(0)), code.splat(b.trunc(counter, INT32)))
-    uniform = code.call("fmuladd", b.sitofp(b.lshr(x, code.splat(1)), FLOATS), 2.0**-31, 2.0**-32)
-    radius = code.call("sqrt", b.fmul(_log(code, uniform), code.splat(-2.0)))
+    lanes = b.add(code.load(rows, batch, INT64(0)), code.splat(b.trunc(first_row, INT32)))
+    x, y = threefry(code, key, lanes, code.splat(b.trunc(counter, INT32)))
+    radius = code.call("sqrt", b.fmul(logarithm(code, uniform(code, x)), code.splat(-2.0)))
     # The angle covers half the circle, where the series are short; x's spare bit picks which half.
     radius = b.bitcast(b.xor(b.bitcast(radius, INTS), b.shl(x, code.splat(31))), FLOATS)
     angle = b.fmul(b.sitofp(y, FLOATS), code.splat(math.pi * 2.0**-32))

@@ -49,9 +49,7 @@ def residuals(
 
 
 @kernel
-def totals(
-    offsets: np.ndarray, indexes: np.ndarray, values: np.ndarray, rows: np.ndarray, columns: np.ndarray
-) -> None:
+def totals(offsets: np.ndarray, indexes: np.ndarray, values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
     """Add up the count and the sum of each row's and each column's entries."""
     for i in range(len(rows)):
         row_sum = 0.0
@@ -85,3 +83,19 @@ def variances(
             value -= origin
             sums, squares = sums + value, squares + value * value
         out[p] = max(0.0, total(squares) - total(sums) ** 2 / draws) / (draws - 1)
+
+
+@kernel
+def doubts(table: np.ndarray, draws: int, weights: np.ndarray, indexes: np.ndarray, out: np.ndarray) -> None:
+    """Σ_k weights[k] · the variance over draws of a row's k-th number."""
+    for p in range(len(out)):
+        summed = splat(0.0)
+        for k in range(len(weights)):
+            mean = splat(0.0)
+            for d in range(k * draws, (k + 1) * draws, WIDTH):
+                mean += load_half(table, indexes[p], d)
+            mean = splat(total(mean) / np.float32(draws))
+            for d in range(k * draws, (k + 1) * draws, WIDTH):
+                deviation = load_half(table, indexes[p], d) - mean
+                summed += deviation * deviation * weights[k]
+        out[p] = total(summed) / draws

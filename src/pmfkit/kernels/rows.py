@@ -14,7 +14,15 @@ import numpy as np
 
 from pmfkit.kernels.atomics import take_ticket
 from pmfkit.kernels.jit import kernel, subroutine
-from pmfkit.kernels.lanes import factor_plus_identity, read_rows, row_products, solve_lower, solve_upper, transform, write_rows
+from pmfkit.kernels.lanes import (
+    factor_plus_identity,
+    read_rows,
+    row_products,
+    solve_lower,
+    solve_upper,
+    transform,
+    write_rows,
+)
 from pmfkit.kernels.normals import normal_pair
 from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, store, total
 from pmfkit.kernels.tiles import BLOCK, add_outer, add_tile, transpose, zero_tile
@@ -52,6 +60,7 @@ class Sampling(NamedTuple):
     """A draw is mean + a·(previous − mean) + √(1 − a²)·deviation, for a = relaxation (Adler 1981)."""
 
     key: int
+    first_row: int  # Where this matrix starts, if it is a shard of a larger one.
     relaxation: np.float32
     previous: np.ndarray  # (rows, rank + 1), not whitened. Unread when a = 0.
     whiten: np.ndarray  # The inverse of `unwhiten`.
@@ -265,12 +274,12 @@ def _short_error(work: Workspace, size: int, n: int) -> Any:
 def solve_rows(
     problem: Problem,
     sampling: Sampling,
-    work: Workspace,
     rows: np.ndarray,
     tickets: np.ndarray,
     short: int,
     out: np.ndarray,
     errors: np.ndarray,
+    work: Workspace,
 ) -> None:
     """Solve the batches of `rows` that this thread draws from the shared counter `tickets`.
 
@@ -295,7 +304,7 @@ def solve_rows(
                 read_rows(problem.means, rows, batch, vectors, solution)
             else:
                 for k in range(0, size if is_long else size + longest, 2):
-                    first, second = normal_pair(sampling.key, rows, batch, (copy << 16) + k)
+                    first, second = normal_pair(sampling.key, sampling.first_row, rows, batch, (copy << 16) + k)
                     store(vectors, SOLUTION, k, first)
                     store(vectors, SOLUTION, k + 1, second)
             if is_long:
@@ -310,7 +319,12 @@ def solve_rows(
                 if copy:
                     store(vectors, SOLUTION, k, load(vectors, ANCHOR, k) + x * np.sqrt(1 - relaxation**2))
                 else:
-                    store(vectors, ANCHOR, k, x + (load(vectors, ANCHOR, k) - x) * relaxation if relaxation else x)
+                    store(
+                        vectors,
+                        ANCHOR,
+                        k,
+                        x + (load(vectors, ANCHOR, k) - x) * relaxation if relaxation else x,
+                    )
             transform(vectors, solution, problem.unwhiten, spare)
             write_rows(vectors, spare, rows, batch, out[copy])
         store(vectors, SPARE, 0, _long_error(work, size) if is_long else _short_error(work, size, longest))

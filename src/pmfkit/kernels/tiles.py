@@ -68,9 +68,7 @@ def transpose(code: Code, array: Any, i: Any, j: Any) -> None:
     while step := step // 2:
         upper = [lane - step + WIDTH if lane & step else lane for lane in range(WIDTH)]
         lower = [lane + WIDTH if lane & step else lane + step for lane in range(WIDTH)]
-        rows = [
-            code.shuffle(rows[r & ~step], rows[r | step], lower if r & step else upper) for r in range(WIDTH)
-        ]
+        rows = [code.shuffle(rows[r & ~step], rows[r | step], lower if r & step else upper) for r in range(WIDTH)]
     for r, value in enumerate(rows):
         code.store(array, i, code.plus(j, r), value)
 

@@ -1,7 +1,7 @@
 """Gaussian noise with precision α·τ_i·ρ_j: one level overall, one for each user and one for each item.
 
-    α ~ Gamma(½, b)     b ~ Gamma(½, 1)         a half-Cauchy on the noise's spread, which sets no floor
-    τ_i ~ Gamma(a, a)   a uniform on SHAPES     and ρ likewise, with its own a
+α ~ Gamma(½, b)     b ~ Gamma(½, 1)         a half-Cauchy on the noise's spread, which sets no floor
+τ_i ~ Gamma(a, a)   a uniform on SHAPES     and ρ likewise, with its own a
 """
 
 import math

@@ -32,6 +32,10 @@ class Gaussian:
         means, stds = self.moments(scores, scale)
         return (ratings - means[:, None]) / stds[:, None]
 
+    def residuals(self, scores: Scores, scale: Scale, ratings: np.ndarray) -> np.ndarray:
+        """The change of score that each rating asks for. Least squares on these, repeated, fits the likelihood."""
+        return scale.standardized(ratings) - scores.means
+
     def liked_above(self, users: np.ndarray, scale: Scale) -> np.ndarray:
         """The score at which each user's rating passes the mean."""
         return np.full(len(users), (scale.mean - scale.center) / scale.unit)
@@ -59,6 +63,11 @@ class Logistic(Gaussian):
     def moments(self, scores: Scores, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
         return super().moments(Scores(self.curve(scores.means), scores.variances, scores.users), scale)
 
+    def residuals(self, scores: Scores, scale: Scale, ratings: np.ndarray) -> np.ndarray:
+        means = self.curve(scores.means)
+        heights = (means - self.low) / self.span
+        return (scale.standardized(ratings) - means) * 4 * heights * (1 - heights)
+
     def liked_above(self, users: np.ndarray, scale: Scale) -> np.ndarray:
         return self.inverse(super().liked_above(users, scale))
 
@@ -83,6 +92,14 @@ class Ordinal:
         edges = np.pad(self._standard_cuts(scores), ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         return np.take_along_axis(edges, np.atleast_2d(self.levels.searchsorted(ratings)), axis=1)
 
+    def residuals(self, scores: Scores, scale: Scale, ratings: np.ndarray) -> np.ndarray:
+        """The mean of the latent, truncated to the rating's stretch, less the score."""
+        low, high = bins(self.levels, ratings)
+        lower, upper = self.margins(scores, scale, np.column_stack([low, high])).T
+        chances = log_chances(self, scores, scale, low, high) + np.log(2 * np.pi) / 2
+        means = np.exp(-(lower**2) / 2 - chances) - np.exp(-(upper**2) / 2 - chances)
+        return np.sqrt(scores.variances) * means.clip(lower, upper)
+
     def liked_above(self, users: np.ndarray, scale: Scale) -> np.ndarray:
         cut = np.clip(self.levels.searchsorted(scale.mean, "right") - 1, 0, len(self.levels) - 2)
         return self.cuts[:, cut].take(users, mode="clip")
@@ -92,7 +109,12 @@ class Ordinal:
         return (cuts - scores.means[:, None]) / np.sqrt(scores.variances)[:, None]
 
 
-Response = Gaussian | Logistic | Ordinal
+@dataclass(frozen=True, eq=False)
+class Picks(Gaussian):
+    """There are no ratings: the data says only who picked what."""
+
+
+Response = Gaussian | Logistic | Ordinal | Picks
 
 
 def log_chances(response: Response, scores: Scores, scale: Scale, low: np.ndarray, high: np.ndarray) -> np.ndarray:

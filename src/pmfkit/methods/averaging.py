@@ -66,6 +66,7 @@ class Average:
     block_sweeps: int = 0
     noise_variance: float = 0.0
     row_variances: list[np.ndarray] = field(default_factory=list)
+    cuts: np.ndarray | None = None
     draws: list[Draw] = field(default_factory=list)
 
     def add(self, chain: Chain, means: list[np.ndarray], most_draws: int, threads: int) -> None:
@@ -75,6 +76,8 @@ class Average:
         self.noise_variance += 1 / chain.level.precision
         for total, side in zip(self.row_variances, chain.sides, strict=True):
             total += side.noise.variances
+        if chain.cuts is not None:
+            self.cuts = chain.cuts if self.cuts is None else self.cuts + chain.cuts
         self._add_to_block(means, threads)
         if not self.draws or self.sweeps - self.draws[-1].sweep >= self.sweeps // most_draws:
             self._keep(chain, most_draws, threads)
@@ -95,9 +98,7 @@ class Average:
             del self.draws[np.argmin(places[2:] - places[:-2])]
         rows = [side.rows.astype(np.float16) for side in chain.sides]
         priors = [side.prior for side in chain.sides]
-        self.draws.append(
-            Draw(self.sweeps, rows, [p.precision for p in priors], [p.coefficients for p in priors])
-        )
+        self.draws.append(Draw(self.sweeps, rows, [p.precision for p in priors], [p.coefficients for p in priors]))
 
     def close_block(self, threads: int) -> list[np.ndarray]:
         """Fold the open block into `means`, and return its own mean."""

@@ -1,10 +1,10 @@
 """Intervals for a point estimate, from its errors on ratings that it has not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pmfkit.backends import SIDES, Backend, HeldOut
+from pmfkit.backends import SIDES, Backend, Sample
 from pmfkit.kernels import pairs
 from pmfkit.likelihoods.response import Logistic, Ordinal, Response, Scores, bins, log_chances
 from pmfkit.scale import Scale
@@ -30,7 +30,9 @@ class Calibration:
 class Validation:
     """Scores a fit on the held-out ratings."""
 
-    def __init__(self, held_out: HeldOut, rest: Backend, scale: Scale) -> None:
+    def __init__(self, held_out: Sample, rest: Backend, scale: Scale, levels: np.ndarray | None) -> None:
+        if levels is not None:
+            held_out = replace(held_out, values=scale.standardized(levels)[held_out.values.astype(np.int64)])
         self._held_out, self._scale = held_out, scale
         self._counts = [rest.counts(side)[(held_out.users, held_out.items)[side]] for side in SIDES]
         self._bounds = scale.standardized(np.array([scale.low, scale.high]))

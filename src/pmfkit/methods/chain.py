@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.backends import SIDES, Backend, Conditional
+from pmfkit.backends import SIDES, Backend, Conditional, Sample
+from pmfkit.likelihoods import ordinal
 from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel, RowNoise, RowNoiseSampler
 from pmfkit.priors import hierarchical
 from pmfkit.priors.hierarchical import Design, Hyperparameters
@@ -29,10 +30,19 @@ class ChainSide:
 class Chain:
     sides: list[ChainSide]
     level: NoiseLevel
+    cuts: np.ndarray | None = None
 
 
 class Sampler:
-    def __init__(self, backend: Backend, designs: list[Design], row_noise: tuple[bool, bool]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        designs: list[Design],
+        row_noise: tuple[bool, bool],
+        sample: Sample | None = None,
+    ) -> None:
+        """With a `sample` of the ratings, they are ordinal."""
+        self._sample = sample
         self._backend, self._designs = backend, designs
         self._counts = [backend.counts(side).astype(np.float32) for side in SIDES]
         self._count = int(backend.counts(0).sum())
@@ -49,6 +59,10 @@ class Sampler:
 
     def sweep(self, chain: Chain, rng: np.random.Generator, warming: bool = False) -> list[np.ndarray]:
         """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
+        if self._sample is not None and chain.cuts is not None and not warming:
+            (users, items), sample = chain.sides, self._sample
+            precisions = chain.level.precision * users.noise.weights[sample.users] * items.noise.weights[sample.items]
+            chain.cuts = ordinal.matched_cuts(chain.cuts, sample, [users.rows, items.rows], precisions, rng)
         return [self._half_sweep(chain, side, rng, warming) for side in SIDES]
 
     def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, warming: bool) -> np.ndarray:
@@ -66,6 +80,7 @@ class Sampler:
                 draws=1,
                 relaxation=0.0 if warming else RELAXATION,
                 previous=own.rows,
+                cuts=chain.cuts,
                 key=int(rng.integers(2**63)),
             ),
         )

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from pmfkit.backends import SIDES
+from pmfkit.backends import SIDES, Sample
 from pmfkit.likelihoods.response import Ordinal, Response
 from pmfkit.methods import spectrum
 from pmfkit.methods.calibration import Calibration
 from pmfkit.methods.options import ALS, SGD
 from pmfkit.posterior import Posterior, RowPrior, Rows, Spreads
-from pmfkit.priors.features import lightest
+from pmfkit.priors import newcomers
 from pmfkit.priors.penalties import Penalty
 
 # With no posterior spread to compare with, a direction is in use if it adds this share of the noise variance over
@@ -27,6 +27,7 @@ def estimate(
     response: Response,
     calibration: Calibration,
     counts: list[np.ndarray],
+    sample: Sample,
     method: ALS | SGD,
     unit: float,
     threads: int,
@@ -36,8 +37,7 @@ def estimate(
     fitted, priors = [], []
     for side in SIDES:
         table, penalty = rows[side], penalties[side]
-        # Without biases the rows carry the mean rating, and light rows, shrunk toward zero, would understate it.
-        cold = (table[lightest(counts[side])] if method.biases else table).mean(axis=0, dtype=np.float64)
+        cold = newcomers.unknown_row(side, rows, counts[side], sample, size)
         others, offsets = some[1 - side].copy(), some[side] - cold
         others[:, -1] = 1
         unknown = np.vdot(offsets.T @ offsets / len(offsets), others.T @ others / len(others)) / calibration.typical
@@ -48,7 +48,10 @@ def estimate(
         fitted.append(Rows(means, np.zeros((*means.shape, 0), np.float16), noise))
         mean = np.zeros(size) if penalty.mean is None else penalty.mean[:size]
         precision = np.diag(penalty.precision[:size])
-        priors.append(RowPrior(precision, mean[None], None, penalty.per_rating, penalty.l1, penalty.pooled))
+        fewest, excess = newcomers.fewest(counts[side]), calibration.excesses[side]
+        priors.append(
+            RowPrior(precision, mean[None], fewest, None, excess, penalty.per_rating, penalty.l1, penalty.pooled)
+        )
     if isinstance(response, Ordinal):
         response = Ordinal(response.levels, np.sort(response.cuts))
     noise = method.noise_std / unit if method.noise_std else math.sqrt(calibration.typical)
@@ -57,7 +60,12 @@ def estimate(
 
 
 def _spreads(
-    rows: list[np.ndarray], penalties: list[Penalty], counts: list[np.ndarray], noise: float, biases: bool, threads: int
+    rows: list[np.ndarray],
+    penalties: list[Penalty],
+    counts: list[np.ndarray],
+    noise: float,
+    biases: bool,
+    threads: int,
 ) -> Spreads:
     """The prior spreads are those that the penalties imply, given the noise: σ_prior² = σ²/λ."""
     powers = spectrum.powers(rows, counts, biases, threads)

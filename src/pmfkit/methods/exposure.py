@@ -6,14 +6,17 @@ of its user's and its item's counts so that a few heavy rows do not take all the
     minimise  Σ_ij c_ij (p_i q_j A_ij − u_i·v_j)² + λ(‖U‖² + ‖V‖²),     c = 3 on picked cells and 1 elsewhere
 
 λ is set from the largest singular value that noise alone would give a matrix of this energy, so it fits any
-size of data, and it is always small enough to leave the first direction standing.
+size of data, and it is always small enough to leave the first direction standing. Vectors are kept as u/p and
+v/q, whose product estimates A itself.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS, Backend, Conditional
+from pmfkit.data.sparse import Sparse
 from pmfkit.dense import cross
 from pmfkit.posterior import Exposure
 
@@ -23,45 +26,74 @@ SWEEPS = 5
 _CONFIDENCE = 3.0
 _POWERS = (0.15, 0.25)
 _SHRINKAGE = 1.35
-_OVERSHOOT = 0.6
+_OVERSHOOT = 0.6  # Going this much further than each solve gets there in half the sweeps.
+
+
+def picks(matrix: Sparse, counted: bool) -> Sparse:
+    """Who picked what, with values of zero. If the values are `counted` plays, more of them weigh more."""
+    weights = matrix.weights
+    if counted and (matrix.values != 1).any():
+        plays = np.log2(1 + matrix.values.clip(0.1)).astype(np.float32)
+        weights = plays if weights is None else plays * weights
+    return Sparse(matrix.offsets, matrix.indexes, np.zeros(len(matrix.indexes), np.float32), weights, matrix.columns)
 
 
 def damping(side: int, counts: np.ndarray) -> np.ndarray:
     """p or q"""
-    return (counts + np.float32(1)).astype(np.float32) ** np.float32(-_POWERS[side])
+    return (counts + 1).astype(np.float32) ** np.float32(-_POWERS[side])
+
+
+def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
+    """u or v, as rows with a bias of 0."""
+    rows = np.zeros((len(vectors), vectors.shape[1] + 1), np.float32)
+    np.multiply(vectors, damping[:, None], out=rows[:, :-1])
+    return rows
 
 
 def conditional(others: np.ndarray, other_damping: np.ndarray, precision: np.ndarray) -> Conditional:
-    """Its mean is a row's vector before damping. `others` are damped, and end in a bias of 0."""
+    """Its mean is a row's vector. `others` are damped."""
     target = other_damping * np.float32(_CONFIDENCE / (_CONFIDENCE - 1))
     return Conditional(others=others, precision=precision, row_weights=_CONFIDENCE - 1, target=target)
 
 
-def fit_exposure(backend: Backend, seed: int) -> Exposure:
+def _precision(others: np.ndarray, penalty: float, threads: int) -> np.ndarray:
+    return cross(others, others, threads)[:-1, :-1] + penalty * np.eye(others.shape[1] - 1)
+
+
+def of_vectors(vectors: Sequence[np.ndarray], counts: Sequence[np.ndarray], penalty: float, threads: int) -> Exposure:
+    items, users = (_precision(damped(vectors[s], damping(s, counts[s])), penalty, threads) for s in SIDES)
+    return Exposure((vectors[USERS], vectors[ITEMS]), (users, items), penalty)
+
+
+def start(backend: Backend, seed: int, rank: int) -> Exposure:
     dampings = [damping(side, backend.counts(side)) for side in SIDES]
-    sizes = [len(values) for values in dampings]
-    rank = min(RANK, *sizes)
-    penalty = _SHRINKAGE * math.sqrt(_energy(backend, dampings)) * sum(size**-0.5 for size in sizes)
-
-    rows = np.zeros((sizes[ITEMS], rank + 1), np.float32)
-    rows[:, :rank] = np.random.default_rng([seed, 0]).standard_normal((sizes[ITEMS], rank), np.float32)
-    rows *= 0.3 * math.sqrt(penalty / sizes[ITEMS])
-    vectors, precisions = [rows, rows], [np.eye(rank)] * 2
-    # Users go last, so that a visitor with the same picks as a known user gets the same vector.
-    for step, side in enumerate([*SIDES * SWEEPS, USERS]):
-        precisions[side] = cross(rows, rows, backend.threads)[:rank, :rank] + penalty * np.eye(rank)
-        rows = backend.solve(side, conditional(rows, dampings[1 - side], precisions[side])).rows[0]
-        if 2 <= step < 2 * SWEEPS - 1:  # Overshooting a little gets there in half the sweeps.
-            rows[:, :rank] += _OVERSHOOT * (rows[:, :rank] - vectors[side])
-        vectors[side] = rows[:, :rank].copy()
-        rows *= dampings[side][:, None]
-    return Exposure((vectors[USERS], vectors[ITEMS]), (precisions[USERS], precisions[ITEMS]))
+    users, items = (len(values) for values in dampings)
+    rank = min(rank, users, items)
+    # The energy Σ (p_i q_j)² is the squared error of a model that is all zeros.
+    nothing = np.zeros((items, 2), np.float32)
+    zeros = Conditional(others=nothing, precision=np.eye(1), row_weights=dampings[USERS] ** 2, target=dampings[ITEMS])
+    energy = backend.solve(USERS, zeros).errors.sum(dtype=np.float64)
+    penalty = _SHRINKAGE * (math.sqrt(energy / users) + math.sqrt(energy / items))
+    vectors = np.random.default_rng([seed, 0]).standard_normal((items, rank), np.float32)
+    vectors *= 0.3 * math.sqrt(penalty / items) / dampings[ITEMS][:, None]
+    return Exposure((np.zeros((users, rank), np.float32), vectors), (np.eye(rank), np.eye(rank)), penalty)
 
 
-def _energy(backend: Backend, dampings: list[np.ndarray]) -> float:
-    """Σ (p_i q_j)² over the picked cells: the squared error of a model that is all zeros."""
-    nothing = np.zeros((len(dampings[ITEMS]), 2), np.float32)
-    zero_model = Conditional(
-        others=nothing, precision=np.eye(1), row_weights=dampings[USERS] ** 2, target=dampings[ITEMS]
-    )
-    return float(backend.solve(USERS, zero_model).errors.sum(dtype=np.float64))
+def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
+    """Users go both first and last, so that a visitor with a known user's picks gets that user's vector."""
+    vectors, precisions = list(old.vectors), list(old.precisions)
+    for side in [USERS] * (number == 1) + [ITEMS, USERS]:
+        other_damping = damping(1 - side, backend.counts(1 - side))
+        others = damped(vectors[1 - side], other_damping)
+        precisions[side] = _precision(others, old.penalty, backend.threads)
+        solved = backend.solve(side, conditional(others, other_damping, precisions[side])).rows[0, :, :-1]
+        overshoot = _OVERSHOOT * (number < last and (number > 1 or bool(side == USERS and vectors[USERS].any())))
+        vectors[side] = solved + overshoot * (solved - vectors[side])
+    return Exposure((vectors[USERS], vectors[ITEMS]), (precisions[USERS], precisions[ITEMS]), old.penalty)
+
+
+def fit_exposure(backend: Backend, seed: int) -> Exposure:
+    exposure = start(backend, seed, RANK)
+    for number in range(1, SWEEPS + 1):
+        exposure = sweep(exposure, backend, number, SWEEPS)
+    return exposure

@@ -5,25 +5,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pmfkit.backends import SIDES, Backend
+from pmfkit.backends import SIDES
 from pmfkit.dense import by_blocks
-from pmfkit.likelihoods.noise import SHAPES, expected_variance
+from pmfkit.likelihoods import ordinal
+from pmfkit.likelihoods.noise import SHAPES, NoiseLevel, expected_variance
+from pmfkit.likelihoods.response import Gaussian, Ordinal, Response
 from pmfkit.methods import spectrum
 from pmfkit.methods.averaging import Average, rotation
 from pmfkit.methods.chain import WARM_UP, Chain, Sampler
 from pmfkit.methods.convergence import GOOD_ERROR, TOLERABLE_ERROR, Probe, Trace
 from pmfkit.methods.exposure import fit_exposure
 from pmfkit.methods.options import Gibbs
-from pmfkit.posterior import Exposure, FeatureMap, Posterior, RowPrior, Rows, Step
-from pmfkit.priors import features
-from pmfkit.priors.hierarchical import Design
-from pmfkit.scale import Scale
+from pmfkit.methods.regressors import Regressors
+from pmfkit.methods.run import Task
+from pmfkit.posterior import Attributes, Posterior, RowPrior, Rows, Step
+from pmfkit.priors import newcomers
 
 _BLOCK = 10
 _FEWEST_KEPT = 90  # Shorter batches hide the slowest changes, in the priors.
 _MOST_KEPT = 300
 _MOST_SWEEPS = 1000
 _SPECTRUM_DRAWS = 8
+_SAMPLE = 30_000
 
 
 def draws_kept(rows: int) -> int:
@@ -45,35 +48,50 @@ class GibbsState:
     error: float = math.inf
     finished: bool = False
 
+    def fits(self, start: "GibbsState") -> bool:
+        def shapes(chain: Chain) -> list[object]:
+            arrays = [array for side in chain.sides for array in (side.rows, side.noise.weights, side.prior.precision)]
+            return [np.shape(chain.cuts), *((array.shape, array.dtype) for array in arrays)]
+
+        return shapes(self.chain) == shapes(start.chain)
+
 
 class GibbsRun:
-    def __init__(self, method: Gibbs, backend: Backend, scale: Scale, seed: int) -> None:
-        self._method, self._unit, self._seed, self._threads = method, scale.unit, seed, backend.threads
+    def __init__(self, method: Gibbs, task: Task) -> None:
+        backend, self._method, self._task, self._threads = task.backend, method, task, task.backend.threads
         self._counts = [backend.counts(side) for side in SIDES]
         self._draws = draws_kept(sum(map(len, self._counts)))
         self._limit = method.sweeps or (method.burn_in or 0) + _MOST_SWEEPS
-        self._burn_in = min(_BLOCK, self._limit // 3) if method.burn_in is None else method.burn_in
+        self._warm_up = WARM_UP if task.start is None else 0
+        burn_in = min(_BLOCK if task.start is None else _BLOCK // 2, self._limit // 3)
+        self._burn_in = burn_in if method.burn_in is None else method.burn_in
 
-        self._exposure: Exposure | None = None
-        self._maps: tuple[FeatureMap, FeatureMap] | None = None
-        tables = [np.ones((len(counts), 1), np.float32) for counts in self._counts]
-        if method.exposure_features:
-            self._exposure = fit_exposure(backend, seed)
-            sides = list(zip(self._exposure.vectors, self._counts, strict=True))
-            self._maps = features.learn(*sides[0]), features.learn(*sides[1])
-            tables = [features.features(self._maps[side], *sides[side]) for side in SIDES]
-        self._designs = [Design(table, np.arange(table.shape[1]).clip(0, 1), self._threads) for table in tables]
+        self._exposure = None
+        if method.exposure_features or any(cells is not None for cells in task.attributes):
+            self._exposure = fit_exposure(backend, task.seed)
+        vectors = self._exposure.vectors if self._exposure and method.exposure_features else (None, None)
+        self._regressors = [Regressors(self._counts[s], vectors[s], task.attributes[s], self._threads) for s in SIDES]
 
-        rng = np.random.default_rng([seed, 1])
+        rng, ratings = np.random.default_rng([task.seed, 1]), int(self._counts[0].sum())
         self._probe = Probe(self._counts, rng)
-        self._sampler = Sampler(backend, self._designs, (method.user_noise, method.item_noise))
-        self.state = GibbsState(self._sampler.start(method.rank, method.biases, rng))
+        self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
+        sample = None if task.levels is None else self._sample
+        designs = [regressors.design for regressors in self._regressors]
+        self._sampler = Sampler(backend, designs, (method.user_noise, method.item_noise), sample)
+        chain = self._sampler.start(method.rank, method.biases, rng)
+        if sample is not None and task.levels is not None:
+            chain.cuts = ordinal.first_cuts(sample.values, len(task.levels))
+        if task.start is not None:
+            chain.level = NoiseLevel(1 / task.start.noise_variance)
+            for side, rows in zip(chain.sides, task.start.rows, strict=True):
+                side.rows = np.where(rows.any(axis=0), rows, side.rows)
+        self.state = GibbsState(chain)
 
     def step(self) -> Step:
         state, chain = self.state, self.state.chain
         state.sweep += 1
-        rng = np.random.default_rng([self._seed, 2, state.sweep])
-        means = self._sampler.sweep(chain, rng, warming=state.sweep <= WARM_UP)
+        rng = np.random.default_rng([self._task.seed, 2, state.sweep])
+        means = self._sampler.sweep(chain, rng, warming=state.sweep <= self._warm_up)
         noise = self._mean_noise(1 / chain.level.precision, [side.noise.variances for side in chain.sides])
         if state.sweep <= self._burn_in:
             state.noise_before = noise
@@ -86,7 +104,7 @@ class GibbsRun:
             stage="sampling" if state.average.sweeps else "burn-in",
             sweep=state.sweep,
             total=self._expected_sweeps(),
-            noise_std=self._unit * math.sqrt(noise),
+            noise_std=self._task.scale.unit * math.sqrt(noise),
             monte_carlo_error=state.error if math.isfinite(state.error) else None,
         )
 
@@ -117,7 +135,6 @@ class GibbsRun:
         return min(max(state.sweep - state.average.sweeps, self._burn_in) + _BLOCK * blocks, self._limit)
 
     def doubt(self) -> str | None:
-        """Why the finished run has not converged, if it has not."""
         if self.state.falling:
             return "the noise was still falling"
         if math.isinf(self.state.error):
@@ -129,30 +146,44 @@ class GibbsRun:
     def result(self) -> Posterior:
         average, threads = self.state.average, self._threads
         turns = [rotation([r.astype(np.float32) for r in d.rows], average.means, threads) for d in average.draws]
-        (users, user_prior), (items, item_prior) = (self._side(side, turns) for side in SIDES)
+        (users, user_prior, user_attributes), (items, item_prior, item_attributes) = (
+            self._side(side, turns) for side in SIDES
+        )
         level = average.noise_variance / average.sweeps
         noise = self._mean_noise(level, [users.noise[:-1], items.noise[:-1]])
         some = [draw.rows for draw in average.draws[:: math.ceil(len(average.draws) / _SPECTRUM_DRAWS)]]
         spreads = spectrum.spreads(average.means, some, self._counts, noise, self._method.biases, threads)
-        return Posterior((users, items), (user_prior, item_prior), level, spreads, self._exposure, self._maps)
+        user_map, item_map = (regressors.map for regressors in self._regressors)
+        response: Response = Gaussian()
+        if self._task.levels is not None and average.cuts is not None:
+            response = Ordinal(self._task.levels, np.float32(average.cuts / average.sweeps)[None])
+        return Posterior(
+            rows=(users, items),
+            priors=(user_prior, item_prior),
+            noise_variance=level,
+            spreads=spreads,
+            exposure=self._exposure,
+            feature_maps=(user_map, item_map) if user_map and item_map else None,
+            attributes=(user_attributes, item_attributes),
+            response=response,
+        )
 
-    def _side(self, side: int, turns: list[np.ndarray]) -> tuple[Rows, RowPrior]:
+    def _side(self, side: int, turns: list[np.ndarray]) -> tuple[Rows, RowPrior, Attributes | None]:
         """One side's rows and prior, with each kept draw rotated into line with the mean."""
         average, (count, width) = self.state.average, self.state.average.means[side].shape
+        regressors = self._regressors[side]
         size = self._method.rank + self._method.biases
         pairs = [(draw, turn[:size, :size]) for draw, turn in zip(average.draws, turns, strict=True)]
         covariance = np.mean([t.T @ np.linalg.inv(d.precisions[side]) @ t for d, t in pairs], axis=0)
         coefficients = np.array([d.coefficients[side] @ t for d, t in pairs])
-        # Doubt about the coefficients is doubt about a new row too.
-        light = self._designs[side].features[features.lightest(self._counts[side])][:2000]
-        predicted = light @ coefficients
-        unsure = (predicted - predicted.mean(axis=0)).reshape(-1, size)
-        covariance += unsure.T @ unsure / len(unsure)
-        cold = predicted.mean(axis=0)
-        cold_covariance = covariance + (cold - cold.mean(axis=0)).T @ (cold - cold.mean(axis=0)) / len(cold)
+        # Doubt about the coefficients is doubt about a new row too. An unknown one could be like any known one.
+        slopes, scatter = coefficients.mean(axis=0), regressors.design.gram / count
+        covariance += np.mean([(drawn - slopes).T @ scatter @ (drawn - slopes) for drawn in coefficients], axis=0)
+        cold = newcomers.unknown_row(side, average.means, self._counts[side], self._sample, size)[:size]
+        cold_covariance = covariance + slopes[1:].T @ scatter[1:, 1:] @ slopes[1:]
 
         means = np.zeros((count + 1, width), np.float32)
-        means[:-1], means[-1, :size] = average.means[side], cold.mean(axis=0)
+        means[:-1], means[-1, :size] = average.means[side], cold
         draws = np.zeros((count + 1, width, self._draws), np.float16)
         draws[-1, :size] = means[-1, :size, None] + matched_deviations(cold_covariance, self._draws)
 
@@ -165,8 +196,11 @@ class GibbsRun:
         if (self._method.user_noise, self._method.item_noise)[side]:
             shape = float(SHAPES[self.state.chain.sides[side].noise.shape_index])
         noise = np.append(average.row_variances[side] / average.sweeps, expected_variance(shape, 0, 0) if shape else 1)
-        prior = RowPrior(np.linalg.inv(covariance), coefficients.mean(axis=0), shape)
-        return Rows(means, draws, noise.astype(np.float32)), prior
+        prior = RowPrior(
+            np.linalg.inv(covariance), slopes[: regressors.own], newcomers.fewest(self._counts[side]), shape
+        )
+        attributes = self._exposure and regressors.attributes(slopes, covariance, self._exposure.vectors[side])
+        return Rows(means, draws, noise.astype(np.float32)), prior, attributes
 
 
 def matched_deviations(covariance: np.ndarray, count: int) -> np.ndarray:

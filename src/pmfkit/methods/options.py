@@ -21,6 +21,8 @@ class Gibbs:
         rank: Latent dimensions, not counting the bias. Those that the data does not need shrink away.
         sweeps: How many to run, burn-in included. By default, until more would gain under 0.1% of RMSE.
         burn_in: How many of them to discard. By default, until the noise stops falling.
+        likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.
+            "binary" is the same for two values.
         biases: A level for each user and each item.
         user_noise: A noise level for each user.
         item_noise: A noise level for each item.
@@ -33,6 +35,7 @@ class Gibbs:
     rank: int = 32
     sweeps: int | None = None
     burn_in: int | None = None
+    likelihood: Literal["gaussian", "ordinal", "binary"] = "gaussian"
     biases: bool = True
     user_noise: bool = True
     item_noise: bool = True
@@ -40,6 +43,7 @@ class Gibbs:
 
     def __post_init__(self) -> None:
         _check_shape(self, ["biases", "user_noise", "item_noise", "exposure_features"], sweeps=1, burn_in=0)
+        checks.choice("likelihood", self.likelihood, ("gaussian", "ordinal", "binary"))
         if self.sweeps is not None and (self.burn_in or 0) >= self.sweeps:
             raise PmfkitError(f"burn_in ({self.burn_in}) must be less than sweeps ({self.sweeps})")
 
@@ -169,7 +173,23 @@ class SGD(PointEstimate):
             raise PmfkitError("loss='hinge' is not supported with link='logistic': its thresholds are the link")
 
 
-Method = Gibbs | ALS | SGD
+@dataclass(frozen=True, kw_only=True)
+class Implicit:
+    """The exposure model alone, for clicks, purchases or plays. It recommends, and predicts no ratings."""
+
+    name: ClassVar[str] = "implicit"
+    length_option: ClassVar[str] = "sweeps"
+    biases: ClassVar[bool] = True
+
+    rank: int = 64
+    sweeps: int = 10
+
+    def __post_init__(self) -> None:
+        _settle(self, "rank", partial(checks.whole_number, low=1, high=MAX_RANK))
+        _settle(self, "sweeps", partial(checks.whole_number, low=1))
+
+
+Method = Gibbs | ALS | SGD | Implicit
 METHODS: dict[str, type[Method]] = {kind.name: kind for kind in get_args(Method)}
 
 

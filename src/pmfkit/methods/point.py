@@ -12,24 +12,24 @@ The stages, of which a run has those that it needs:
 import dataclasses
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.errors import PmfkitError
+from pmfkit.likelihoods.ordinal import first_cuts
 from pmfkit.likelihoods.response import Gaussian, Logistic, Ordinal, Response
 from pmfkit.methods import nuclear, sgd
 from pmfkit.methods.als import RidgeSweeper
 from pmfkit.methods.calibration import Calibration, Validation
 from pmfkit.methods.estimate import estimate
 from pmfkit.methods.options import ALS, SGD
+from pmfkit.methods.run import Task
 from pmfkit.methods.search import Search
 from pmfkit.posterior import Certificate, Posterior, Step
 from pmfkit.priors import penalties
 from pmfkit.priors.penalties import Penalty
-from pmfkit.scale import Scale, ordinal_levels
 
 _MOST_HELD_OUT = {"search": 20_000, "calibration": 4000}
 _FEWEST_TO_SEARCH = 8
@@ -38,6 +38,7 @@ _SWEEPS_PER_TRIAL = 3
 _MOST_SWEEPS = 500
 _SETTLED = {"validating": 1e-3, "fitting": 5e-5}  # The share by which a sweep must lower the objective.
 _PATIENCE = 3
+_HINGE_SPREAD = 1.5
 _NUCLEAR_CHECK = 10
 _PENALTY_RANGE = 1e-9, 1e12  # In standardised units. Beyond it float32 sees no difference, or overflows.
 
@@ -70,20 +71,33 @@ class PointState:
     doubt: str | None = None
     finished: bool = False
 
+    def fits(self, start: "PointState") -> bool:
+        width = self.rows[USERS].shape[-1]
+        wanted = [((len(table), width), table.dtype) for table in start.rows]
+        kept = [rows for rows in (self.rows, self.best_rows, self.ridge_rows) if rows is not None]
+        cuts = [np.shape(getattr(state.response, "cuts", None)) for state in (self, start)]
+        return cuts[0] == cuts[1] and all([(t.shape, t.dtype) for t in rows] == wanted for rows in kept)
+
 
 class PointRun:
-    def __init__(self, method: ALS | SGD, backend: Backend, scale: Scale, levels: np.ndarray | None, seed: int) -> None:
+    def __init__(self, method: ALS | SGD, task: Task) -> None:
+        backend, scale, seed, start = task.backend, task.scale, task.seed, task.start
         self._method, self._scale, self._seed, self._all = method, scale, seed, backend
         self._counts = counts = [backend.counts(side) for side in SIDES]
         ratings, rng = int(counts[USERS].sum()), np.random.default_rng([seed, 1])
         self._per_rating = method.regularization_per_rating is not None
-        self._between = penalties.bias_variances(backend)
+        self._between = penalties.bias_variances(backend) if task.levels is None else [0.15, 0.15]
         self._length = method.sweeps if isinstance(method, ALS) else method.epochs or _default_epochs(ratings)
 
-        held = min(ratings // 10, _MOST_HELD_OUT["calibration" if method.penalties else "search"])
-        self._rest, held_out = backend.holding_out(np.sort(rng.choice(ratings, held, replace=False)))
-        self._validation = Validation(held_out, self._rest, scale)
-        searching = not method.penalties and held >= _FEWEST_TO_SEARCH
+        given = method.penalties or (
+            start and start.regularization and method.prior != "ard" and [start.regularization] * 2
+        )
+        held = min(ratings // 10, _MOST_HELD_OUT["calibration" if given else "search"])
+        places = np.sort(rng.choice(ratings, held, replace=False))
+        self._rest = backend.without(places)
+        self._held_out = backend.sample(places)
+        self._validation = Validation(self._held_out, self._rest, scale, task.levels)
+        searching = not given and held >= _FEWEST_TO_SEARCH
         self._stages = ["search"] * searching
         if method.prior == "laplace":
             self._stages += ["sparse search"] if searching else ["warm-up"]
@@ -93,19 +107,30 @@ class PointRun:
         # Noise alone has singular values up to about here, so the path starts where only real structure survives.
         self._edge = sum(math.sqrt(np.average(side, weights=side)) for side in counts)
         self._typical = ratings / math.sqrt(len(counts[USERS]) * len(counts[ITEMS])) if self._per_rating else 1.0
-        response = _response(method, backend, scale, levels)
+        response = _response(method, task)
         self._unit = 1.0 if isinstance(response, Ordinal) else scale.unit
-        start = self._edge * (1.2 if searching else 0.3) / self._typical
-        lambdas = [start, start]
-        if method.penalties:
+        first = self._edge * (1.2 if searching else 0.3) / self._typical
+        lambdas = [first, first]
+        if given:
             power = 1.5 if method.prior == "laplace" else 1
-            lambdas = np.clip(np.divide(method.penalties, self._unit**power), *_PENALTY_RANGE).tolist()
+            lambdas = np.clip(np.divide(given, self._unit**power), *_PENALTY_RANGE).tolist()
         rows = [self._jolt(np.zeros((len(side), method.rank + 1), np.float32), 1, rng) for side in counts]
+        if start is not None:
+            rows = [np.where(old.any(axis=0), old, new) for old, new in zip(start.rows, rows, strict=True)]
         rate = 0.0
         if isinstance(method, SGD):
             rate = sgd.first_rate(self._length or 0) if method.learning_rate == "auto" else method.learning_rate
         noise = (method.noise_std / self._unit) ** 2 if method.noise_std else max(1 - sum(self._between), 0.1)
-        self.state = PointState(rows, response, lambdas, Search(start), min(float(rate), 1.0), noise, penalties.bias_penalties(self._between), [])
+        self.state = PointState(
+            rows,
+            response,
+            lambdas,
+            Search(first),
+            min(float(rate), 1.0),
+            noise,
+            penalties.bias_penalties(self._between),
+            [],
+        )
 
     def _jolt(self, rows: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
         """Factors that are all zero stay so, whatever the data says."""
@@ -149,7 +174,7 @@ class PointRun:
             self._rest = backend  # Its copy of the ratings is no longer needed.
         method, self._gradient = self._method, None
         if isinstance(method, SGD):
-            arguments = method.rank, method.biases, self.state.response, self._scale, self._seed
+            arguments = method.rank, method.biases, self._seed
             self._gradient = sgd.GradientSweeper(_local(backend), *arguments)
         self._pooling = penalties.Pooling(_local(backend).by_user) if method.constrained else None
 
@@ -183,7 +208,9 @@ class PointRun:
             state.priors[USERS] = dataclasses.replace(state.priors[USERS], pooled=pooled, means=pooled_means[USERS])
         if method.prior in ("spherical", "diagonal") and state.sweep > 1:
             state.priors = [
-                penalties.adapted(state.priors[s], state.rows[s], pooled_means[s], state.noise, method.prior == "spherical")
+                penalties.adapted(
+                    state.priors[s], state.rows[s], pooled_means[s], state.noise, method.prior == "spherical"
+                )
                 for s in SIDES
             ]
         if self._pooling:
@@ -201,7 +228,7 @@ class PointRun:
             rate = state.rate * (1 - (done - 1) % length / length)
             with np.errstate(all="ignore"):
                 rows, response, loss = self._gradient.sweep(state.rows, state.priors, state.response, rate, rng)
-            if self._gradient.is_sane(rows, loss):
+            if self._gradient.is_sane(rows, response, loss):
                 state.rows, state.response = rows, response
                 return loss
             state.rate /= 2
@@ -244,7 +271,11 @@ class PointRun:
             state.noise = min(state.noise, float(errors.mean()))
         if method.early_stopping:
             if errors.mean() < state.best_error:
-                state.best_rows, state.best_error, state.best_sweep = state.rows, float(errors.mean()), state.done
+                state.best_rows, state.best_error, state.best_sweep = (
+                    state.rows,
+                    float(errors.mean()),
+                    state.done,
+                )
             state.stopped_early = state.done - state.best_sweep >= _PATIENCE
             over = state.stopped_early or state.done + 1 >= (self._length or _MOST_SWEEPS)
             if state.stopped_early and state.best_rows:
@@ -252,7 +283,10 @@ class PointRun:
         else:
             over = state.done >= (self._length or _MOST_SWEEPS) // 2
         if over := over or (settled and not self._length):
-            state.calibration, state.best_rows = self._validation.calibration(state.rows, state.response), None
+            state.calibration, state.best_rows = (
+                self._validation.calibration(state.rows, state.response),
+                None,
+            )
         return over
 
     def _end_fitting(self, settled: bool) -> bool:
@@ -276,7 +310,15 @@ class PointRun:
     def result(self) -> Posterior:
         state = self.state
         posterior = estimate(
-            state.rows, state.priors, state.response, state.calibration, self._counts, self._method, self._unit, self._all.threads
+            state.rows,
+            state.priors,
+            state.response,
+            state.calibration,
+            self._counts,
+            self._held_out,
+            self._method,
+            self._unit,
+            self._all.threads,
         )
         return dataclasses.replace(posterior, certificate=state.certificate)
 
@@ -290,16 +332,15 @@ def _local(backend: Backend) -> CpuBackend:
     return backend
 
 
-def _response(method: ALS | SGD, backend: Backend, scale: Scale, levels: np.ndarray | None) -> Response:
+def _response(method: ALS | SGD, task: Task) -> Response:
+    scale, backend = task.scale, task.backend
     if isinstance(method, SGD) and method.link == "logistic":
         if not math.isfinite(scale.high - scale.low):
             raise PmfkitError("link='logistic' is not supported with an unbounded scale")
         low, span = (scale.low - scale.center) / scale.unit, (scale.high - scale.low) / scale.unit
         if span:
             return Logistic(low, span, math.log(-low / (low + span)) if method.biases else 0.0)
-    if isinstance(method, SGD) and method.loss == "hinge":
-        levels = ordinal_levels(levels, "loss='hinge'")
-        values, edges = _local(backend).by_user.values, scale.standardized((levels[1:] + levels[:-1]) / 2)
-        cuts = np.float32([1.5 * NormalDist().inv_cdf(np.mean(values < edge)) for edge in edges])
-        return Ordinal(levels, np.tile(cuts, (len(backend.counts(USERS)) + 1, 1)))
+    if task.levels is not None:
+        cuts = np.float32(_HINGE_SPREAD * first_cuts(_local(backend).by_user.values, len(task.levels)))
+        return Ordinal(task.levels, np.tile(cuts, (len(backend.counts(USERS)) + 1, 1)))
     return Gaussian()

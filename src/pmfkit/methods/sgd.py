@@ -11,7 +11,6 @@ from pmfkit.kernels import descent
 from pmfkit.kernels.simd import aligned_zeros, padded
 from pmfkit.likelihoods.response import Gaussian, Logistic, Ordinal, Response
 from pmfkit.priors.penalties import Penalty
-from pmfkit.scale import Scale
 from pmfkit.threads import run, thread_count
 
 _RATINGS_PER_CELL = 4000
@@ -25,7 +24,7 @@ def first_rate(epochs: int) -> float:
 
 
 class GradientSweeper:
-    def __init__(self, backend: CpuBackend, rank: int, biases: bool, response: Response, scale: Scale, seed: int) -> None:
+    def __init__(self, backend: CpuBackend, rank: int, biases: bool, seed: int) -> None:
         matrix, rng = backend.by_user, np.random.default_rng([seed, 3])
         self._rank, self._counts = rank, [backend.counts(side) for side in SIDES]
         self._groups = groups = min(math.isqrt(len(matrix.values) // _RATINGS_PER_CELL) + 1, _MOST_GROUPS)
@@ -33,9 +32,6 @@ class GradientSweeper:
         self._threads = threads = max(1, min(backend.threads, thread_count(None), groups // 2))
 
         values = matrix.values
-        if isinstance(response, Ordinal):
-            levels = scale.standardized(response.levels)
-            values = ((levels[1:] + levels[:-1]) / 2).searchsorted(values).astype(np.float32)
         weights = np.empty(0, np.float32) if matrix.weights is None else matrix.weights
         arrays = matrix.offsets, matrix.indexes, values.view(np.int32), weights.view(np.int32)
         user_groups, item_groups = (_groups(counts, groups) for counts in self._counts)
@@ -63,10 +59,15 @@ class GradientSweeper:
         self._paces = [np.float32((typical / c.clip(1)) ** 0.25).clip(0.1, 3) for c in self._counts]
         self._shares = [np.float32(1 / c.clip(1)) for c in self._counts]
         self._heaviest = 1.0 if matrix.weights is None else float(np.sqrt(np.mean(np.square(weights))))
-        self._most_loss = 3 * self._heaviest * len(values) * (len(response.levels) if isinstance(response, Ordinal) else 1)
+        self._most_loss = 3 * self._heaviest * len(values)
 
     def sweep(
-        self, rows: list[np.ndarray], penalties: list[Penalty], response: Response, rate: float, rng: np.random.Generator
+        self,
+        rows: list[np.ndarray],
+        penalties: list[Penalty],
+        response: Response,
+        rate: float,
+        rng: np.random.Generator,
     ) -> tuple[list[np.ndarray], Response, float]:
         """The new rows and thresholds, and the loss that was met on the way."""
         general = any(penalty.means is not None for penalty in penalties)
@@ -74,16 +75,21 @@ class GradientSweeper:
         loss, groups = _loss(response), self._groups
         losses = np.empty(groups * groups)
         shared = rng.permutation(groups), np.zeros(1, np.int64), np.zeros(2 * groups, np.int64), losses
-        run(lambda _: descent.epoch(self._entries, self._starts, *sides, loss, *shared), range(self._threads), self._threads)
+        run(
+            lambda _: descent.epoch(self._entries, self._starts, *sides, loss, *shared),
+            range(self._threads),
+            self._threads,
+        )
         rows = [np.hstack([side.factors[:, : self._rank], side.terms[:, descent.BIAS, None]]) for side in sides]
         if isinstance(response, Ordinal):
             cuts = loss.cuts[:, : response.cuts.shape[1]]
             response = Ordinal(response.levels, np.vstack([cuts, cuts.mean(axis=0)]))
         return rows, response, float(losses.sum())
 
-    def is_sane(self, rows: list[np.ndarray], loss: float) -> bool:
+    def is_sane(self, rows: list[np.ndarray], response: Response, loss: float) -> bool:
         """Whether an epoch has not diverged. A model of all zeros has a loss of about ½ for each rating."""
-        return loss < self._most_loss and all(max(-table.min(), table.max()) < _LARGEST for table in rows)
+        terms = len(response.levels) if isinstance(response, Ordinal) else 1
+        return loss < terms * self._most_loss and all(max(-table.min(), table.max()) < _LARGEST for table in rows)
 
     def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float, general: bool) -> descent.Side:
         """Unless `general`, the kernel skips the means, and the factors' one precision goes into SHRINK."""
@@ -92,7 +98,10 @@ class GradientSweeper:
         shares = np.float32(1) if penalty.per_rating else self._shares[side]
         steps = np.float32(rate) * self._paces[side]
         steps /= 1 + steps * shares * np.float32(penalty.precision.max())  # So that no step shrinks past zero.
-        terms[:, descent.STEP], terms[:, descent.SHRINK] = steps, steps * shares * np.float32(penalty.precision[0])
+        terms[:, descent.STEP], terms[:, descent.SHRINK] = (
+            steps,
+            steps * shares * np.float32(penalty.precision[0]),
+        )
         means = np.zeros((int(general), rank + 1)) if penalty.means is None else penalty.means
         return descent.Side(factors, terms, _spread(penalty.precision[None] / penalty.precision[0]), _spread(means))
 

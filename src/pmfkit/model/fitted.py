@@ -8,8 +8,8 @@ import polars as pl
 
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
-from pmfkit.data.sparse import Sparse
-from pmfkit.methods.exposure import fit_exposure
+from pmfkit.likelihoods.response import Ordinal, Picks
+from pmfkit.methods import exposure
 from pmfkit.methods.options import Method
 from pmfkit.posterior import Exposure, Posterior, Step
 from pmfkit.scale import Scale, levels_of
@@ -38,6 +38,22 @@ class Fitted:
     def ids(self) -> tuple[Ids, Ids]:
         return self.ratings.users, self.ratings.items
 
+    @property
+    def score_unit(self) -> float:
+        """What turns a standardised score into the user's units. An ordinal model's latent has none."""
+        return 1.0 if isinstance(self.posterior.response, Ordinal | Picks) else self.scale.unit
+
+    @property
+    def has_ratings(self) -> bool:
+        """False for a model of who picked what alone."""
+        return not isinstance(self.posterior.response, Picks)
+
+    def factors(self, side: int) -> np.ndarray:
+        """Each id's factors and bias, or its exposure vector and a 0 if that is all there is."""
+        if self.has_ratings:
+            return self.posterior.rows[side].means[:-1]
+        return np.pad(self.exposure.vectors[side], ((0, 0), (0, 1)))
+
     def indexes(self, side: int, ids: pl.Series) -> np.ndarray:
         """Row indexes, with the last row for an unknown id."""
         found = self.ids[side].find(ids)
@@ -46,7 +62,13 @@ class Fitted:
     @functools.cached_property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         ratings = self.ratings
-        return np.diff(ratings.offsets), np.bincount(ratings.item_index, minlength=len(ratings.items))
+        return np.diff(ratings.offsets), ratings.by_user.column_counts()
+
+    @functools.cached_property
+    def mean_squares(self) -> list[np.ndarray]:
+        """Of each side's factors, and then the 1 that meets the other side's bias."""
+        some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.posterior.rows]
+        return [np.float32(np.append(np.square(factors).mean(axis=0), 1)) for factors in some]
 
     @functools.cached_property
     def levels(self) -> np.ndarray | None:
@@ -58,8 +80,6 @@ class Fitted:
         """A method that has no use for it leaves it until a list is first asked for, or the model is saved."""
         if self.posterior.exposure is not None:
             return self.posterior.exposure
-        ratings = self.ratings
-        ones = np.ones(len(ratings), np.float32)
-        picks = Sparse(ratings.offsets, ratings.item_index, ones, ratings.weights, len(ratings.items))
+        picks = exposure.picks(self.ratings.by_user, self.ratings.implicit)
         with serial_blas():
-            return fit_exposure(CpuBackend(picks, thread_count(None)), self.training.seed)
+            return exposure.fit_exposure(CpuBackend(picks, thread_count(None)), self.training.seed)

@@ -10,21 +10,20 @@ import polars as pl
 
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
-from pmfkit.data import Ratings, as_ids, printable
-from pmfkit.errors import PmfkitError, warn
-from pmfkit.likelihoods.response import Scores
+from pmfkit.data import Ratings, read_ratings
+from pmfkit.data.sparse import Sparse
+from pmfkit.errors import PmfkitError
 from pmfkit.methods.options import Method
-from pmfkit.model import predicting, storage
+from pmfkit.model import absorbing, asking, explaining, predicting, storage, updating
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.ranking import Audience, Ranker
 from pmfkit.model.summary import Summary, summarize
 from pmfkit.posterior import Step
 from pmfkit.records import AnyPath
-from pmfkit.threads import blocks
+from pmfkit.threads import blocks, serial_blas, thread_count
 
 Order = Literal["relevance", "rating"]
 
-_NAMES = ("user", "item")
 _ROWS_PER_BATCH = 200_000
 
 
@@ -35,25 +34,31 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
         self._ranker = Ranker(fitted)
 
+    @property
+    def fitted(self) -> Fitted:
+        """The arrays behind the model, for pmfkit's own layers. They are not a stable interface."""
+        return self._ranker.fitted
+
     def __repr__(self) -> str:
-        return f"Model({self.method.name}, fitted to {self._fitted.ratings!r})"
+        return f"Model({self.method.name}, fitted to {self.fitted.ratings!r})"
 
     @property
     def method(self) -> Method:
-        return self._fitted.training.method
+        return self.fitted.training.method
 
     @property
     def ratings(self) -> Ratings:
         """The training ratings."""
-        return self._fitted.ratings
+        ratings = self.fitted.ratings
+        unrated = not all(counts.all() for counts in self.fitted.counts)
+        return ratings.select(np.ones(len(ratings), bool)) if unrated else ratings
 
     @property
     def history(self) -> pl.DataFrame:
         """A row for each sweep, with whatever the method measures as it goes."""
-        steps = self._fitted.training.history
+        steps = self.fitted.training.history
         names = [field.name for field in dataclasses.fields(Step) if field.name != "total"]
         table = pl.DataFrame({name: [getattr(step, name) for step in steps] for name in names})
         return table.select(column.name for column in table if column.null_count() < len(table))
@@ -70,11 +75,11 @@ class Model:
 
     def summary(self) -> Summary:
         """The noise and prior spreads that were learned, the λ that they imply, and the effective rank."""
-        return summarize(self._fitted)
+        return summarize(self.fitted)
 
     def save(self, path: AnyPath) -> None:
         """Write one file, atomically. It holds the training ratings, and is as private as they are."""
-        storage.save(self._fitted, path)
+        storage.save(self.fitted, path)
 
     def predict(self, users: Any, items: Any, level: float = 0.9) -> pl.DataFrame:
         """The rating that each user would give the item beside it. One id goes with all of the other side's.
@@ -82,11 +87,17 @@ class Model:
         Returns user, item, prediction, std, low, high, known_user and known_item. The interval holds the rating
         with probability `level`, noise included. An unknown id is predicted from the prior.
         """
-        level = checks.number("level", level, 0, 1)
-        asked, indexes = self._pairs(users, items)
-        scores = predicting.scores(self._fitted, self._fitted.posterior.rows[USERS], *indexes)
-        known = {f"known_{_NAMES[side]}": self._known(side, indexes[side]) for side in (USERS, ITEMS)}
-        return pl.DataFrame({**asked, **predicting.intervals(self._fitted, scores, level), **known})
+        user, item = asking.pairs(self._rated(), users, items)
+        scores = predicting.scores(self.fitted, self.fitted.posterior.rows[USERS], user.indexes, item.indexes)
+        columns = predicting.intervals(self.fitted, scores, level)
+        known = {"known_user": user.known, "known_item": item.known}
+        return pl.DataFrame({"user": user.ids, "item": item.ids, **columns, **known})
+
+    def probabilities(self, users: Any, items: Any, at_least: float | None = None) -> pl.DataFrame:
+        """The chance of each rating value, in columns p_1, p_2, ..., or that of `at_least`, in one column."""
+        user, item = asking.pairs(self._rated(), users, items)
+        scores = predicting.scores(self.fitted, self.fitted.posterior.rows[USERS], user.indexes, item.indexes)
+        return pl.DataFrame({"user": user.ids, "item": item.ids, **predicting.chances(self.fitted, scores, at_least)})
 
     def recommend(
         self,
@@ -96,6 +107,7 @@ class Model:
         by: Order = "relevance",
         candidates: Any = None,
         exclude: Any = None,
+        explore: bool | int = False,
     ) -> pl.DataFrame:
         """Up to `n` items that each user has not rated, best first: user, position, item, score, prediction.
 
@@ -105,104 +117,100 @@ class Model:
                 "rating" scores the predicted rating, before it is clipped to the scale.
             candidates: Choose only among these items.
             exclude: Never list these.
+            explore: Rank by a draw from the posterior, so that uncertain items get their chance. True makes a
+                fresh draw, and a whole number is a seed.
         """
-        return pl.concat(self.recommend_batches(users, n, by=by, candidates=candidates, exclude=exclude))
+        return pl.concat(
+            self.recommend_batches(users, n, by=by, candidates=candidates, exclude=exclude, explore=explore)
+        )
 
-    def recommend_batches(
-        self,
-        users: Any = None,
-        n: int = 10,
-        *,
-        by: Order = "relevance",
-        candidates: Any = None,
-        exclude: Any = None,
-    ) -> Iterator[pl.DataFrame]:
+    def recommend_batches(self, users: Any = None, n: int = 10, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `recommend`, a frame at a time, so that any number of users takes bounded memory."""
-        n, allowed = self._list_options(n, candidates, exclude)
-        checks.choice("by", by, ("relevance", "rating"))
-        asked, indexes = self._asked(USERS, users)
+        listing = self._ranker.listing(n, **options)
+        asked = asking.ask(self.fitted, USERS, users)
 
         def batch(block: slice) -> pl.DataFrame:
-            queries, columns = self._lists(self._ranker.known(indexes[block], by == "relevance"), n, allowed)
-            return pl.DataFrame({"user": asked[block].gather(queries), **columns})
+            queries, columns = listing.columns(Audience.known(self.fitted, asked.indexes[block]))
+            return pl.DataFrame({"user": asked.ids[block].gather(queries), **columns})
 
-        return map(batch, blocks(len(asked), 1 + _ROWS_PER_BATCH // n) or [slice(0, 0)])
+        return map(batch, blocks(len(asked.ids), 1 + _ROWS_PER_BATCH // listing.n) or [slice(0, 0)])
+
+    def recommend_for(self, ratings: Any, n: int = 10, *, level: float = 0.9, **options: Any) -> pl.DataFrame:
+        """`recommend`, with its options, for a visitor: someone whom the model has not seen, given as {item: rating}.
+
+        Returns position, item, score, prediction, std, low and high. No ratings give what is popular and liked.
+        """
+        listing = self._ranker.listing(n, **options)
+        rated, visitor = self._visitor(ratings)
+        return pl.DataFrame(listing.columns(Audience.visiting(self.fitted, rated, visitor), level)[1])
+
+    def predict_for(self, ratings: Any, items: Any, level: float = 0.9) -> pl.DataFrame:
+        """`predict` for a visitor who gave `ratings`: item, prediction, std, low, high, known_item."""
+        item, (_, visitor) = asking.ask(self._rated(), ITEMS, items), self._visitor(ratings)
+        scores = predicting.scores(self.fitted, visitor.rows, np.zeros_like(item.indexes), item.indexes)
+        columns = predicting.intervals(self.fitted, scores, level)
+        return pl.DataFrame({"item": item.ids, **columns, "known_item": item.known})
+
+    def explain(self, user: Any, items: Any, n: int | None = None) -> pl.DataFrame:
+        """How far each of one user's ratings moved their prediction for `items`: item, rated_item, rating, effect.
+
+        The `n` largest effects for each item come first. All of them add up to the distance from what the prior
+        alone would predict.
+        """
+        index = asking.ask(self._rated(), USERS, user, must_know=True).indexes
+        if len(index) != 1:
+            raise PmfkitError(f"explain takes one user, not {len(index):,}")
+        row, vector = int(index[0]), self.fitted.exposure.vectors[USERS][index]
+        subject = explaining.Subject(
+            row, self.fitted.ratings.by_user.take(index), self.fitted.posterior.rows[USERS], row, vector
+        )
+        return explaining.table(self.fitted, subject, asking.ask(self.fitted, ITEMS, items), n)
+
+    def explain_for(self, ratings: Any, items: Any, n: int | None = None) -> pl.DataFrame:
+        """`explain` for a visitor who gave `ratings`."""
+        item, (rated, visitor) = asking.ask(self._rated(), ITEMS, items), self._visitor(ratings)
+        subject = explaining.Subject(len(self.fitted.ids[USERS]), rated, visitor.rows, 0, visitor.vectors)
+        return explaining.table(self.fitted, subject, item, n)
 
     def similar_items(
         self, items: Any = None, n: int = 10, *, candidates: Any = None, exclude: Any = None
     ) -> pl.DataFrame:
         """The items that the same people like and dislike: item, position, neighbor, similarity (a cosine)."""
-        n, allowed = self._list_options(n, candidates, exclude)
-        asked, indexes = self._asked(ITEMS, items, quiet=True)
-        if not (known := self._known(ITEMS, indexes)).all():
-            raise PmfkitError(f"the model has no item '{printable(asked[int(known.argmin())])}'")
-        lists = self._ranker.similar(indexes, n, allowed)
+        asked = asking.ask(self.fitted, ITEMS, items, must_know=True)
+        allowed = asking.allowed_items(self.fitted, candidates, exclude)
+        lists = self._ranker.similar(asked.indexes, checks.whole_number("n", n, 1), allowed)
         return pl.DataFrame(
             {
-                "item": asked.gather(lists.queries),
+                "item": asked.ids.gather(lists.queries),
                 "position": lists.positions,
-                "neighbor": self._fitted.ids[ITEMS].take(lists.items),
+                "neighbor": self.fitted.ids[ITEMS].take(lists.items),
                 "similarity": lists.scores.astype(np.float64).clip(-1, 1),
             }
         )
 
-    def _lists(self, audience: Audience, n: int, allowed: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
-        fitted, lists = self._fitted, self._ranker.recommend(audience, n, allowed)
-        users = audience.indexes[lists.queries]
-        scores = predicting.scores(fitted, audience.rows, users, lists.items, exact=False)
-        if audience.picks is None:  # The scan's own sums, so that the scores fall as the positions rise.
-            scores = Scores(lists.scores + audience.rows.means[users, -1], scores.variances, users)
-        predictions, _ = fitted.posterior.response.moments(scores, fitted.scale)
-        return lists.queries, {
-            "position": lists.positions,
-            "item": fitted.ids[ITEMS].take(lists.items),
-            "score": predictions if audience.picks is None else lists.scores.astype(np.float64),
-            "prediction": fitted.scale.clipped(predictions),
-        }
+    def update(self, ratings: Any = None, *, user_features: Any = None, item_features: Any = None) -> "Model":
+        """A new model with `ratings` merged in: new ones, changed ones, and those of new users and items.
 
-    def _list_options(self, n: int, candidates: Any, exclude: Any) -> tuple[int, np.ndarray | None]:
-        """`n`, and the indexes of the items that may be listed, or None for all."""
-        count = len(self._fitted.ids[ITEMS])
-        n = min(checks.whole_number("n", n, 1), count)
-        if candidates is None and exclude is None:
-            return n, None
-        allowed = np.full(count + 1, candidates is None)
-        for items, verdict in (candidates, True), (exclude, False):
-            if items is not None:
-                allowed[self._asked(ITEMS, items)[1]] = verdict
-        return n, np.flatnonzero(allowed[:-1])
+        Only the rows that they touch move. Features place ids that have no ratings yet.
+        """
+        newer = None if ratings is None else read_ratings(ratings, implicit=self.fitted.ratings.implicit or None)
+        tables = updating.attribute_tables(self.fitted.ids, user_features, item_features)
+        with serial_blas():
+            return Model(updating.updated(self.fitted, newer, tables, thread_count(None)))
 
-    def _asked(self, side: int, ids: Any, quiet: bool = False) -> tuple[pl.Series, np.ndarray]:
-        """The ids as they were given, or all of them for None, and their rows."""
-        own = self._fitted.ids[side].values
-        if ids is None:
-            return own, np.arange(len(own), dtype=np.int32)
-        asked = as_ids(ids)
-        indexes = self._fitted.indexes(side, asked)
-        if not quiet and len(asked) and indexes.min() == len(own):
-            warn(
-                f"the model knows none of these {_NAMES[side]}s: got '{printable(asked[0])}', "
-                f"and its own look like '{printable(own[0])}'"
-            )
-        return asked if len(asked) else own.clear(), indexes
+    def _rated(self) -> Fitted:
+        if not self.fitted.has_ratings:
+            raise PmfkitError("this model knows only who picked what: it can recommend, but has no ratings to predict")
+        return self.fitted
 
-    def _pairs(self, users: Any, items: Any) -> tuple[dict[str, pl.Series], list[np.ndarray]]:
-        sides = [self._asked(USERS, as_ids(users)), self._asked(ITEMS, as_ids(items))]
-        lengths = [len(indexes) for _, indexes in sides]
-        if lengths[0] != lengths[1]:
-            if 1 not in lengths:
-                raise PmfkitError("got {:,} users and {:,} items: give as many of each, or one".format(*lengths))
-            one, repeats = lengths.index(1), np.zeros(math.prod(lengths), np.int64)
-            sides[one] = sides[one][0].gather(repeats), sides[one][1][repeats]
-        return {name: ids for name, (ids, _) in zip(_NAMES, sides, strict=True)}, [index for _, index in sides]
-
-    def _known(self, side: int, indexes: np.ndarray) -> np.ndarray:
-        return indexes < len(self._fitted.ids[side])
+    def _visitor(self, ratings: Any) -> tuple[Sparse, absorbing.Absorbed]:
+        rated = asking.visitor_ratings(self.fitted, ratings)
+        return rated, absorbing.visitors(self.fitted, rated, threads=1)
 
     def _factors(self, side: int) -> pl.DataFrame:
-        rows, unit = self._fitted.posterior.rows[side].means[:-1].astype(np.float64), self._fitted.scale.unit
+        rows, unit = self.fitted.factors(side).astype(np.float64), self.fitted.score_unit
         factors = {f"factor_{k + 1}": rows[:, k] * math.sqrt(unit) for k in range(rows.shape[1] - 1)}
-        return pl.DataFrame({_NAMES[side]: self._fitted.ids[side].values, "bias": rows[:, -1] * unit, **factors})
+        return pl.DataFrame({asking.NAMES[side]: self.fitted.ids[side].values, "bias": rows[:, -1] * unit, **factors})
 
 
 def load(path: AnyPath) -> Model:

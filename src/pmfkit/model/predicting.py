@@ -4,8 +4,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from pmfkit import checks
+from pmfkit.errors import PmfkitError
 from pmfkit.kernels import pairs
-from pmfkit.likelihoods.response import Scores
+from pmfkit.likelihoods.response import Scores, bins
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Rows
 from pmfkit.threads import blocks, run, thread_count
@@ -13,14 +15,12 @@ from pmfkit.threads import blocks, run, thread_count
 _BLOCK = 16_384
 
 
-def scores(
-    fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.ndarray, exact: bool = True
-) -> Scores:
+def scores(fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.ndarray, exact: bool = True) -> Scores:
     """`users` are the model's own or a visitor's. Unless `exact`, the variance is that of the noise alone."""
     items = fitted.posterior.rows[1]
     means, variances = np.zeros((2, len(user_index)), np.float32)
     draws = items.draws.shape[2] if exact else 0
-    tables = [rows.draws.reshape(len(rows.draws), -1).view(np.int16) for rows in (users, items) if draws]
+    tables = (users.bits, items.bits) if draws else ()
 
     def fill(block: slice) -> None:
         i, j = user_index[block], item_index[block]
@@ -30,11 +30,33 @@ def scores(
         variances[block] += fitted.posterior.noise_variance * users.noise.take(i) * items.noise.take(j)
 
     run(fill, blocks(len(means), _BLOCK), thread_count(None))
-    return Scores(means, variances, user_index)
+    is_own = users is fitted.posterior.rows[0]
+    return Scores(means, variances, user_index if is_own else np.full_like(user_index, len(fitted.ids[0])))
 
 
 def intervals(fitted: Fitted, scores: Scores, level: float) -> dict[str, np.ndarray]:
+    level = checks.number("level", level, 0, 1)
     means, stds = fitted.posterior.response.moments(scores, fitted.scale)
     reach = -NormalDist().inv_cdf((1 - level) / 2) * stds
     clipped = fitted.scale.clipped
-    return {"prediction": clipped(means), "std": stds, "low": clipped(means - reach), "high": clipped(means + reach)}
+    return {
+        "prediction": clipped(means),
+        "std": stds,
+        "low": clipped(means - reach),
+        "high": clipped(means + reach),
+    }
+
+
+def chances(fitted: Fitted, scores: Scores, at_least: float | None) -> dict[str, np.ndarray]:
+    from scipy.special import ndtr
+
+    levels, response = fitted.levels, fitted.posterior.response
+    if at_least is not None:
+        edge = at_least = checks.number("at_least", at_least)
+        if levels is not None:  # A rating is at least 4 once it no longer rounds to 3.
+            edge = np.append(bins(levels, levels)[0], np.inf)[levels.searchsorted(at_least)]
+        return {"probability": ndtr(-response.margins(scores, fitted.scale, np.array([edge])))[:, 0]}
+    if levels is None:
+        raise PmfkitError("the ratings take too many values to list the chance of each: give at_least")
+    below = ndtr(response.margins(scores, fitted.scale, np.append(-np.inf, bins(levels, levels)[1])))
+    return {f"p_{level:.12g}": column for level, column in zip(levels, np.diff(below).T, strict=True)}

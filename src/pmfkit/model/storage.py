@@ -9,9 +9,11 @@ from pmfkit import records
 from pmfkit.backends import SIDES
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.ratings import compact
+from pmfkit.likelihoods.response import Ordinal
 from pmfkit.methods.options import MAX_RANK
 from pmfkit.model.fitted import Fitted, Training
 from pmfkit.posterior import Posterior
+from pmfkit.priors.attributes import groups
 from pmfkit.scale import Scale
 from pmfkit.threads import blocks
 
@@ -101,7 +103,7 @@ def _check_posterior(fitted: Fitted) -> None:
     _, width, draws = posterior.rows[0].draws.shape
     _require(1 <= width <= MAX_RANK + 1 and draws % 16 == 0, "draws")
     numbers = scale.center, scale.unit, scale.mean, posterior.noise_variance, posterior.spreads.noise
-    _require(np.isfinite(numbers).all() and min(scale.unit, posterior.noise_variance) > 0, "units")
+    _require(np.isfinite(numbers).all() and min(scale.unit, scale.weight, posterior.noise_variance) > 0, "units")
     _require(scale.low <= scale.high, "bounds")
     size = width - 1 + fitted.training.method.biases
     if posterior.exposure is None:
@@ -119,8 +121,21 @@ def _check_posterior(fitted: Fitted) -> None:
         if posterior.feature_maps is not None:
             features = 2 + length
             _check("features", posterior.feature_maps[side].center, "float32", features)
-            _check("features", posterior.feature_maps[side].cold, "float32", features)
         _check("priors", prior.coefficients, "float64", features, size)
         for precision, order in (prior.precision, size), (posterior.exposure.precisions[side], length):
             _check("priors", precision, "float64", order, order)
             _require(np.linalg.eigvalsh(precision).min(initial=1) > 0, "priors")
+        if prior.pooled is not None:
+            _check("pooled vectors", prior.pooled, "float32", len(fitted.ids[1 - side]), width)
+        if (attributes := posterior.attributes[side]) is not None:
+            encoded = len(groups(attributes.columns))
+            _check("attributes", attributes.center, "float64", encoded)
+            _check("attributes", attributes.coefficients, "float64", encoded, size)
+            _check("attributes", attributes.to_rows, "float64", 1 + encoded, size)
+            _check("attributes", attributes.to_vectors, "float64", 1 + encoded, length)
+            _check("attributes", attributes.covariance, "float64", size, size)
+            _check("attributes", attributes.shifts, "float32", count + 1, size)
+    if isinstance(response := posterior.response, Ordinal):
+        _check("levels", response.levels, "float64", max(len(response.levels), 2))
+        users = 1 if len(response.cuts) == 1 else len(fitted.ids[0]) + 1
+        _check("cuts", response.cuts, "float32", users, len(response.levels) - 1)

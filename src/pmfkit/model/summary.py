@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from pmfkit.model.fitted import Fitted
+from pmfkit.posterior import Certificate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +33,16 @@ class Summary:
     sweeps: int
     burn_in: int
     converged: bool
+    certificate: Certificate | None
+    """For the nuclear norm: how near to the global optimum the fit provably is."""
     seed: int
     notes: tuple[str, ...]
 
 
 def summarize(fitted: Fitted) -> Summary:
     scale, spreads, training = fitted.scale, fitted.posterior.spreads, fitted.training
-    noise = scale.unit * spreads.noise
-    user_std, item_std = (math.sqrt(scale.unit) * std for std in (spreads.user_prior, spreads.item_prior))
+    noise = fitted.score_unit * spreads.noise
+    user_std, item_std = (math.sqrt(fitted.score_unit) * std for std in (spreads.user_prior, spreads.item_prior))
     burn_in = max((step.sweep for step in training.history if step.stage == "burn-in"), default=0)
     return Summary(
         method=training.method.name,
@@ -49,7 +52,7 @@ def summarize(fitted: Fitted) -> Summary:
         scale=(scale.low, scale.high),
         mean_rating=scale.mean,
         offset=scale.center,
-        rank=len(spreads.strengths),
+        rank=fitted.factors(0).shape[1] - 1,
         effective_rank=spreads.effective_rank,
         noise_std=noise,
         user_prior_std=user_std,
@@ -59,6 +62,7 @@ def summarize(fitted: Fitted) -> Summary:
         sweeps=len(training.history),
         burn_in=burn_in,
         converged=training.doubt is None,
+        certificate=fitted.posterior.certificate,
         seed=training.seed,
         notes=notes(fitted),
     )
@@ -67,7 +71,7 @@ def summarize(fitted: Fitted) -> Summary:
 def notes(fitted: Fitted) -> tuple[str, ...]:
     """What the user should know before trusting this model."""
     found, values, training = [], fitted.ratings.values, fitted.training
-    if values.min() == values.max():
+    if values.min() == values.max() and fitted.has_ratings:
         found.append(
             f"every rating is {values[0]:g}, so that is every prediction: this looks like implicit data "
             "(clicks or purchases), where only the recommendations mean something"

@@ -70,7 +70,9 @@ def bias_penalties(between: list[float], noise: float | None = None) -> list[flo
     return [noise / (overlap * variance) for variance in between]
 
 
-def adapted(base: Penalty, rows: np.ndarray, pooled_means: np.ndarray | float, noise: float, spherical: bool) -> Penalty:
+def adapted(
+    base: Penalty, rows: np.ndarray, pooled_means: np.ndarray | float, noise: float, spherical: bool
+) -> Penalty:
     """The mode of the prior's mean and variances, under a hyperprior centred on `base`'s.
 
     Without one, the joint mode is all factors zero and a variance of zero.
@@ -96,14 +98,11 @@ class Pooling:
     """Constrained PMF: a user's prior mean is the mean of learned vectors w_k over the items that they rated."""
 
     def __init__(self, by_user: Sparse) -> None:
-        from scipy.sparse import csr_array
-
-        counts = np.diff(by_user.offsets)
-        shares = np.repeat(1 / counts.clip(1), counts).astype(np.float32)
-        self._average = csr_array((shares, by_user.indexes, by_user.offsets), (by_user.rows, by_user.columns))
+        self._average = by_user.averaging()
         # For the median user, the pooled part and their own part then have the same prior variance.
-        self.ratio = 1 / max(1.0, float(np.median(counts)))
-        self._diagonal = np.float32(np.bincount(by_user.indexes, shares**2, by_user.columns) + self.ratio)[:, None]
+        self.ratio = 1 / max(1.0, float(np.median(np.diff(by_user.offsets))))
+        squares = np.bincount(by_user.indexes, self._average.data**2, by_user.columns)
+        self._diagonal = np.float32(squares + self.ratio)[:, None]
 
     def means(self, pooled: np.ndarray) -> np.ndarray:
         return self._average @ pooled

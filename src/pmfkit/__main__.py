@@ -1,0 +1,3 @@
+from pmfkit.cli import main
+
+main()

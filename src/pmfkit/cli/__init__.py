@@ -1,0 +1,76 @@
+"""The command line: parse, call the library, render. Commands import the library only when they run."""
+
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from pmfkit import __version__
+from pmfkit.cli import asking, demo, fitting, judging
+from pmfkit.cli.output import note
+from pmfkit.errors import PmfkitError, PmfkitWarning
+
+app = typer.Typer(
+    help="Probabilistic matrix factorization: predict ratings with honest intervals, and recommend.",
+    rich_markup_mode=None,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    demo.demo,
+    fitting.fit,
+    asking.predict,
+    asking.recommend,
+    asking.similar,
+    asking.explain,
+    fitting.update,
+    judging.info,
+    judging.evaluate,
+    judging.cross_validate,
+    judging.split,
+    fitting.complete,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    if version or context.invoked_subcommand is None:
+        typer.echo(f"pmfkit {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run one command, and return its exit status. Whatever the user can put right is one line on stderr."""
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        note(f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", PmfkitWarning)
+        warnings.showwarning = show
+        try:
+            status = app(arguments, prog_name="pmfkit", standalone_mode=False)
+            sys.stdout.flush()
+            return status or 0
+        except PmfkitError as error:
+            note(f"error: {error}")
+        except typer.TyperException as error:
+            note(f"error: {error.format_message()}")
+            return 2
+        except MemoryError:
+            note("error: out of memory")
+        except BrokenPipeError:  # The reader has had enough. Python would complain again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            note(f"error: {error.strerror or error}")
+    return 1
+
+
+def main() -> None:
+    sys.exit(run())

@@ -1,0 +1,45 @@
+"""A tour on simulated ratings, where what was learned can be set beside the truth."""
+
+from pmfkit.cli.options import Seed
+from pmfkit.cli.output import show
+
+
+def demo(seed: Seed = 0) -> None:
+    """Fit simulated ratings, and compare what is learned with the truth."""
+    import polars as pl
+
+    import pmfkit
+
+    truth = pmfkit.datasets.simulate(seed=seed)
+    train, test = pmfkit.split(truth.ratings, seed=seed)
+    print(
+        f"The data is simulated: {len(truth.ratings):,} ratings by {len(train.users):,} users of "
+        f"{len(train.items):,} items, a tenth of them held out.\nThe first run also compiles pmfkit's kernels.\n",
+        flush=True,
+    )
+    model = pmfkit.fit(train, seed=seed, progress=True)
+    learned, scores = model.summary(), pmfkit.evaluate(model, test)
+
+    def table(title: str, names: list[str], *rows: tuple[object, ...]) -> None:
+        show(pl.DataFrame(rows, schema=names, orient="row", strict=False), title)
+
+    table(
+        "Learned, with nothing tuned",
+        [" ", "learned", "true"],
+        ("noise std", f"{learned.noise_std:.3f}", f"{truth.noise_std:.3f}"),
+        ("prior std", f"{learned.user_prior_std:.3f}", f"{truth.prior_std:.3f}"),
+        ("lambda = noise var / prior var", f"{learned.lambda_user:.3f}", f"{truth.regularization:.3f}"),
+        (f"dimensions in use, of {learned.rank}", str(learned.effective_rank), str(truth.rank)),
+    )
+    table(
+        "On the held-out ratings",
+        [" ", "pmfkit", "compared with"],
+        ("RMSE", f"{scores.rmse:.3f}", f"{scores.bias_rmse:.3f} for biases alone"),
+        ("inside the 90% interval", f"{scores.coverage:.1%}", "90% if honest"),
+        ("nDCG@10", f"{scores.ndcg:.3f}", f"{scores.popularity_ndcg:.3f} for the most popular"),
+    )
+    user = train.users.values[0]
+    best = model.recommend(user, n=5)
+    intervals = model.predict(user, best["item"]).select("low", "high")
+    show(best.drop("user").hstack(intervals), f"Recommended for user {user}")
+    print("Now with your own data: pmfkit fit ratings.csv -o model.pmf")

@@ -1,0 +1,40 @@
+"""Matrix completion as a scikit-learn transformer. Only this module needs scikit-learn."""
+
+from typing import Any
+
+import numpy as np
+
+from pmfkit.completion import Filler
+from pmfkit.errors import needs_extra
+from pmfkit.methods.options import Method
+
+with needs_extra("sklearn"):
+    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+
+class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fills NaNs from a low-rank model of the training rows. The arguments are those of `pmfkit.complete`."""
+
+    def __init__(self, method: Method | None = None, *, same_units: bool = False, random_state: int = 0) -> None:
+        self.method = method
+        self.same_units = same_units
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> "Imputer":
+        matrix = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
+        names = getattr(self, "feature_names_in_", range(matrix.shape[1]))
+        self.filler_ = Filler.of(matrix, self.method, self.same_units, names, seed=self.random_state)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Training rows are filled like any others, so that a later step sees both alike."""
+        check_is_fitted(self)
+        return self.filler_.fill_new(
+            validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan")
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,102 @@
+"""Side information: an ordinary table of numbers, categories and tag lists, as features of the prior mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pmfkit.data import Ids, printable
+from pmfkit.errors import PmfkitError
+from pmfkit.posterior import Column
+
+MAX_FEATURES = 384
+
+# With features this small, κ's prior lets a column that says nothing be shrunk to nothing.
+_NUMBER_SIZE, _CATEGORY_SIZE = 0.1, 0.3
+_OUTLIER = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """What `read_features` gives: ids in the first column, and numbers or text in the others."""
+
+    frame: pl.DataFrame
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.frame.to_series(0)
+
+    def of(self, ids: Ids) -> pl.DataFrame:
+        """A row of attributes for each of `ids`, all blank where the table has none."""
+        places, rows = ids.find(self.ids), np.full(len(ids), len(self.frame))
+        rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+        cells = self.frame.drop(self.ids.name)
+        return pl.concat([cells, cells.clear(1)])[rows]
+
+
+def learn_columns(cells: pl.DataFrame) -> tuple[Column, ...]:
+    """A category is kept if rows share it, commonest first. Names and other one-off texts thus drop out."""
+    numeric = [column for column in cells if column.dtype != pl.String and column.drop_nulls().n_unique() > 1]
+    if 2 * len(numeric) > 4 * MAX_FEATURES:
+        raise PmfkitError(f"the features have {len(numeric):,} numeric columns: the most is {2 * MAX_FEATURES}")
+    columns = []
+    for column in numeric:
+        values = column.drop_nulls().to_numpy()
+        clipped = np.clip(values, *np.quantile(values, [0.01, 0.99]))
+        values = clipped if clipped.std() else values
+        columns.append(Column(column.name, float(values.mean()), float(values.std()), (), column.has_nulls()))
+    counted = [
+        (-count, column.name, tag)
+        for column in cells.select(pl.col(pl.String))
+        for tag, count in _tags(column)["tag"].value_counts().iter_rows()
+        if 1 < count < len(cells)
+    ]
+    kept = sorted(counted)[: max(MAX_FEATURES - len(columns), 64)]
+    for name in cells.columns:
+        if tags := tuple(tag for _, own, tag in kept if own == name):
+            columns.append(Column(name, 0.0, 1.0, tags, False))
+    return tuple(columns)
+
+
+def groups(columns: tuple[Column, ...]) -> np.ndarray:
+    """Which column each feature comes from."""
+    return np.repeat(np.arange(len(columns)), [len(c.categories) or 1 + c.has_blanks for c in columns])
+
+
+def encode(columns: tuple[Column, ...], cells: pl.DataFrame) -> np.ndarray:
+    """(rows, features) in float32. A blank, like a column that is not there, is an average cell."""
+    parts = [np.empty((len(cells), 0))]
+    for column in columns:
+        if column.name not in cells.columns:
+            raise PmfkitError(f"the features lack the column '{printable(column.name)}', which the model uses")
+        series = cells[column.name]
+        if column.categories:
+            tags = _tags(series).filter(pl.col("tag").is_in(column.categories))
+            part = np.zeros((len(cells), len(column.categories)), np.float32)
+            part[tags["row"].to_numpy(), tags["tag"].cast(pl.Enum(column.categories)).to_physical().to_numpy()] = 1
+            parts.append(_CATEGORY_SIZE * part / np.sqrt(part.sum(axis=1, keepdims=True).clip(1)))
+            continue
+        numbers = series.cast(pl.Float64, strict=False)
+        if numbers.null_count() > series.null_count():
+            raise PmfkitError(f"the feature '{printable(column.name)}' held numbers in training, and now has text")
+        values = (numbers.fill_null(column.center).to_numpy() - column.center) / column.spread
+        parts.append(_NUMBER_SIZE * values.clip(-_OUTLIER, _OUTLIER)[:, None])
+        if column.has_blanks:
+            parts.append(_CATEGORY_SIZE * series.is_null().to_numpy()[:, None])
+    return np.hstack(parts, dtype=np.float32)
+
+
+def _tags(column: pl.Series) -> pl.DataFrame:
+    """(row, tag) for each tag of each cell, whether it is written a|b or ['a', 'b']."""
+    text = pl.col("tag").cast(pl.String)
+    text = text if column.dtype == pl.String else text.str.strip_suffix(".0")
+    listed = text.str.extract(r"^\[(.*)\]$").str.replace_all(",", "|")
+    return (
+        column.to_frame("tag")
+        .with_row_index("row")
+        .with_columns(pl.coalesce(listed, text).str.split("|").alias("tag"))
+        .explode("tag")
+        .with_columns(pl.col("tag").str.strip_chars(" '\""))
+        .filter(pl.col("tag") != "")
+        .unique()
+    )

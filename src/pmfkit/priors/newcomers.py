@@ -1,0 +1,41 @@
+"""What to expect of a user or item that the model has not seen, or has seen very little of."""
+
+import numpy as np
+
+from pmfkit.backends import Sample
+from pmfkit.kernels import pairs
+
+_FEWEST_SHARE = 0.01
+_RIDGE = 0.01  # In shares of the sample's weight, for factors of unit mean square.
+
+
+def fewest(counts: np.ndarray) -> float:
+    """Hardly any row has fewer ratings than this."""
+    place = int(_FEWEST_SHARE * len(counts))
+    return max(1.0, float(np.partition(counts, place)[place]))
+
+
+def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: Sample, size: int) -> np.ndarray:
+    """The one row that best stands in for the known ones, on the pairs that they chose to rate.
+
+    Where rows with one rating are common, a new row is one more of that crowd, and each row has one vote. Where
+    short histories were filtered out, being new says nothing about activity, and each rating has one.
+    """
+    votes = counts ** (1 - 1 / fewest(counts))
+    row = ((votes / votes.sum()).astype(np.float32) @ rows[side]).astype(np.float64)
+    if len(sample.values) > 10 * size:
+        own, other = (sample.users, sample.items)[:: 1 - 2 * side]
+        scores, design = np.empty(len(own), np.float32), rows[1 - side][other]
+        pairs.scores(*rows, sample.users, sample.items, scores)
+        scores -= design[:, -1]
+        design[:, -1] = 1
+        weighted = design[:, :size].T * np.float32(votes[own] / counts[own])
+        normal = (weighted @ design[:, :size]).astype(np.float64)
+        normal[np.diag_indices(size)] += _RIDGE * normal.trace() / size + 1e-12
+        row[:size] += np.linalg.solve(normal, weighted @ (scores - design @ row))
+    return row
+
+
+def trust(counts: np.ndarray, fewest: float) -> np.ndarray:
+    """How far a row's own prior applies. It was learned from no history shorter than `fewest`."""
+    return np.minimum(counts / fewest, 1, dtype=np.float32)[:, None] ** 2
