@@ -115,7 +115,7 @@ def _numbers(table: Any) -> tuple[list[Any], np.ndarray]:
     """The numeric columns' names, or their places where names may repeat, and their cells with NaN for a blank."""
     if isinstance(table, pl.DataFrame):
         names: list[Any] = [column.name for column in table if column.dtype.is_numeric()]
-        matrix = table.select(pl.nth(table.get_column_index(n) for n in names).cast(pl.Float64)).to_numpy()
+        matrix: np.ndarray = table[names].cast(pl.Float64).to_numpy()
     elif hasattr(table, "iloc"):
         names = [place for place, kind in enumerate(table.dtypes) if kind.kind in "iuf"] if table.ndim == 2 else []
         matrix = table.iloc[:, names].to_numpy(np.float64, na_value=np.nan) if names else np.empty(0)

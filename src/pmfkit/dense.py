@@ -1,6 +1,6 @@
 """Products of tall matrices, on threads. Blocks are fixed, so the thread count changes no digit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -29,4 +29,8 @@ def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
 def cross(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
     """leftᵀ · right, with the blocks added in float64."""
     parts = by_blocks(lambda block: left[block].T @ right[block], len(left), threads)
-    return np.sum(parts, axis=0, dtype=np.float64)
+    return added(parts)
+
+
+def added(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.add.reduce(parts, dtype=np.float64)

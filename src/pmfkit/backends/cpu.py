@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from pmfkit.backends import USERS, Conditional, Sample, Solution
+from pmfkit.backends import USERS, Backend, Conditional, Sample, Solution
 from pmfkit.data.sparse import Sparse
 from pmfkit.dense import by_blocks, product
 from pmfkit.kernels import lasso, latent, pairs
@@ -99,7 +99,7 @@ class RowSolver:
         matrix, others = self.matrix, conditional.others
         if conditional.cuts is None:
             return residuals(matrix, rows, others, self._threads)
-        out, edges = np.empty_like(matrix.values), np.float32([-1e6, *conditional.cuts, 1e6])
+        out, edges = np.empty_like(matrix.values), np.array([-1e6, *conditional.cuts, 1e6], np.float32)
         row_weights, other_weights = (
             np.full(matrix.rows, conditional.row_weights, np.float32),
             self._terms[:, 1].copy(),
@@ -175,3 +175,9 @@ class CpuBackend:
 
     def without(self, places: np.ndarray) -> "CpuBackend":
         return CpuBackend(self.by_user.without(places), self.threads)
+
+
+def local(backend: Backend) -> CpuBackend:
+    """For the few methods that walk the ratings themselves. `fit` refuses them on any other back end."""
+    assert isinstance(backend, CpuBackend)
+    return backend

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -80,6 +80,8 @@ def cross_validate(
     n: Count = 10,
 ) -> None:
     """Fit and evaluate on each of k folds."""
+    import polars as pl
+
     import pmfkit
 
     chosen = method.build()
@@ -87,7 +89,7 @@ def cross_validate(
     data, options = reading.read(ratings, fitting.quiet), features.read() | fitting.keywords
     table = pmfkit.cross_validate(data, chosen, k=k, level=level, n=n, **options)
     if output.is_terminal:  # A row for each figure is what fits on a screen.
-        figures = table.drop("fold", "level", "n").cast(float)
+        figures = table.drop("fold", "level", "n").cast(pl.Float64)
         table = figures.vstack(figures.mean()).transpose(
             include_header=True, header_name="figure", column_names=[*(f"fold {f}" for f in table["fold"]), "mean"]
         )
@@ -101,7 +103,9 @@ def split(
     test_path: Annotated[str, typer.Argument(metavar="TEST", help="Where to write the test ratings.")],
     reading: RatingsOptions,
     test: Annotated[float, typer.Option(help="The share to hold out.")] = 0.1,
-    by: Annotated[str, typer.Option(help="random, user (that share of each user's) or time (the latest).")] = "random",
+    by: Annotated[
+        Literal["random", "user", "time"], typer.Option(help="Of all ratings, of each user's, or the latest.")
+    ] = "random",
     seed: Seed = 0,
     quiet: Quiet = False,
 ) -> None:

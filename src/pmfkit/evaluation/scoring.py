@@ -111,7 +111,7 @@ def cross_validate(
 def _accuracy(
     fitted: Fitted, values: np.ndarray, indexes: list[np.ndarray], counts: list[np.ndarray], level: float
 ) -> dict[str, Any]:
-    scores = predicting.scores(fitted, fitted.posterior.rows[USERS], *indexes)
+    scores = predicting.scores(fitted, fitted.posterior.rows[USERS], indexes[USERS], indexes[ITEMS])
 
     def covered(level: float) -> np.ndarray:
         interval = predicting.intervals(fitted, scores, level)

@@ -119,6 +119,6 @@ def top_items(
             blocked[1, place] = 0
         for row in range(first, first + lanes):
             for size in range(n - 1, 0, -1):
-                value, place = scores[row, size], np.int64(places[row, size])
+                value, last = scores[row, size], np.int64(places[row, size])
                 scores[row, size], places[row, size] = scores[row, 0], places[row, 0]
-                _sift_down(scores, places, row, size, value, place)
+                _sift_down(scores, places, row, size, value, last)

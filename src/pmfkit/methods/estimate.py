@@ -43,9 +43,9 @@ def estimate(
         unknown = np.vdot(offsets.T @ offsets / len(offsets), others.T @ others / len(others)) / calibration.typical
         factors = calibration.factors(side, counts[side])
         cold_factor = max(factors.max(), np.average(factors, weights=counts[side]) * (1 + unknown))
-        noise = np.append(factors, cold_factor * (1 + _LEAST_COLD_EXCESS)).astype(np.float32)
+        variances = np.append(factors, cold_factor * (1 + _LEAST_COLD_EXCESS)).astype(np.float32)
         means = np.vstack([table, cold], dtype=np.float32)
-        fitted.append(Rows(means, np.zeros((*means.shape, 0), np.float16), noise))
+        fitted.append(Rows(means, np.zeros((*means.shape, 0), np.float16), variances))
         mean = np.zeros(size) if penalty.mean is None else penalty.mean[:size]
         precision = np.diag(penalty.precision[:size])
         fewest, excess = newcomers.fewest(counts[side]), calibration.excesses[side]

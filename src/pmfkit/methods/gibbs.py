@@ -51,7 +51,7 @@ class GibbsState:
     def fits(self, start: "GibbsState") -> bool:
         def shapes(chain: Chain) -> list[object]:
             arrays = [array for side in chain.sides for array in (side.rows, side.noise.weights, side.prior.precision)]
-            return [np.shape(chain.cuts), *((array.shape, array.dtype) for array in arrays)]
+            return [None if chain.cuts is None else chain.cuts.shape, *((array.shape, array.dtype) for array in arrays)]
 
         return shapes(self.chain) == shapes(start.chain)
 
@@ -156,7 +156,7 @@ class GibbsRun:
         user_map, item_map = (regressors.map for regressors in self._regressors)
         response: Response = Gaussian()
         if self._task.levels is not None and average.cuts is not None:
-            response = Ordinal(self._task.levels, np.float32(average.cuts / average.sweeps)[None])
+            response = Ordinal(self._task.levels, (average.cuts / average.sweeps).astype(np.float32)[None])
         return Posterior(
             rows=(users, items),
             priors=(user_prior, item_prior),
@@ -188,7 +188,7 @@ class GibbsRun:
         draws[-1, :size] = means[-1, :size, None] + matched_deviations(cold_covariance, self._draws)
 
         def fill(block: slice) -> None:
-            turned = np.array([d.rows[side][block] for d in average.draws], np.float32) @ np.float32(turns)
+            turned = np.array([d.rows[side][block] for d in average.draws], np.float32) @ np.array(turns, np.float32)
             draws[block] = turned[np.arange(self._draws) % len(turned)].transpose(1, 2, 0)
 
         by_blocks(fill, count, self._threads)
@@ -199,7 +199,8 @@ class GibbsRun:
         prior = RowPrior(
             np.linalg.inv(covariance), slopes[: regressors.own], newcomers.fewest(self._counts[side]), shape
         )
-        attributes = self._exposure and regressors.attributes(slopes, covariance, self._exposure.vectors[side])
+        vectors = None if self._exposure is None else self._exposure.vectors[side]
+        attributes = None if vectors is None else regressors.attributes(slopes, covariance, vectors)
         return Rows(means, draws, noise.astype(np.float32)), prior, attributes
 
 

@@ -32,7 +32,7 @@ def examine(
     from scipy.sparse.linalg import aslinearoperator
 
     matrix, penalty = backend.by_user, math.sqrt(lambdas[0] * lambdas[1])
-    errors = residuals(matrix, *rows, backend.threads).astype(np.float64)
+    errors = residuals(matrix, rows[0], rows[1], backend.threads).astype(np.float64)
     pulls = errors if matrix.weights is None else errors * matrix.weights
     residual = csr_array((pulls, matrix.indexes, matrix.offsets), (matrix.rows, matrix.columns))
     ratio = float(_leading(aslinearoperator(residual), 1)[1][0]) / penalty

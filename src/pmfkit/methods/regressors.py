@@ -43,7 +43,7 @@ class Regressors:
         direct = coefficients[self.own :]
         to_rows, errors = _regression(encoded, own)
         to_rows[1:] += direct
-        shifts = np.float32(np.vstack([encoded @ direct, np.zeros(direct.shape[1])]))
+        shifts = np.vstack([encoded @ direct, np.zeros(direct.shape[1])], dtype=np.float32)
         to_vectors, _ = _regression(encoded, vectors.astype(np.float64))
         return Attributes(self._columns, self._center, direct, to_rows, to_vectors, covariance + errors, shifts)
 

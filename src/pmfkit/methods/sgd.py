@@ -5,22 +5,49 @@ import math
 import numpy as np
 
 from pmfkit.backends import SIDES
-from pmfkit.backends.cpu import CpuBackend
+from pmfkit.backends.cpu import CpuBackend, local
 from pmfkit.data.sparse import offsets_of
+from pmfkit.errors import PmfkitError
 from pmfkit.kernels import descent
 from pmfkit.kernels.simd import aligned_zeros, padded
+from pmfkit.likelihoods.ordinal import first_cuts
 from pmfkit.likelihoods.response import Gaussian, Logistic, Ordinal, Response
+from pmfkit.methods.options import SGD
+from pmfkit.methods.run import Task
 from pmfkit.priors.penalties import Penalty
 from pmfkit.threads import run, thread_count
 
 _RATINGS_PER_CELL = 4000
 _MOST_GROUPS = 128
 _LARGEST = 1000
+_HINGE_SPREAD = 1.5
 
 
-def first_rate(epochs: int) -> float:
+def default_epochs(ratings: int) -> int:
+    return min(max(4_000_000 // ratings, 40), 400)
+
+
+def first_rate(method: SGD, ratings: int) -> float:
     """A longer run has the time to recover from bolder steps."""
-    return 0.028 * min(epochs, 60) ** 0.25
+    if not isinstance(method.learning_rate, str):
+        return min(method.learning_rate, 1.0)
+    return 0.028 * min(method.epochs or default_epochs(ratings), 60) ** 0.25
+
+
+def response(method: SGD, task: Task) -> Response:
+    """The link, or the thresholds to start from."""
+    scale = task.scale
+    if task.levels is not None:
+        matrix = local(task.backend).by_user
+        cuts = (_HINGE_SPREAD * first_cuts(matrix.values, len(task.levels))).astype(np.float32)
+        return Ordinal(task.levels, np.tile(cuts, (matrix.rows + 1, 1)))
+    if method.link == "identity" or scale.low == scale.high:
+        return Gaussian()
+    if not math.isfinite(scale.high - scale.low):
+        raise PmfkitError("link='logistic' is not supported with an unbounded scale")
+    low, span = (scale.low - scale.center) / scale.unit, (scale.high - scale.low) / scale.unit
+    share = min(max(-low / span, 0.01), 0.99)
+    return Logistic(low, span, math.log(share / (1 - share)) if method.biases else 0.0)
 
 
 class GradientSweeper:
@@ -68,8 +95,8 @@ class GradientSweeper:
         response: Response,
         rate: float,
         rng: np.random.Generator,
-    ) -> tuple[list[np.ndarray], Response, float]:
-        """The new rows and thresholds, and the loss that was met on the way."""
+    ) -> tuple[list[np.ndarray], Response, float] | None:
+        """The new rows and thresholds, and the loss that was met on the way. None if it diverged."""
         general = any(penalty.means is not None for penalty in penalties)
         sides = [self._side(side, rows[side], penalties[side], rate / self._heaviest, general) for side in SIDES]
         loss, groups = _loss(response), self._groups
@@ -81,15 +108,14 @@ class GradientSweeper:
             self._threads,
         )
         rows = [np.hstack([side.factors[:, : self._rank], side.terms[:, descent.BIAS, None]]) for side in sides]
+        # A model of all zeros has a loss of about ½ for each rating and threshold.
+        most = self._most_loss * (len(response.levels) if isinstance(response, Ordinal) else 1)
+        if not (losses.max() < most and losses.sum() < most and all(np.abs(table).max() < _LARGEST for table in rows)):
+            return None
         if isinstance(response, Ordinal):
             cuts = loss.cuts[:, : response.cuts.shape[1]]
             response = Ordinal(response.levels, np.vstack([cuts, cuts.mean(axis=0)]))
         return rows, response, float(losses.sum())
-
-    def is_sane(self, rows: list[np.ndarray], response: Response, loss: float) -> bool:
-        """Whether an epoch has not diverged. A model of all zeros has a loss of about ½ for each rating."""
-        terms = len(response.levels) if isinstance(response, Ordinal) else 1
-        return loss < terms * self._most_loss and all(max(-table.min(), table.max()) < _LARGEST for table in rows)
 
     def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float, general: bool) -> descent.Side:
         """Unless `general`, the kernel skips the means, and the factors' one precision goes into SHRINK."""
@@ -108,7 +134,7 @@ class GradientSweeper:
 
 def _groups(counts: np.ndarray, groups: int) -> np.ndarray:
     """Runs of rows with about equal numbers of ratings."""
-    return np.int32(np.minimum((counts.cumsum() - counts / 2) * groups // counts.sum(), groups - 1))
+    return np.minimum((counts.cumsum() - counts / 2) * groups // counts.sum(), groups - 1).astype(np.int32)
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:
@@ -120,9 +146,10 @@ def _spread(rows: np.ndarray) -> np.ndarray:
 
 def _loss(response: Response) -> descent.Loss:
     curve = (response.low, response.span, response.shift) if isinstance(response, Logistic) else (0, 0, 0)
+    low, span, shift = map(np.float32, curve)
     if isinstance(response, Gaussian):
-        return descent.Loss(*np.float32(curve), *np.zeros((3, 0, 0), np.float32))
+        return descent.Loss(low, span, shift, *np.zeros((3, 0, 0), np.float32))
     count = response.cuts.shape[1]
     cuts, signs = aligned_zeros(len(response.cuts), padded(count)), aligned_zeros(count + 1, padded(count))
     cuts[:, :count], signs[:, :count] = response.cuts, 2 * np.triu(np.ones((count + 1, count))) - 1
-    return descent.Loss(*np.float32(curve), cuts[:-1], signs, cuts[-1:])
+    return descent.Loss(low, span, shift, cuts[:-1], signs, cuts[-1:])

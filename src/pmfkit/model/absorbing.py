@@ -100,7 +100,7 @@ def absorb(
     row_weights = np.where(unrated | (not own.draws.size), 1, 1 / own.noise[news.rows])
     if prior.per_rating:
         row_weights = 1 / counts.clip(1)
-        shifts -= start * np.float32((counts - np.diff(before.offsets)) * row_weights)[:, None]
+        shifts -= start * ((counts - np.diff(before.offsets)) * row_weights)[:, None]
     table = others.means[columns]
     table_weights = rating_weights(fitted, side, others, columns)
     weights = None if compact.weights is None else compact.weights / np.float32(fitted.scale.weight)

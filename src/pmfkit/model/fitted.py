@@ -68,7 +68,7 @@ class Fitted:
     def mean_squares(self) -> list[np.ndarray]:
         """Of each side's factors, and then the 1 that meets the other side's bias."""
         some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.posterior.rows]
-        return [np.float32(np.append(np.square(factors).mean(axis=0), 1)) for factors in some]
+        return [np.append(np.square(factors).mean(axis=0), 1).astype(np.float32) for factors in some]
 
     @functools.cached_property
     def levels(self) -> np.ndarray | None:

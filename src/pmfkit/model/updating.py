@@ -26,7 +26,7 @@ _ROUNDS = 4
 def attribute_tables(ids: tuple[Ids, Ids], user_features: Any, item_features: Any, joined: bool = False) -> Tables:
     """If they are to be `joined` to `ids`, sharing none is surely a mistake."""
     users, items = (
-        None if source is None else Table(read_features(source, side=name))  # type: ignore[arg-type]
+        None if source is None else Table(read_features(source, side=name))
         for source, name in zip((user_features, item_features), NAMES, strict=True)
     )
     for table, own, name in zip((users, items), ids, NAMES, strict=True):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.dense import by_blocks
+from pmfkit.dense import added, by_blocks
 
 EXTRA_FREEDOM = 8
 SCALE_SHAPE, SCALE_RATE = 2.0, 3.0
@@ -30,7 +30,7 @@ class Design:
             part = features[block].astype(np.float64)
             return part.T @ part
 
-        self.gram = np.sum(by_blocks(gram, len(features), threads), axis=0)
+        self.gram = added(by_blocks(gram, len(features), threads))
 
     def moments(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """FᵀX and XᵀX"""
@@ -39,7 +39,7 @@ class Design:
             len(rows),
             self.threads,
         )
-        cross, square = (np.sum(sums, axis=0, dtype=np.float64) for sums in zip(*parts, strict=True))
+        cross, square = (added(sums) for sums in zip(*parts, strict=True))
         return cross, square
 
 

@@ -30,6 +30,8 @@ class Penalty:
     l1: float = 0.0
     mean: np.ndarray | None = None
     pooled: np.ndarray | None = None
+    pooled_squares: np.ndarray | None = None
+    """What `pooled` adds to each column's sum of squares."""
     means: np.ndarray | None = None
     """(rows or 1, rank + 1), if any m_i is not zero."""
     constant: float = 0.0
@@ -44,6 +46,8 @@ class Penalty:
         offsets = rows if self.means is None else rows - self.means
         squares = np.einsum("ik,ik,k->i", offsets, offsets, self.precision.astype(np.float32))
         value = (squares * counts if self.per_rating else squares).sum(dtype=np.float64) / 2
+        if self.pooled_squares is not None:
+            value += self.pooled_squares @ self.precision / 2
         return float(value + self.constant + (self.l1 and self.l1 * np.abs(rows[:, :-1]).sum(dtype=np.float64)))
 
 
@@ -70,16 +74,18 @@ def bias_penalties(between: list[float], noise: float | None = None) -> list[flo
     return [noise / (overlap * variance) for variance in between]
 
 
-def adapted(
-    base: Penalty, rows: np.ndarray, pooled_means: np.ndarray | float, noise: float, spherical: bool
-) -> Penalty:
+def adapted(base: Penalty, rows: np.ndarray, noise: float, spherical: bool) -> Penalty:
     """The mode of the prior's mean and variances, under a hyperprior centred on `base`'s.
 
     Without one, the joint mode is all factors zero and a variance of zero.
     """
+    pooled_means = 0.0 if base.means is None else base.means
     offsets = rows - pooled_means
     mean = offsets.mean(axis=0, dtype=np.float64) / (1 + _MEAN_ROWS)
-    variances = (np.square(offsets).mean(axis=0, dtype=np.float64) - (1 + _MEAN_ROWS) * mean**2)[:-1].clip(0)
+    squares = np.square(offsets).mean(axis=0, dtype=np.float64) - (1 + _MEAN_ROWS) * mean**2
+    if base.pooled_squares is not None:
+        squares += base.pooled_squares / len(rows)
+    variances = squares[:-1].clip(0)
     if spherical and len(variances):
         variances[:] = variances.mean()
     ratios = (1 + _HYPERPRIOR_ROWS) / (_HYPERPRIOR_ROWS + variances * base.precision[:-1] / noise)
@@ -102,7 +108,7 @@ class Pooling:
         # For the median user, the pooled part and their own part then have the same prior variance.
         self.ratio = 1 / max(1.0, float(np.median(np.diff(by_user.offsets))))
         squares = np.bincount(by_user.indexes, self._average.data**2, by_user.columns)
-        self._diagonal = np.float32(squares + self.ratio)[:, None]
+        self._diagonal = (squares + self.ratio).astype(np.float32)[:, None]
 
     def means(self, pooled: np.ndarray) -> np.ndarray:
         return self._average @ pooled
