@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from pmfkit import __version__
-from pmfkit.cli import asking, demo, fitting, judging
+from pmfkit.cli import asking, demo, fitting, judging, showing
 from pmfkit.cli.output import note
 from pmfkit.errors import PmfkitError, PmfkitWarning
 
@@ -30,6 +30,8 @@ for command in (
     judging.info,
     judging.evaluate,
     judging.cross_validate,
+    showing.report,
+    showing.serve,
     judging.split,
     fitting.complete,
 ):

@@ -1,14 +1,34 @@
 """A tour on simulated ratings, where what was learned can be set beside the truth."""
 
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
 from pmfkit.cli.options import Seed
-from pmfkit.cli.output import show
+from pmfkit.cli.output import note, show
+from pmfkit.cli.showing import PORT, Port
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from pmfkit.datasets.simulator import Simulation
+
+# A pair for each of the simulation's true dimensions: its low end and its high end.
+_GENRES = ["Comedy", "Tragedy", "Western", "Space Opera", "Musical", "Thriller", "Romance", "Heist", "Cartoon", "Epic"]
 
 
-def demo(seed: Seed = 0) -> None:
+def demo(
+    seed: Seed = 0,
+    serve: Annotated[bool, typer.Option("--serve", help="Then open a page to rate the simulated items.")] = False,
+    port: Port = PORT,
+) -> None:
     """Fit simulated ratings, and compare what is learned with the truth."""
     import polars as pl
 
     import pmfkit
+
+    if serve:  # Before the fit, in case the extra is missing.
+        from pmfkit import server
 
     truth = pmfkit.datasets.simulate(seed=seed)
     train, test = pmfkit.split(truth.ratings, seed=seed)
@@ -43,3 +63,14 @@ def demo(seed: Seed = 0) -> None:
     intervals = model.predict(user, best["item"]).select("low", "high")
     show(best.drop("user").hstack(intervals), f"Recommended for user {user}")
     print("Now with your own data: pmfkit fit ratings.csv -o model.pmf")
+    if serve:
+        server.serve(model, made_up_titles(truth), port=port, notify=note, browse=True)
+
+
+def made_up_titles(truth: "Simulation") -> "pl.DataFrame":
+    """A genre stands for an item's strongest true factor, so that recommendations can be judged by eye."""
+    import polars as pl
+
+    strongest = enumerate(abs(truth.item_factors).argmax(axis=1))
+    titles = [f"Simulated {_GENRES[2 * k + (truth.item_factors[item, k] > 0)]} {item}" for item, k in strongest]
+    return pl.DataFrame({"item": range(len(titles)), "title": titles})

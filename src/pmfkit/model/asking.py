@@ -1,7 +1,9 @@
 """From what a caller asks about, in their own ids, to row indexes."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,18 @@ from pmfkit.errors import PmfkitError, warn
 from pmfkit.model.fitted import Fitted
 
 NAMES = ("user", "item")
+
+_strangers_expected = ContextVar("strangers_expected", default=False)
+
+
+@contextlib.contextmanager
+def expecting_strangers() -> Iterator[None]:
+    """Unknown ids get no warning meanwhile. Unlike a warnings filter, this leaves other threads alone."""
+    token = _strangers_expected.set(True)
+    try:
+        yield
+    finally:
+        _strangers_expected.reset(token)
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ def ask(fitted: Fitted, side: int, ids: Any, must_know: bool = False) -> Asked:
     known = indexes < len(own)
     if must_know and not known.all():
         raise PmfkitError(f"the model has no {NAMES[side]} '{printable(asked[int(known.argmin())])}'")
-    if len(asked) and not known.any():
+    if len(asked) and not known.any() and not _strangers_expected.get():
         warn(
             f"the model knows none of these {NAMES[side]}s: got '{printable(asked[0])}', "
             f"and its own look like '{printable(own[0])}'"

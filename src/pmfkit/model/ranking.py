@@ -98,7 +98,7 @@ class Listing:
             vectors = fitted.exposure.vectors[USERS].take(audience.users, axis=0, mode="clip")
             vectors[audience.users == len(fitted.ids[USERS])] = 0
         if fitted.has_ratings:
-            thresholds = np.float32(posterior.response.liked_above(audience.users, fitted.scale))
+            thresholds = np.asarray(posterior.response.liked_above(audience.users, fitted.scale), np.float32)
             # The noise that spare dimensions stand in for is most of what the draws would add, at no cost.
             variance = max(posterior.noise_variance, posterior.spreads.noise**2 * bool(audience.rows.draws.size))
             stds = np.sqrt(np.float32(variance) * audience.rows.noise[audience.indexes])
@@ -158,7 +158,7 @@ class Ranker:
                     f"explore draws from a posterior, and {fitted.training.method.name} has none: use Gibbs"
                 )
             rng = np.random.default_rng(None if explore is True else checks.whole_number("explore", explore, 0))
-            normal = rng.standard_normal(draws.shape[2], np.float32)
+            normal = rng.standard_normal(draws.shape[2:], np.float32)
             mix = (normal - normal.mean()) / np.float32(math.sqrt(len(normal) - 1))
             ranker = Ranker(fitted, self.items + draws @ mix)
         return Listing(ranker, n, by == "relevance", asking.allowed_items(fitted, candidates, exclude), mix)

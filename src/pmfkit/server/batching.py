@@ -1,0 +1,36 @@
+"""Answer the top-N requests that arrive together with one call, which costs little more than a call for one."""
+
+import asyncio
+
+from pmfkit.server.answers import Record
+from pmfkit.server.live import Live
+from pmfkit.server.schemas import UserQuery
+
+
+class Batcher:
+    """Nothing waits for a batch to fill: it is whatever came in during one turn of the event loop.
+
+    The call runs on the loop itself. Handing it to a thread costs more than it does, in waiting for the GIL.
+    """
+
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self._waiting: dict[tuple[int, str], list[tuple[int | str, asyncio.Future[Record]]]] = {}
+
+    def recommend(self, asked: UserQuery) -> asyncio.Future[Record]:
+        loop, options = asyncio.get_running_loop(), (asked.n, asked.by)
+        if options not in self._waiting:
+            loop.call_soon(self._answer, *options)
+        self._waiting.setdefault(options, []).append((asked.user, future := loop.create_future()))
+        return future
+
+    def _answer(self, n: int, by: str) -> None:
+        waiting = [(user, future) for user, future in self._waiting.pop((n, by)) if not future.cancelled()]
+        try:
+            answers = self._live.answers.recommend([user for user, _ in waiting], n=n, by=by)
+        except Exception as error:  # Only the options can be at fault, and these requests share them.
+            for _, future in waiting:
+                future.set_exception(error)
+        else:
+            for (_, future), answer in zip(waiting, answers, strict=True):
+                future.set_result(answer)
