@@ -52,6 +52,7 @@ class Sample:
     users: np.ndarray
     items: np.ndarray
     values: np.ndarray
+    weights: np.ndarray | None
 
 
 class Backend(Protocol):

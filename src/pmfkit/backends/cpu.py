@@ -87,7 +87,7 @@ class RowSolver:
         errors = np.empty(matrix.rows, np.float32)
         solve, setting = kernel.solve_rows, kernel.short_limit(rank)
         if conditional.l1:
-            solve, setting = lasso.improve_rows, conditional.l1 * unwhiten[0, 0]
+            solve, setting = lasso.improve_rows, np.float32(conditional.l1) * unwhiten[0, 0]
         for batches in self._batches:
             shared = problem, sampling, batches, np.zeros(1, np.int64), setting, out, errors
             run(functools.partial(solve, *shared), self._workspaces, threads)
@@ -171,7 +171,7 @@ class CpuBackend:
 
     def sample(self, places: np.ndarray) -> Sample:
         part = self.by_user.only(places)
-        return Sample(part.row_index, part.indexes, part.values)
+        return Sample(part.row_index, part.indexes, part.values, part.weights)
 
     def without(self, places: np.ndarray) -> "CpuBackend":
         return CpuBackend(self.by_user.without(places), self.threads)

@@ -15,6 +15,8 @@ from pmfkit.kernels.tiles import add_outer, floor_and_add, store_tile, tile_maxi
 
 ALL_LANES = (1 << WIDTH) - 1
 
+_HOPELESS = np.float32(-10)  # Lower still, the chance would underflow and leave no order.
+
 
 class Catalogue(NamedTuple):
     """The items in the order of the scan, which also settles ties. Place p scores max(q·v_p, floor) + base_p."""
@@ -111,7 +113,7 @@ def top_items(
                         item = np.int64(catalogue.items[place])
                         margin = score(liking.users, row, liking.items, item) - liking.thresholds[row]
                         z = margin / (liking.user_stds[row] * liking.item_stds[item])
-                        value *= np.float32(0.5) * math.erfc(z * np.float32(-math.sqrt(0.5)))
+                        value *= np.float32(0.5) * math.erfc(max(z, _HOPELESS) * np.float32(-math.sqrt(0.5)))
                     if value > scores[row, 0]:
                         _sift_down(scores, places, row, n, value, place)
                         work[2, 0, lane] = scores[row, 0]

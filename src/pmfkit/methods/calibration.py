@@ -28,13 +28,15 @@ class Calibration:
 
 
 class Validation:
-    """Scores a fit on the held-out ratings."""
+    """Scores a fit on the held-out ratings, each by its weight."""
 
     def __init__(self, held_out: Sample, rest: Backend, scale: Scale, levels: np.ndarray | None) -> None:
         if levels is not None:
             held_out = replace(held_out, values=scale.standardized(levels)[held_out.values.astype(np.int64)])
         self._held_out, self._scale = held_out, scale
         self._counts = [rest.counts(side)[(held_out.users, held_out.items)[side]] for side in SIDES]
+        weights = held_out.weights
+        self._weights = 1.0 if weights is None or not len(weights) else weights / weights.mean(dtype=np.float64)
         self._bounds = scale.standardized(np.array([scale.low, scale.high]))
 
     def __len__(self) -> int:
@@ -52,7 +54,7 @@ class Validation:
         elif isinstance(response, Ordinal):
             scores = Scores(predictions, np.ones(len(self)), self._held_out.users)
             predictions = self._scale.standardized(response.moments(scores, self._scale)[0])
-        return np.square(predictions.clip(*self._bounds) - self._held_out.values, dtype=np.float64)
+        return self._weights * np.square(predictions.clip(*self._bounds) - self._held_out.values, dtype=np.float64)
 
     def calibration(self, rows: list[np.ndarray], response: Response) -> Calibration:
         """The variances under which the held-out ratings are most likely."""
@@ -77,7 +79,7 @@ class Validation:
 
         def likelihood(variance: float) -> float:
             trial = Scores(scores, np.full(len(self), variance), self._held_out.users)
-            return float(log_chances(ordered, trial, self._scale, *edges).sum())
+            return float((self._weights * log_chances(ordered, trial, self._scale, *edges)).sum())
 
         variance = max(np.geomspace(0.02, 20, 40).tolist(), key=likelihood)
         return Calibration(variance, (0.0, 0.0), variance)

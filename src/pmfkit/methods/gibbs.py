@@ -179,11 +179,17 @@ class GibbsRun:
         # Doubt about the coefficients is doubt about a new row too. An unknown one could be like any known one.
         slopes, scatter = coefficients.mean(axis=0), regressors.design.gram / count
         covariance += np.mean([(drawn - slopes).T @ scatter @ (drawn - slopes) for drawn in coefficients], axis=0)
-        cold = newcomers.unknown_row(side, average.means, self._counts[side], self._sample, size)[:size]
+
+        def stand_in(part: np.ndarray | float) -> np.ndarray:
+            rows = list(average.means)
+            rows[side] = rows[side].copy()
+            rows[side][:, :size] -= part
+            return newcomers.unknown_row(side, rows, self._counts[side], self._sample, size)[:size]
+
         cold_covariance = covariance + slopes[1:].T @ scatter[1:, 1:] @ slopes[1:]
 
         means = np.zeros((count + 1, width), np.float32)
-        means[:-1], means[-1, :size] = average.means[side], cold
+        means[:-1], means[-1, :size] = average.means[side], stand_in(0.0)
         draws = np.zeros((count + 1, width, self._draws), np.float16)
         draws[-1, :size] = means[-1, :size, None] + matched_deviations(cold_covariance, self._draws)
 
@@ -200,7 +206,7 @@ class GibbsRun:
             np.linalg.inv(covariance), slopes[: regressors.own], newcomers.fewest(self._counts[side]), shape
         )
         vectors = None if self._exposure is None else self._exposure.vectors[side]
-        attributes = None if vectors is None else regressors.attributes(slopes, covariance, vectors)
+        attributes = None if vectors is None else regressors.attributes(slopes, covariance, vectors, stand_in)
         return Rows(means, draws, noise.astype(np.float32)), prior, attributes
 
 

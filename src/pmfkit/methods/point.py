@@ -111,7 +111,9 @@ class PointRun:
         self._between = penalties.bias_variances(task.backend) if task.levels is None else [0.15, 0.15]
         noise = (method.noise_std / self._unit) ** 2 if method.noise_std else max(1 - sum(self._between), 0.1)
 
-        rows = [_jolted(np.zeros((len(side), method.rank + 1), np.float32), 1, rng) for side in counts]
+        # The nuclear norm will grow the rank, so its λ must not be chosen where a low rank does the regularising.
+        rank = max(method.rank, ALS.rank) if searching and method.prior == "nuclear" and not task.start else method.rank
+        rows = [_jolted(np.zeros((len(side), rank + 1), np.float32), 1, rng) for side in counts]
         if task.start is not None:
             rows = [np.where(old.any(axis=0), old, new) for old, new in zip(task.start.rows, rows, strict=True)]
         rate = sgd.first_rate(method, ratings) if isinstance(method, SGD) else 0.0
@@ -169,6 +171,7 @@ class PointRun:
                 state.rows, state.response, loss = result
                 return loss
             state.rate /= 2
+            state.rows = [rows * np.float32(0.9) for rows in state.rows]  # The last epoch may have begun the blow-up.
         raise PmfkitError("SGD diverges at any learning_rate: check the weights, or use ALS")
 
     def _sweeper(self, backend: Backend) -> RidgeSweeper | sgd.GradientSweeper:

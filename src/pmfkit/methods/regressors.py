@@ -1,5 +1,7 @@
 """What one side's prior mean is regressed on: who rated what, and the user's table of attributes."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,7 @@ from pmfkit.posterior import Attributes, FeatureMap
 from pmfkit.priors import attributes, features
 from pmfkit.priors.hierarchical import Design
 
+_ATTRIBUTE_RATE = 0.002  # So small a rate lets κ grow until a column that says nothing counts for nothing.
 _RIDGES = np.geomspace(0.01, 1000, 11)
 
 
@@ -24,17 +27,26 @@ class Regressors:
         self.own = table.shape[1]
         groups = np.arange(self.own).clip(0, 1)
         self._columns = None if cells is None else attributes.learn_columns(cells)
+        rates = np.ones(groups[-1] + 1)
         if cells is not None and self._columns is not None:
             encoded = attributes.encode(self._columns, cells)
             self._center = encoded.mean(axis=0, dtype=np.float64)
             table = np.hstack([table, encoded - self._center], dtype=np.float32)
             groups = np.append(groups, groups[-1] + 1 + attributes.groups(self._columns))
-        self.design = Design(table, groups, threads)
+            rates = np.append(rates, np.full(len(self._columns), _ATTRIBUTE_RATE))
+        self.design = Design(table, groups, rates, threads)
 
-    def attributes(self, coefficients: np.ndarray, covariance: np.ndarray, vectors: np.ndarray) -> Attributes | None:
+    def attributes(
+        self,
+        coefficients: np.ndarray,
+        covariance: np.ndarray,
+        vectors: np.ndarray,
+        stand_in: Callable[[np.ndarray], np.ndarray],
+    ) -> Attributes | None:
         """How to place a row that has attributes and no ratings, given the learned prior.
 
         Its exposure features are unknown, so they and its exposure vector are predicted from its attributes.
+        `stand_in` gives the best single row for what is left of the known rows once a part is taken from them.
         """
         if self._columns is None:
             return None
@@ -43,6 +55,7 @@ class Regressors:
         direct = coefficients[self.own :]
         to_rows, errors = _regression(encoded, own)
         to_rows[1:] += direct
+        to_rows[0] = stand_in(encoded @ to_rows[1:])
         shifts = np.vstack([encoded @ direct, np.zeros(direct.shape[1])], dtype=np.float32)
         to_vectors, _ = _regression(encoded, vectors.astype(np.float64))
         return Attributes(self._columns, self._center, direct, to_rows, to_vectors, covariance + errors, shifts)

@@ -37,7 +37,7 @@ class Search:
         self.done = sum(worse) >= _PATIENCE or flat or self.penalty < self.tried[0] / _RANGE
         if not self.done:
             leap = len(self.errors) > 1 and errors.mean() < _LEAP * self.errors[-2].mean()
-            self.penalty *= _RATIO ** (1 + leap)
+            self.penalty *= _RATIO ** (2 if leap else 1)
         else:
             self.penalty = max(p for p, gap in zip(self.tried, gaps, strict=True) if gap.mean() <= _margin(gap))
 

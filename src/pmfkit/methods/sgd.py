@@ -111,6 +111,8 @@ class GradientSweeper:
         # A model of all zeros has a loss of about ½ for each rating and threshold.
         most = self._most_loss * (len(response.levels) if isinstance(response, Ordinal) else 1)
         if not (losses.max() < most and losses.sum() < most and all(np.abs(table).max() < _LARGEST for table in rows)):
+            for table in self._factors:
+                table[:] = 0  # The padding has NaNs too.
             return None
         if isinstance(response, Ordinal):
             cuts = loss.cuts[:, : response.cuts.shape[1]]

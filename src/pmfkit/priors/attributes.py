@@ -11,7 +11,6 @@ from pmfkit.posterior import Column
 
 MAX_FEATURES = 384
 
-# With features this small, κ's prior lets a column that says nothing be shrunk to nothing.
 _NUMBER_SIZE, _CATEGORY_SIZE = 0.1, 0.3
 _OUTLIER = 4.0
 

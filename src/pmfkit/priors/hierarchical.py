@@ -2,7 +2,7 @@
 
     x_i ~ N(Bᵀf_i, Λ⁻¹)                 f_i starts with a 1, so B's first row is the common mean
     B's row r ~ N(0, (κ_g Λ)⁻¹)         one κ for each group g of features; 1 for the first row
-    Λ ~ Wishart(I/ψ, K + 8)             κ_g ~ Gamma(1, 1)             ψ ~ Gamma(2, 3)
+    Λ ~ Wishart(I/ψ, K + 8)             κ_g ~ Gamma(1, rate_g)        ψ ~ Gamma(2, 3)
 
 The eight extra degrees of freedom give the rows a finite variance, which tiny data needs. Learning ψ lets the
 unused dimensions of clean data shrink away.
@@ -23,7 +23,8 @@ _JITTER = 1e-5  # The scatter is a difference of float32 sums, and must stay pos
 class Design:
     """A side's features, (rows, f) in float32, and the group of each column. Group 0 is the column of ones."""
 
-    def __init__(self, features: np.ndarray, groups: np.ndarray, threads: int) -> None:
+    def __init__(self, features: np.ndarray, groups: np.ndarray, rates: np.ndarray, threads: int) -> None:
+        self.rates = rates
         self.features, self.groups, self.threads = features, groups, threads
 
         def gram(block: slice) -> np.ndarray:
@@ -57,7 +58,7 @@ class Hyperparameters:
     @classmethod
     def initial(cls, design: Design, size: int, precision: float) -> "Hyperparameters":
         coefficients = np.zeros((len(design.groups), size))
-        return cls(precision * np.eye(size), coefficients, np.ones(design.groups.max() + 1), 1.0)
+        return cls(precision * np.eye(size), coefficients, np.ones(len(design.rates)), 1.0)
 
 
 def draw(
@@ -77,7 +78,7 @@ def draw(
     coefficients = spread.T @ (explained + rng.standard_normal(cross.shape) @ np.linalg.inv(root))
 
     squares = np.bincount(design.groups, np.square(coefficients @ root).sum(axis=1))
-    shrinkage = rng.standard_gamma(1 + size * np.bincount(design.groups) / 2) / (1 + squares / 2)
+    shrinkage = rng.standard_gamma(1 + size * np.bincount(design.groups) / 2) / (design.rates + squares / 2)
     shrinkage[0] = 1
     scale = rng.standard_gamma(SCALE_SHAPE + size * (size + EXTRA_FREEDOM) / 2)
     scale /= SCALE_RATE + np.square(root).sum() / 2

@@ -6,7 +6,7 @@ from pmfkit.backends import Sample
 from pmfkit.kernels import pairs
 
 _FEWEST_SHARE = 0.01
-_RIDGE = 0.01  # In shares of the sample's weight, for factors of unit mean square.
+_RIDGE = 10  # The votes' mean counts for this many sampled ratings in each dimension.
 
 
 def fewest(counts: np.ndarray) -> float:
@@ -23,7 +23,7 @@ def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: S
     """
     votes = counts ** (1 - 1 / fewest(counts))
     row = ((votes / votes.sum()).astype(np.float32) @ rows[side]).astype(np.float64)
-    if len(sample.values) > 10 * size:
+    if len(sample.values):
         own, other = (sample.users, sample.items)[:: 1 - 2 * side]
         scores, design = np.empty(len(own), np.float32), rows[1 - side][other]
         pairs.scores(*rows, sample.users, sample.items, scores)
@@ -31,7 +31,7 @@ def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: S
         design[:, -1] = 1
         weighted = design[:, :size].T * np.float32(votes[own] / counts[own])
         normal = (weighted @ design[:, :size]).astype(np.float64)
-        normal[np.diag_indices(size)] += _RIDGE * normal.trace() / size + 1e-12
+        normal[np.diag_indices(size)] += _RIDGE * normal.trace() / len(own) + 1e-12
         row[:size] += np.linalg.solve(normal, weighted @ (scores - design @ row))
     return row
 

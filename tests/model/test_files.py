@@ -1,0 +1,162 @@
+"""The model file: whole or not at all, and never trusted."""
+
+import errno
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import safetensors
+import safetensors.numpy
+from polars.testing import assert_frame_equal
+from support import BASE, METHODS, fitted, stars
+
+import pmfkit
+from pmfkit import PmfkitError, memory, records
+from pmfkit.model import storage
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def path(tmp_path):
+    fitted("gibbs").save(tmp_path / "model.pmf")
+    return tmp_path / "model.pmf"
+
+
+@pytest.mark.parametrize("file", sorted(FIXTURES.glob("*.pmf")), ids=lambda file: file.stem)
+def test_files_of_every_format_version_open_whole(file):
+    """Never rewrite these files. A new format version adds its own."""
+    model, wanted = pmfkit.load(file), json.loads(file.with_suffix(".json").read_text())
+    assert_frame_equal(model.recommend(n=2), pl.DataFrame(wanted["recommend"]), abs_tol=1e-4)
+    assert_frame_equal(model.ratings.to_frame(), pl.DataFrame(wanted["ratings"]), check_dtypes=False)
+    if "predict" in wanted:
+        table = pl.DataFrame(wanted["predict"])
+        assert_frame_equal(model.predict(table["user"], table["item"]), table, abs_tol=1e-4)
+    assert len(model.update(model.ratings.to_frame().head(3).with_columns(user=pl.lit("new"))).recommend("new")) > 0
+
+
+def test_there_is_a_fixture_of_each_format_version():
+    assert {file.name.split("-")[0] for file in FIXTURES.glob("*.pmf")} == {f"v{n + 1}" for n in range(storage.VERSION)}
+
+
+def test_another_process_gives_the_same_lists(path):
+    code = "import pmfkit, sys; print(pmfkit.load(sys.argv[1]).recommend().write_csv(), end='')"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, path], text=True)
+        == fitted("gibbs").recommend().write_csv()
+    )
+
+
+def test_any_cut_or_changed_byte_is_noticed(path):
+    data, rng = path.read_bytes(), random.Random(0)
+    header = int.from_bytes(data[:8], "little")
+    places = [*range(0, 130, 3), *rng.sample(range(header - 8), 60), *rng.sample(range(header + 8, len(data)), 20)]
+    for place in places:
+        for spoiled in data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]:
+            path.write_bytes(spoiled)
+            with pytest.raises(PmfkitError, match=r"is damaged|is not a pmfkit model"):
+                pmfkit.load(path)
+
+
+def test_foreign_and_newer_files_are_named_as_such(path, tmp_path):
+    other, marker = tmp_path / "other", tmp_path / "ran"
+
+    class Runs:
+        def __reduce__(self):
+            return Path.touch, (marker,)
+
+    for data in b"", b"user,item,rating\n1,2,3\n", pickle.dumps(Runs()), safetensors.numpy.save({"a": np.ones(2)}):
+        other.write_bytes(data)
+        with pytest.raises(PmfkitError, match="other is not a pmfkit model file"):
+            pmfkit.load(other)
+    assert not marker.exists()
+    path.write_bytes(path.read_bytes().replace(b'"version": "1"', b'"version": "7"'))
+    with pytest.raises(PmfkitError, match=r"format version 7.*upgrade pmfkit"):
+        pmfkit.load(path)
+    for missing in tmp_path / "nothing", tmp_path:
+        with pytest.raises(PmfkitError, match="cannot read"):
+            pmfkit.load(missing)
+
+
+@pytest.mark.parametrize("name", ["gibbs", "hinge", "constrained"])
+def test_arrays_that_do_not_fit_are_refused_though_the_checksum_is_right(name, path):
+    fitted(name).save(path)
+    arrays = safetensors.numpy.load_file(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    for key, array in arrays.items():
+        wild = np.nan if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+        for changed in array[:1], array[None], array.astype(np.int8), np.full_like(array, wild):
+            if changed.tobytes() != array.tobytes() or changed.shape != array.shape:
+                forged = arrays | {key: np.ascontiguousarray(changed)}
+                safetensors.numpy.save_file(
+                    forged, path, metadata | {"sha256": records._checksum(metadata["record"], forged)}
+                )
+                if not (key.endswith("cuts") and changed.shape == (1, 4)):  # One row of cuts serves all users.
+                    with pytest.raises(PmfkitError, match="is damaged"):
+                        pmfkit.load(path)
+
+
+def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(PmfkitError, match="No space left"):
+        fitted("als").save(path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fifty_kills_never_leave_half_a_model(tmp_path):
+    """Each child fits and saves in a loop. Forking after Numba has loaded spares fifty start-ups."""
+    code = """
+import os, random, signal, sys, time, warnings
+import pmfkit
+warnings.simplefilter("ignore")
+data, method = pmfkit.datasets.simulate(400, 200, 4000).ratings, pmfkit.Gibbs(sweeps=3)
+models = [pmfkit.fit(data, method, seed=seed, threads=1) for seed in (0, 1)]
+whole, seen = [], set()
+for model in models:
+    model.save(sys.argv[1])
+    whole.append(open(sys.argv[1], "rb").read())
+for _ in range(50):
+    if not (child := os.fork()):
+        while True:
+            for model in models * 8:
+                model.save(sys.argv[1])
+            pmfkit.fit(data, method, threads=1).save(sys.argv[1])
+    time.sleep(random.uniform(0, 0.15))
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    seen.add(whole.index(open(sys.argv[1], "rb").read()))
+print(len(seen))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.pmf"], text=True).strip() == "2"
+
+
+def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
+    pmfkit.fit(stars()[0], METHODS["als"], checkpoint=tmp_path / "state")
+    before = (tmp_path / "state").read_bytes()
+    for data, options in (stars()[1], {}), (stars()[0], {"seed": 1}):
+        with pytest.raises(PmfkitError, match="checkpoint of a fit with other"):
+            pmfkit.fit(data, METHODS["als"], checkpoint=tmp_path / "state", **options)
+    assert (tmp_path / "state").read_bytes() == before
+    (tmp_path / "notes").write_text("precious")
+    with pytest.raises(PmfkitError, match="not a pmfkit checkpoint"):
+        pmfkit.fit(BASE, checkpoint=tmp_path / "notes")
+
+
+def test_a_fit_too_large_for_memory_is_refused_with_the_figure(monkeypatch):
+    assert memory.available() > 1e8
+    monkeypatch.setattr(memory, "available", lambda: 10**8)
+    with pytest.raises(PmfkitError, match=r"needs about \d+\.\d GB of memory and 0.1 GB is free"):
+        pmfkit.fit([(k, k, k % 5) for k in range(20_000)], pmfkit.Gibbs(rank=512))
