@@ -54,7 +54,7 @@ def data(model: Model, summary: Summary) -> Section:
     if fitted.has_ratings:
         values = fitted.ratings.values
         section.answer += (
-            f" Ratings run from {values.min():g} to {values.max():g}, and average {summary.mean_rating:.3g}."
+            f" Ratings run from {values.min():.4g} to {values.max():.4g}, and average {summary.mean_rating:.3g}."
         )
         section.plots.insert(0, plots.histogram("The ratings", values, fitted.levels))
     return section
@@ -77,6 +77,8 @@ def convergence(model: Model, summary: Summary) -> Section:
         answer = f"Yes, in {length}." + " The first of them chose λ on held-out ratings." * (
             "search" in history["stage"]
         )
+    if "objective" in traced and history["stage"].n_unique() > 1:
+        answer += " The objective steps up in the last stage, which takes the held-out ratings back in."
     if summary.certificate is not None:
         answer += f" No matrix of any rank has an objective over {summary.certificate.duality_gap:.2%} lower."
     return Section("Did training converge?", answer, {}, [plots.trace(_TRACES[n], history, n, unit) for n in traced])

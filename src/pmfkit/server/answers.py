@@ -68,7 +68,7 @@ class Answers:
     def recommend_for(self, asked: VisitorBody) -> Record:
         self._check(asked.ratings)
         known = self._fitted.ids[ITEMS].find(list(asked.ratings)) >= 0
-        unknown = [item for item, is_known in zip(asked.ratings, known, strict=True) if not is_known]
+        unknown = [str(item) for item, is_known in zip(asked.ratings, known, strict=True) if not is_known]
         with _asking("by"):
             table = self._model.recommend_for(asked.ratings, level=asked.level, **asked.options)
             rows: dict[str, Record] = {row["item"]: row | {"because": []} for row in self._rows(table)}
@@ -93,7 +93,7 @@ class Answers:
         nearest = self._model.similar_items(items, asked.explain, candidates=list(asked.ratings))
         return nearest.select("item", "similarity", rated_item="neighbor")
 
-    def _check(self, ratings: dict[str, float]) -> None:
+    def _check(self, ratings: dict[int | str, float]) -> None:
         """The library widens the scale for a rating beyond it. From a stranger, that is more likely a mistake."""
         scale = self._fitted.scale
         low, high = max(scale.low, scale.mean - _WILD * scale.unit), min(scale.high, scale.mean + _WILD * scale.unit)
@@ -123,7 +123,7 @@ class Answers:
         orders: list[Any] = ["relevance", "rating"] if self._fitted.has_ratings else ["relevance"]
         for by in orders:
             self.recommend([user], by=by)
-            for ratings in {}, {str(item): self.info.choices[-1]}:
+            for ratings in {}, {item: self.info.choices[-1]}:
                 self.recommend_for(VisitorBody(ratings=ratings, by=by, explain=1))
         if self._fitted.has_ratings:
             self.predict(PredictBody(users=[user], items=[item]))

@@ -87,7 +87,7 @@ class UserBody(ListBody):
 
 
 class VisitorBody(ListBody):
-    ratings: dict[str, float] = Field(
+    ratings: dict[Id, float] = Field(
         max_length=MAX_RATINGS, description="By item. For a model with no ratings, counts.", examples=[{"1": 5}]
     )
     level: Level = 0.9

@@ -1,0 +1,199 @@
+import asyncio
+import json
+
+import httpx2
+import polars as pl
+import pytest
+from fastapi.testclient import TestClient
+from support import BASE, fitted, quietly
+
+import pmfkit
+from pmfkit.server import create_app, schemas
+
+LOCAL = "http://127.0.0.1:8000"
+RATINGS = {"1": 5, "2": 1, "3": 4}
+
+
+def client_of(model, titles=None):
+    return TestClient(create_app(model, titles), base_url=LOCAL)
+
+
+def as_text(table):
+    return table.with_columns(pl.col("^(user|item|neighbor|rated_item)$").cast(pl.String)).to_dicts()
+
+
+def checked(response, schema):
+    """The answer, once it is seen to hold what the OpenAPI page says and nothing else."""
+    assert response.status_code == 200, response.text
+    schema.model_validate_json(response.content, strict=True, extra="forbid")
+    return response.json()
+
+
+@pytest.fixture(scope="module")
+def client(titles):
+    return client_of(fitted("gibbs"), titles)
+
+
+@pytest.mark.parametrize("method", ["gibbs", "ordinal", "als", "sgd"])
+def test_answers_are_the_librarys(method):
+    model = fitted(method)
+    client = client_of(model)
+    answer = client.post("/predict", json={"users": [1, "2"], "items": ["3", 4], "level": 0.5})
+    assert checked(answer, schemas.Predictions)["predictions"] == as_text(model.predict([1, 2], [3, 4], 0.5))
+    answer = checked(client.get("/recommend?user=7&n=4&by=rating"), schemas.Recommendations)
+    assert answer == {"known_user": True, "items": as_text(model.recommend(7, 4, by="rating").drop("user"))}
+    options = {"candidates": list(range(20)), "exclude": [5]}
+    answer = checked(client.post("/recommend", json={"user": 7, **options}), schemas.Recommendations)
+    assert answer["items"] == as_text(model.recommend(7, **options).drop("user"))
+    answer = checked(client.get("/similar?item=3"), schemas.Neighbors)
+    assert answer["items"] == as_text(model.similar_items(3).drop("item"))
+
+    answer = client.post("/recommend_for", json={"ratings": RATINGS, "explain": 2})
+    items = checked(answer, schemas.VisitorRecommendations)["items"]
+    reasons = [{"item": row["item"], **reason} for row in items for reason in row.pop("because")]
+    assert items == as_text(listed := model.recommend_for(RATINGS))
+    assert reasons == as_text(model.explain_for(RATINGS, listed["item"], 2))
+
+
+def test_a_model_with_no_ratings_recommends_and_says_what_it_cannot_do(picks, titles):
+    client = client_of(picks, titles)
+    answer = client.post("/recommend_for", json={"ratings": {"1": 1, "2": 3}, "explain": 1})
+    items = checked(answer, schemas.VisitorRecommendations)["items"]
+    assert [int(row["item"]) for row in items] == picks.recommend_for({1: 1, 2: 3})["item"].to_list()
+    assert {row["because"][0]["rated_title"] for row in items} <= {"Film 1", "Film 2"}
+    assert len(checked(client.get("/recommend?user=1"), schemas.Recommendations)["items"]) == 10
+    assert client.get("/recommend?user=1&by=rating").json()["field"] == "by"
+    assert client.post("/recommend_for", json={"ratings": {"1": -1}}).json()["field"] == "ratings"
+    refusal = client.post("/predict", json={"users": [1], "items": [1]})
+    assert refusal.status_code == 422
+    assert "no ratings to predict" in refusal.json()["error"]
+
+
+def test_titles_come_beside_ids(client):
+    assert checked(client.get("/search?q=FILM+12"), schemas.Matches)["items"][0]["title"] == "Film 12"
+    first = checked(client.get("/similar?item=3"), schemas.Neighbors)["items"][0]
+    assert first["neighbor_title"] == f"Film {first['neighbor']}"
+    answer = client.post("/recommend_for", json={"ratings": {"3": 5}, "explain": 1})
+    first = checked(answer, schemas.VisitorRecommendations)["items"][0]
+    assert (first["title"], first["because"][0]["rated_title"]) == (f"Film {first['item']}", "Film 3")
+
+
+def test_unknown_ids_are_flagged_and_not_warned_about(client):
+    answer = client.get("/recommend?user=nobody").json()
+    assert not answer["known_user"]
+    assert [row["item"] for row in answer["items"]] == [
+        row["item"] for row in as_text(quietly(fitted("gibbs").recommend, "nobody"))
+    ]
+    answer = client.post("/recommend_for", json={"ratings": {"nothing": 3}, "explain": 2}).json()
+    assert answer["unknown_items"] == ["nothing"]
+    assert [row["because"] for row in answer["items"]] == [[]] * 10
+    row = client.post("/predict", json={"users": ["nobody"], "items": [1]}).json()["predictions"][0]
+    assert (row["known_user"], row["known_item"]) == (False, True)
+    with pytest.warns(pmfkit.PmfkitWarning, match="knows none"):
+        fitted("gibbs").recommend("nobody")
+
+
+@pytest.mark.parametrize("ids", [[2**53, 2**53 + 1, 2**63 - 1], ["007", "7", "a/b é&?"], [2**70, 2**70 + 1, 5]])
+def test_ids_survive_exactly(ids):
+    names = dict(zip("abcxyz", ids * 2, strict=True))
+    rows = [(str(names[user]), str(names[item]), rating) for user, item, rating in BASE]
+    client = client_of(quietly(pmfkit.fit, pl.DataFrame(rows, ["user", "item", "rating"], orient="row")))
+    for asked in ids, list(map(str, ids)):
+        rows = client.post("/predict", json={"users": asked, "items": asked}).json()["predictions"]
+        assert [(row["user"], row["item"], row["known_user"]) for row in rows] == [(str(i), str(i), True) for i in ids]
+    assert [row["item"] for row in client.get("/recommend", params={"user": ids[1]}).json()["items"]] == [str(ids[1])]
+
+
+def test_requests_that_arrive_together_share_a_call_and_get_their_own_answers(monkeypatch):
+    app, calls, recommend = create_app(fitted("gibbs")), [], pmfkit.Model.recommend
+    queries = [f"user={user}&n={n}" for user in (1, 2, 2, "2.0", "nobody", 9) for n in (3, 1000)]
+    alone = [TestClient(app, base_url=LOCAL).get(f"/recommend?{query}").json() for query in queries]
+
+    def counting(model, users, **options):
+        calls.append(len(users))
+        return recommend(model, users, **options)
+
+    async def together():
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=LOCAL) as client:
+            return await asyncio.gather(*(client.get(f"/recommend?{query}") for query in queries))
+
+    monkeypatch.setattr(pmfkit.Model, "recommend", counting)
+    assert [response.json() for response in asyncio.run(together())] == alone
+    assert calls == [6, 6]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("/recommend", None, "user"),
+        ("/recommend?user=", None, "user"),
+        ("/recommend?user=1&n=0", None, "n"),
+        (f"/recommend?user=1&n={schemas.MAX_N + 1}", None, "n"),
+        ("/recommend?user=1&by=luck", None, "by"),
+        ("/recommend?user=1&top=3", None, "top"),
+        ("/search?q=" + "a" * 201, None, "q"),
+        ("/recommend", {"user": 1, "n": True}, "n"),
+        ("/recommend", {"user": 1, "exclude": [[1]]}, "exclude.0"),
+        ("/predict", {"users": [1]}, "items"),
+        ("/predict", {"users": [1, 1.5], "items": [1]}, "users.1"),
+        ("/predict", {"users": [None], "items": [1]}, "users.0"),
+        ("/predict", {"users": [1, 2], "items": [1, 2, 3]}, "users, items"),
+        ("/predict", {"users": [1], "items": [1] * (schemas.MAX_BATCH + 1)}, "items"),
+        ("/predict", {"users": [1], "items": [1], "level": 1}, "level"),
+        ("/predict", [1], "body"),
+        ("/recommend_for", {"ratings": {"1": float("nan")}}, "ratings.1"),
+        ("/recommend_for", {"ratings": {"1": "5"}}, "ratings.1"),
+        ("/recommend_for", {"ratings": {"1": 50}}, "ratings"),
+        ("/recommend_for", {"ratings": dict.fromkeys(range(schemas.MAX_RATINGS + 1), 3)}, "ratings"),
+        ("/recommend_for", {"ratings": {}, "explain": 11}, "explain"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_names_the_field(client, path, body, field):
+    content = {} if body is None else {"content": json.dumps(body), "headers": {"Content-Type": "application/json"}}
+    response = client.request("GET" if body is None else "POST", path, **content)
+    assert (response.status_code, response.json()["field"]) == (422, field)
+    assert response.json()["error"].startswith(f"{field}: ")
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "status"),
+    [
+        ("/predict", b"{", 422),
+        ("/predict", b"\xff\xfe\xfd", 400),
+        ("/predict", b"[" * 100_000, 400),
+        ("/predict", rb'{"users": ["\ud800"], "items": [1]}', 200),
+        ("/predict", rb'{"users": [1], "items": [1], "\ud800": 1}', 422),
+        ("/predict", b'{"users": [], "items": []}', 200),
+        ("/recommend", b'{"user": 1, "candidates": []}', 200),
+        ("/recommend_for", rb'{"ratings": {"\ud800": 3, "1": 3}, "explain": 1}', 200),
+        ("/recommend_for", b'{"ratings": {"1": 3}, "candidates": [1], "explain": 1}', 200),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_odd_bodies_get_an_answer(client, path, content, status):
+    response = client.post(path, content=content, headers={"Content-Type": "application/json"})
+    assert response.status_code == status
+    assert ("error" in response.json()) == (status != 200)
+
+
+def test_a_large_body_is_refused_whether_or_not_it_gives_its_length(client):
+    body = b" " * (schemas.MAX_BODY_BYTES + 1)
+    for content in body, iter([body]):
+        response = client.post("/predict", content=content, headers={"Content-Type": "application/json"})
+        assert response.status_code == 413
+
+
+def test_an_unknown_item_has_no_neighbors(client):
+    response = client.get("/similar?item=nothing")
+    assert (response.status_code, response.json()["field"]) == (404, "item")
+
+
+def test_continuous_and_unbounded_ratings_get_round_choices_and_finite_answers():
+    ratings = pmfkit.datasets.simulate(100, 50, 2000, rank=2).ratings
+    client = client_of(quietly(pmfkit.fit, ratings, pmfkit.Gibbs(rank=2, sweeps=30), scale="unbounded"))
+    choices = client.get("/info").json()["choices"]
+    assert choices == sorted({round(choice, 1) for choice in choices})
+    assert len(choices) == 5
+    assert client.post("/recommend_for", json={"ratings": {"1": 500}}).json()["items"][0]["high"] > 5
+    assert client.post("/recommend_for", json={"ratings": {"1": 1e90}}).json()["field"] == "ratings"
