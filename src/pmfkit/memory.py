@@ -13,8 +13,8 @@ _SURELY_FITS = 2**28
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def needed(ratings: Ratings, method: Method) -> int:
-    """Roughly the bytes that fitting takes, beyond the ratings themselves."""
+def needed(ratings: Ratings, method: Method, is_local: bool = True) -> int:
+    """Roughly the bytes that fitting takes here, beyond the ratings themselves. A cluster's driver holds only rows."""
     rows = len(ratings.users) + len(ratings.items)
     row_bytes = 4 * 10 * (method.rank + 1)
     rating_bytes = 12 if ratings.weights is None else 20
@@ -23,7 +23,7 @@ def needed(ratings: Ratings, method: Method) -> int:
         rating_bytes += 4 * (method.likelihood != "gaussian")
     else:
         rating_bytes *= 2
-    return rows * row_bytes + len(ratings) * rating_bytes
+    return rows * row_bytes + len(ratings) * rating_bytes * is_local
 
 
 def available() -> int:
@@ -36,8 +36,8 @@ def available() -> int:
     return int(min(limits))
 
 
-def check(ratings: Ratings, method: Method) -> None:
-    if (size := needed(ratings, method)) > _SURELY_FITS and size > (room := available()):
+def check(ratings: Ratings, method: Method, is_local: bool = True) -> None:
+    if (size := needed(ratings, method, is_local)) > _SURELY_FITS and size > (room := available()):
         raise PmfkitError(
             f"this fit needs about {size / 1e9:,.1f} GB of memory and {room / 1e9:,.1f} GB is free: "
             f"lower the rank from {method.rank}, or drop the least active users and items"

@@ -8,10 +8,12 @@ import functools
 import hashlib
 import json
 import math
+import mmap
 import os
 import struct
 import types
 import typing
+from collections.abc import Collection
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -58,7 +60,8 @@ def write(path: AnyPath, kind: str, version: int, record: Any) -> None:
             file.write(arrays[name].reshape(-1).data)
 
 
-def read(path: AnyPath, kind: str, version: int, cls: type[T]) -> T:
+def read(path: AnyPath, kind: str, version: int, cls: type[T], mapped: Collection[str] = ()) -> T:
+    """The arrays that are named in `mapped` stay on disk."""
     shown = printable(path)
     try:
         with open(location := os.path.expanduser(path), "rb") as raw:
@@ -72,7 +75,8 @@ def read(path: AnyPath, kind: str, version: int, cls: type[T]) -> T:
                     f"{shown} has format version {int(metadata['version'])}, and this pmfkit reads up to "
                     f"{version}: upgrade pmfkit"
                 )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            names = file.keys()
+            arrays = {name: _map(location, name) if name in mapped else file.get_tensor(name) for name in names}
         if metadata["sha256"] != _checksum(metadata["record"], arrays) or int(metadata["version"]) < 1:
             raise ValueError("its checksum does not match")
     except OSError as error:
@@ -87,6 +91,15 @@ def read(path: AnyPath, kind: str, version: int, cls: type[T]) -> T:
         return typing.cast(T, _build(cls, json.loads(metadata["record"]), "", arrays))
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise damaged(path, error) from None
+
+
+def _map(location: str, name: str) -> np.ndarray:
+    """One array of a file whose header safetensors has checked. Its own reader can only copy."""
+    with open(location, "rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8))
+        entry, data = json.loads(file.read(length))[name], mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    dtype = {code: dtype for dtype, code in _DTYPES.items()}[entry["dtype"]]
+    return np.ndarray(entry["shape"], dtype, data, 8 + length + entry["data_offsets"][0])
 
 
 def damaged(path: AnyPath, cause: object) -> PmfkitError:

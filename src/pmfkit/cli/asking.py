@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pmfkit.cli.options import Count, FileOptions, Level, ModelPath, Order, TitlesPath, grouped, numbers
+from pmfkit.cli.options import ClusterOptions, Count, FileOptions, Level, ModelPath, Order, TitlesPath, grouped, numbers
 from pmfkit.cli.output import Output
 from pmfkit.errors import PmfkitError
 
@@ -71,6 +71,7 @@ def predict(
 def recommend(
     model: ModelPath,
     output: Output,
+    machines: ClusterOptions,
     users: Users = None,
     rates: Rates = None,
     n: Count = 10,
@@ -83,10 +84,23 @@ def recommend(
     seed: Annotated[int | None, typer.Option(help="Makes --explore repeatable.")] = None,
     titles: TitlesPath = None,
 ) -> None:
-    """List the best unrated items: for some users, for a visitor, or by default for every user."""
+    """List the best unrated items: for some users, for a visitor, or by default for every user.
+
+    With --backend ray, the workers write every user's list to the folder of Parquet files that -o names.
+    """
+    draw = seed if explore and seed is not None else explore
+    options: dict[str, Any] = {"by": by, "candidates": candidates, "exclude": exclude, "explore": draw}
+    if machines.backend == "ray":
+        if output.path is None or output.as_json or users or rates or titles:
+            raise PmfkitError(
+                "--backend ray lists every user: give -o FOLDER, and no --user, --rate, --items or --json"
+            )
+        with machines.connect() as cluster:
+            assert cluster is not None
+            cluster.recommend(model, output.path, n, **options)
+        return
     output.check(model, titles)
-    fitted, draw = _model(model), seed if explore and seed is not None else explore
-    options = {"by": by, "candidates": candidates, "exclude": exclude, "explore": draw}
+    fitted = _model(model)
     if rates:
         output.table([fitted.recommend_for(_visitor(fitted, rates, users), n, **options)], titles)
     else:

@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pmfkit.cli.options import (
+    ClusterOptions,
     FeatureOptions,
     FitOptions,
     MethodOptions,
@@ -32,6 +33,7 @@ def fit(
     features: FeatureOptions,
     method: MethodOptions,
     reading: RatingsOptions,
+    machines: ClusterOptions,
     checkpoint: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save progress here. Run the same command again to resume.")
     ] = None,
@@ -46,8 +48,11 @@ def fit(
         check_output(checkpoint, inputs)
         if Path(checkpoint).expanduser().resolve() == Path(output).expanduser().resolve():
             raise PmfkitError("--checkpoint and --output must be different files")
-    data = reading.read(ratings, fitting.quiet)
-    _save(pmfkit.fit(data, chosen, **features.read(), **fitting.keywords, checkpoint=checkpoint), output, fitting.quiet)
+    with machines.connect(fitting.threads, chosen) as cluster:
+        data = reading.read(ratings, fitting.quiet, cluster)
+        keywords: dict[str, Any] = fitting.keywords | ({"backend": cluster, "threads": None} if cluster else {})
+        model = pmfkit.fit(data, chosen, **features.read(), **keywords, checkpoint=checkpoint)
+    _save(model, output, fitting.quiet)
     if checkpoint is not None and os.path.isfile(place := os.path.expanduser(checkpoint)):
         os.remove(place)
 

@@ -1,9 +1,10 @@
 """Options that several commands share, each set declared once as a dataclass."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,13 +15,14 @@ from pmfkit.errors import PmfkitError
 from pmfkit.methods.options import METHODS, Method
 
 if TYPE_CHECKING:
+    from pmfkit.cluster import Cluster
     from pmfkit.data import Ratings
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show a command's dataclass parameters to Typer as their fields, and gather those again for the call."""
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
     parts = [inspect.signature(groups[p.name]).parameters.values() if p.name in groups else [p] for p in own]
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for part in parts for parameter in part]
 
@@ -87,11 +89,11 @@ class RatingsOptions(FileOptions):
     layout: Annotated[str | None, _option("long, wide or matrix.")] = None
     day_first: Annotated[bool | None, _option("Whether 01/02/2024 is in February.")] = None
 
-    def read(self, path: str, quiet: bool = False) -> "Ratings":
+    def read(self, path: str, quiet: bool = False, cluster: "Cluster | None" = None) -> "Ratings":
         from pmfkit.cli.output import note
         from pmfkit.data import read_ratings
 
-        ratings = read_ratings(path, **self.keywords)
+        ratings = (cluster.read_ratings if cluster else read_ratings)(path, **self.keywords)
         for line in [] if quiet else ratings.source.lines():
             note(line)
         return ratings
@@ -172,13 +174,37 @@ class FitOptions:
         str | None, _option("The possible ratings. By default, the data's range.", "LOW,HIGH|unbounded")
     ] = None
     seed: Seed = 0
-    threads: Annotated[int | None, _option("By default, all that the process may use.")] = None
+    threads: Annotated[int | None, _option("By default, all that the process, or each worker, may use.")] = None
     quiet: Quiet = False
 
     @property
     def keywords(self) -> dict[str, Any]:
         scale = {} if self.scale is None else {"scale": numbers(self.scale)}
         return {**scale, "seed": self.seed, "threads": self.threads, "progress": not self.quiet}
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    backend: Annotated[str, _option("cpu (the default), or ray for a cluster.", "NAME")] = "cpu"
+    address: Annotated[str | None, _option("The Ray head. By default, a local cluster.", "HOST:PORT|auto")] = None
+    workers: Annotated[int | None, _option("Ray workers. By default, one for each node.")] = None
+
+    def __post_init__(self) -> None:
+        checks.choice("--backend", self.backend, ("cpu", "ray"))
+        if self.backend == "cpu" and (self.address is not None or self.workers is not None):
+            raise PmfkitError("--address and --workers need --backend ray")
+
+    @contextlib.contextmanager
+    def connect(self, threads: int | None = None, method: Method | None = None) -> "Iterator[Cluster | None]":
+        """None stands for this machine."""
+        if self.backend == "cpu":
+            yield None
+            return
+        from pmfkit import cluster
+
+        cluster.check_method(method)
+        with cluster.connect(self.address, self.workers, threads) as joined:
+            yield joined
 
 
 def numbers(text: str) -> Any:

@@ -6,7 +6,7 @@ memory than its result.
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,31 @@ _MAX_PLAIN_ID = 1 << 27
 
 
 @dataclass
+class Tally:
+    """What became of a table's rows. Those of its stretches add up, in order, to that of the whole."""
+
+    kept: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_blanks: dict[str, str] = field(default_factory=dict)
+    """For the user and the item: the fault of the first row that has none."""
+    time_fault: PmfkitError | None = None
+
+    def __add__(self, later: "Tally") -> "Tally":
+        blanks, fault = later.first_blanks | self.first_blanks, self.time_fault or later.time_fault
+        return Tally(self.kept + later.kept, self.skipped + later.skipped, blanks, fault)
+
+    def check(self, name: str) -> None:
+        for role in ("user", "item"):
+            blanks = self.skipped[f"blank {role}"]
+            if role in self.first_blanks and blanks > MAX_BLANK_IDS * (self.kept + blanks):
+                more = f", here and in {blanks - 1:,} more rows" if blanks > 1 else ""
+                raise PmfkitError(self.first_blanks[role] + more)
+        if not self.kept:
+            reasons = "".join(f"; skipped {count:,} ({why})" for why, count in self.skipped.items())
+            raise PmfkitError(f"{name} holds no ratings{reasons}")
+
+
+@dataclass
 class Entries:
     """Ratings in the order of their source, in which a pair may come more than once."""
 
@@ -40,12 +65,10 @@ class Entries:
     """The rating, and the weight and the time if there are any."""
     dropped: np.ndarray
     """The table's rows that were left out, ascending."""
-    skipped: dict[str, int]
-    time_fault: PmfkitError | None = None
 
-    def row(self, entry: int) -> int:
-        """The table's row that an entry came from."""
-        return entry + int(np.searchsorted(self.dropped - np.arange(len(self.dropped)), entry, "right"))
+    def rows(self, entries: np.ndarray) -> np.ndarray:
+        """The table's rows that some entries came from."""
+        return entries + np.searchsorted(self.dropped - np.arange(len(self.dropped)), entries, "right")
 
 
 class _IdCoder:
@@ -128,19 +151,15 @@ class Collector:
             return None
         return None if kind == pl.Float64 and self.table.decimal == "," else kind
 
-    def collect(self, day_first: bool | None, threads: int) -> Entries:
+    def collect(self, day_first: bool | None, threads: int) -> tuple[Entries, Tally]:
         parts = run(self._read, range(len(self.table.sizes)), threads)
         gaps = {why: np.concatenate([part[why] for part in parts]) for why in (parts[0] if parts else [])}
         skipped = Counter(self.table.skipped) + Counter({why: len(rows) for why, rows in gaps.items() if why})
         dropped = np.sort(np.concatenate([np.empty(0, np.int64), *gaps.values()]))
+        tally = Tally(len(self.codes) - len(dropped), skipped)
         for role in self.coders:
-            blank = gaps.get(f"blank {role}", dropped[:0])
-            if len(blank) > MAX_BLANK_IDS * (len(self.codes) - len(dropped) + len(blank)):
-                more = f", here and in {len(blank) - 1:,} more rows" if len(blank) > 1 else ""
-                raise self.table.fault(int(blank[0]), self.roles[role], f"the {role} is blank{more}")
-        if len(dropped) == len(self.codes):
-            reasons = "".join(f"; skipped {count:,} ({why})" for why, count in skipped.items())
-            raise PmfkitError(f"{self.table.name} holds no ratings{reasons}")
+            for row in gaps.get(f"blank {role}", dropped[:0])[:1]:
+                tally.first_blanks[role] = str(self.table.fault(int(row), self.roles[role], f"the {role} is blank"))
 
         (users, user_indexes), (items, item_indexes) = run(_IdCoder.finish, list(self.coders.values()), threads)
         if self.precise:
@@ -149,13 +168,13 @@ class Collector:
             while self.precise:
                 start, values = self.precise.popitem()
                 self.arrays["rating"][start : start + len(values)] = values
-        entries = Entries(users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped, dict(skipped))
+        entries = Entries(users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped)
         sizes = [size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)]
         if self.dates:
-            self._read_dates(entries, sizes, day_first)
+            tally.time_fault = self._read_dates(entries, sizes, day_first)
         entries.codes = self._closed(self.codes, sizes)
         entries.arrays = {role: self._closed(array, sizes) for role, array in self.arrays.items()}
-        return entries
+        return entries, tally
 
     def _read(self, part: int) -> dict[str, np.ndarray]:
         """Put one part in its place. Returns the rows left out for each reason; empty rows need none."""
@@ -221,7 +240,7 @@ class Collector:
                 raise self.table.fault(start + row, column, f"a {what} must be from 0 to 1e38, not {numbers[row]:g}")
         return numbers
 
-    def _read_dates(self, entries: Entries, sizes: list[int], day_first: bool | None) -> None:
+    def _read_dates(self, entries: Entries, sizes: list[int], day_first: bool | None) -> PmfkitError | None:
         starts = sorted(self.dates)
         edges = list(itertools.accumulate((len(self.dates[start]) for start in starts), initial=0))
         try:
@@ -229,11 +248,11 @@ class Collector:
         except UnreadableTimeError as error:
             at = int(np.searchsorted(edges, error.row, "right")) - 1
             entry = sum(sizes[: self.starts.index(starts[at])]) + error.row - edges[at]
-            entries.time_fault = self.table.fault(entries.row(entry), self.roles["time"], error.problem)
             del self.arrays["time"]
-            return
+            return self.table.fault(int(entries.rows(np.array(entry))), self.roles["time"], error.problem)
         for start, (low, high) in zip(starts, itertools.pairwise(edges), strict=True):
             self.arrays["time"][start : start + high - low] = times[low:high].to_numpy()
+        return None
 
     def _closed(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:
         """`array` without the room that skipped rows left at the end of each part."""

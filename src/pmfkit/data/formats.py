@@ -35,13 +35,20 @@ def opened(source: Any, options: FileOptions, wanted: str) -> Iterator[Table]:
     """The table in `source`. `wanted` ("ratings", "items" or "features") picks among an archive's files."""
     is_file = isinstance(source, str | os.PathLike) or hasattr(source, "read")
     name = printable(source) if isinstance(source, str | os.PathLike) else "the table"
-    try:  # Parts are parsed as the caller loads them, so this covers the caller's block too.
+    with readable(name):  # Parts are parsed as the caller loads them, so this covers the caller's block too.
         if is_file:
             table = _file_table(source, options, wanted)
         else:
             table = sparse_table(source) if hasattr(source, "tocoo") else memory_table(source)
         table.decimal = options.decimal
         yield table
+
+
+@contextlib.contextmanager
+def readable(name: str) -> Iterator[None]:
+    """Around whatever loads a table's parts."""
+    try:
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise PmfkitError(f"cannot read {name}: {_first_line(error)}") from error
 
@@ -62,7 +69,8 @@ def _file_table(source: Any, options: FileOptions, wanted: str) -> Table:
     name, data = unpacking.unpacked(name, packed, options.member, wanted)
     if data[:4] == b"PAR1":
         on_disk = path and data is packed and path.is_file()
-        return Table.of(_scan(path if on_disk else data[:]), name, "Parquet")
+        scan = _scan(path if on_disk else data[:])
+        return Table.of(scan, name, "Parquet", scan=scan if on_disk else None)
     if data[:6] == b"ARROW1":
         return Table.of(pl.read_ipc(data[:]), name, "Arrow")
     if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -94,7 +102,7 @@ def _folder_table(folder: Path, options: FileOptions, wanted: str) -> Table:
     # Files with other columns, as movies.parquet beside ratings.parquet, are other tables.
     if (len(parts) > 1 or len(files) == 1) and len({tuple(_scan(part).collect_schema()) for part in parts}) == 1:
         scan = _scan(parts, hive_partitioning="=" in parts[0].relative_to(folder).parent.as_posix())
-        return Table.of(scan, name, counted(len(parts), "Parquet file"))
+        return Table.of(scan, name, counted(len(parts), "Parquet file"), scan=scan)
     if files and options.member is None and all(re.fullmatch(r"mv_\d+\.txt", file) for file in files):
         return _netflix_table(name, b"\n".join((folder / file).read_bytes() for file in files))
     member = unpacking.choose_file(name, files, options.member, wanted)

@@ -10,6 +10,7 @@ import polars as pl
 from pmfkit.data.ids import Ids
 from pmfkit.data.source import Source
 from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.spilling import converted
 from pmfkit.errors import PmfkitError
 
 
@@ -121,12 +122,13 @@ class Ratings:
         user_map, item_map = users.find(self.users.values), items.find(self.items.values)
         counts = np.zeros(len(users), np.int64)
         np.add.at(counts, user_map, np.diff(self.offsets))
-        item_index = self.item_index if items is self.items else item_map.take(self.item_index)
-        arrays = [item_index, self.values, self.times, self.weights]
+        item_index = self.item_index if items is self.items else converted(self.item_index, np.int32, item_map.take)
+        arrays: list[Any] = [item_index, self.values, self.times, self.weights]
         if (np.diff(user_map) < 0).any() or (np.diff(item_map) < 0).any():  # "10" sorts before "9".
             order = np.argsort(user_map.astype(np.int64)[self.user_index] * len(items) + item_index)
             arrays = [None if array is None else array[order] for array in arrays]
-        return Ratings(users, items, offsets_of(counts), *arrays, self.implicit)  # type: ignore[arg-type]
+        item_index, values, times, weights = arrays
+        return Ratings(users, items, offsets_of(counts), item_index, values, times, weights, self.implicit)
 
     def values_at(self, other: "Ratings") -> np.ndarray:
         """The value here of each of the other's pairs, or NaN."""

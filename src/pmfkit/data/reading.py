@@ -1,6 +1,7 @@
 """Read ratings from wherever they are."""
 
 import dataclasses
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -11,16 +12,12 @@ from pmfkit.data.columns import Column, Roles, find_ids, find_values
 from pmfkit.data.formats import opened
 from pmfkit.data.frames import ambiguous_layout, check_not_rows
 from pmfkit.data.options import FileOptions, check_choice, option
-from pmfkit.data.ordering import Ordered
-from pmfkit.data.ratings import Ratings, compact
-from pmfkit.data.source import Source
+from pmfkit.data.ratings import Ratings
+from pmfkit.data.settling import Rules, settled
 from pmfkit.data.table import Table
-from pmfkit.data.terminal import counted, listed, quoted
 from pmfkit.data.wide import from_dense, from_wide, is_wide
 from pmfkit.errors import PmfkitError
 from pmfkit.threads import thread_count
-
-_OUTCOMES = {"last": "the last one counts", "mean": "averaged", "sum": "counted up"}
 
 
 def read_ratings(
@@ -58,28 +55,68 @@ def read_ratings(
     """
     if isinstance(source, Ratings):
         return source
-    check_choice("duplicates", duplicates, ("last", "mean", "error"))
-    check_choice("layout", layout, (None, "long", "wide", "matrix"))
-    check_choice("implicit", implicit, (None, True, False))
-    check_choice("day_first", day_first, (None, True, False))
     given = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-    if any(column is not None for column in given.values()):
-        if layout in ("wide", "matrix"):
-            raise PmfkitError(f"columns cannot be chosen with {option('layout', layout)}: each one is an item")
-        layout = "long"
-    spelling, absent = FileOptions.of(options), Missing(missing)
-    if layout in ("wide", "matrix") and spelling.header is None:
-        spelling = dataclasses.replace(spelling, header=layout == "wide")
-
-    if isinstance(source, np.ndarray) and source.dtype.kind in "iufb" and layout != "long":
+    request = Request.of(
+        **given,
+        duplicates=duplicates,
+        missing=missing,
+        implicit=implicit,
+        layout=layout,
+        day_first=day_first,
+        **options,
+    )
+    if isinstance(source, np.ndarray) and source.dtype.kind in "iufb" and request.layout != "long":
         if layout is None and missing is None:
             check_not_rows(source)
-        return _read_long(from_dense(source, absent, implicit), {}, duplicates, absent, implicit, day_first)
-    with opened(source, spelling, "ratings") as table:
-        layout = "long" if table.is_matrix else layout or _layout_of(table, source, absent)
-        if layout != "long":
+        return _read_long(from_dense(source, request.missing, implicit), request)
+    with opened(source, request.spelling, "ratings") as table:
+        if (layout := request.layout_of(table, source)) != "long":
             table = from_wide(table, Missing(missing, NOT_AVAILABLE), layout == "wide", implicit)
-        return _read_long(table, given, duplicates, absent, implicit, day_first)
+        return _read_long(table, request)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `read_ratings`, checked."""
+
+    given: dict[str, Column | None]
+    duplicates: str
+    missing: Missing
+    implicit: bool | None
+    layout: Literal["long", "wide", "matrix"] | None
+    day_first: bool | None
+    spelling: FileOptions
+
+    @classmethod
+    def of(cls, duplicates: str = "last", **options: Any) -> "Request":
+        given = {role: options.pop(role, None) for role in ("user", "item", "rating", "time", "weight")}
+        missing, implicit, layout, day_first = (
+            options.pop(name, None) for name in ("missing", "implicit", "layout", "day_first")
+        )
+        check_choice("duplicates", duplicates, ("last", "mean", "error"))
+        check_choice("layout", layout, (None, "long", "wide", "matrix"))
+        check_choice("implicit", implicit, (None, True, False))
+        check_choice("day_first", day_first, (None, True, False))
+        if any(column is not None for column in given.values()):
+            if layout in ("wide", "matrix"):
+                raise PmfkitError(f"columns cannot be chosen with {option('layout', layout)}: each one is an item")
+            layout = "long"
+        spelling = FileOptions.of(options)
+        if layout in ("wide", "matrix") and spelling.header is None:
+            spelling = dataclasses.replace(spelling, header=layout == "wide")
+        return cls(given, duplicates, Missing(missing), implicit, layout, day_first, spelling)
+
+    def layout_of(self, table: Table, source: Any) -> Literal["long", "wide", "matrix"]:
+        return "long" if table.is_matrix else self.layout or _layout_of(table, source, self.missing)
+
+    def rules(self, table: Table) -> Rules:
+        """How to read a table that has a row for each rating."""
+        counted = table.is_matrix and table.width > 2 and self.implicit
+        roles = Roles(table, self.given | ({"rating": 3} if counted else {}))
+        find_ids(roles)
+        implicit = find_values(roles, self.implicit)
+        repeats = "sum" if implicit and self.duplicates == "last" else self.duplicates
+        return Rules(roles, implicit, repeats, needs_times=self.given["time"] is not None)
 
 
 def _layout_of(table: Table, source: Any, missing: Missing) -> Literal["long", "wide", "matrix"]:
@@ -92,64 +129,14 @@ def _layout_of(table: Table, source: Any, missing: Missing) -> Literal["long", "
     return "wide" if is_wide(table) else "long"
 
 
-def _read_long(
-    table: Table,
-    given: dict[str, Any],
-    duplicates: str,
-    missing: Missing,
-    implicit: bool | None,
-    day_first: bool | None,
-) -> Ratings:
-    roles = Roles(table, given | ({"rating": 3} if table.is_matrix and table.width > 2 and implicit else {}))
-    find_ids(roles)
-    implicit = find_values(roles, implicit)
-    threads = thread_count(None)
-    entries = Collector(roles, missing, implicit).collect(day_first, threads)
-    ordered = Ordered(entries, threads)
-
-    notes = list(table.notes)
-    rule = "sum" if implicit and duplicates == "last" else duplicates
-    if entries.time_fault:
-        if given.get("time") is not None or (rule == "last" and ordered.repeats_differ()):
-            raise entries.time_fault
-        del roles.reasons["time"]
-        notes.append(f"times were not read: {entries.time_fault}")
-    if len(ordered.repeats):
-        if rule == "error":
-            user = entries.users.values[int(ordered.offsets.searchsorted(ordered.repeats[0], "right")) - 1]
-            item = entries.items.values[int(ordered.arrays["item"][ordered.repeats[0]])]
-            first, second = (table.place(entries.row(entry)) for entry in ordered.first_repeat)
-            raise PmfkitError(
-                f"{table.name}, {second}: user {quoted(user)} and item {quoted(item)} are also at {first} "
-                f"({counted(len(ordered.repeats), 'repeat')} in all): "
-                f"set {option('duplicates')} to 'last' or 'mean'"
-            )
-        ordered.settle(rule)
-
-    values, times = compact(ordered.arrays["rating"]), ordered.arrays.get("time")
-    if times is not None and times.min() == NO_TIME:
+def _read_long(table: Table, request: Request) -> Ratings:
+    rules, threads = request.rules(table), thread_count(None)
+    entries, tally = Collector(rules.roles, request.missing, rules.implicit).collect(request.day_first, threads)
+    tally.check(table.name)
+    matrix, times, findings = settled(entries, rules.repeats, entries.rows, threads)
+    source = rules.source(tally, findings)
+    if times is not None and findings.blank_times:
         blank = times == NO_TIME
-        notes.append(f"a blank time counts as the earliest ({counted(int(blank.sum()), 'row')})")
-        times = None if blank.all() else np.where(blank, times[~blank].min() - 1, times)
-    scale = float(values.min()), float(values.max())
-    if implicit:
-        notes.append("the rows were read as clicks or counts, not as ratings")
-    elif scale[0] == scale[1] and len(values) > 1:
-        notes.append(f"every rating is {scale[0]:g}, which looks like implicit data: see {option('implicit', True)}")
-    if unused := roles.free():
-        notes.append(f"columns not used: {listed(roles.name(column) for column in unused)}")
-    order = [role for role in ("user", "item", "rating", "time", "weight") if role in roles.reasons]
-    source = Source(
-        name=table.name,
-        format=table.format,
-        columns={}
-        if table.is_matrix
-        else {"count" if implicit and r == "rating" else r: roles.reasons[r] for r in order},
-        scale=scale,
-        duplicates=len(ordered.repeats),
-        duplicate_rule="the latest counts" if rule == "last" and times is not None else _OUTCOMES.get(rule, ""),
-        skipped=entries.skipped,
-        notes=tuple(notes),
-    )
-    weights, item_index = ordered.arrays.get("weight"), ordered.arrays["item"]
-    return Ratings(entries.users, entries.items, ordered.offsets, item_index, values, times, weights, implicit, source)
+        times = np.where(blank, times[~blank].min() - 1, times) if findings.timed else None
+    arrays = matrix.offsets, matrix.indexes, matrix.values, times, matrix.weights
+    return Ratings(entries.users, entries.items, *arrays, rules.implicit, source)

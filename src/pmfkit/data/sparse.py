@@ -1,5 +1,6 @@
 """A sparse matrix stored by row, in the arrays that kernels take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,7 @@ class Sparse:
         count(self.indexes, counts)
         return counts
 
-    def _entries(self, offsets: np.ndarray, which: np.ndarray) -> "Sparse":
+    def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "Sparse":
         weights = None if self.weights is None else self.weights[which]
         return Sparse(offsets, self.indexes[which], self.values[which], weights, self.columns)
 
@@ -45,6 +46,11 @@ class Sparse:
         kept = np.ones(len(self.values), bool)
         kept[places] = False
         return self._entries(self.offsets - places.searchsorted(self.offsets), kept)
+
+    def between(self, rows: slice) -> "Sparse":
+        """A stretch of rows, which shares this matrix's memory."""
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        return self._entries(offsets - offsets[0], slice(offsets[0], offsets[-1]))
 
     def take(self, rows: np.ndarray) -> "Sparse":
         starts, counts = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
@@ -102,6 +108,22 @@ class Sparse:
 
         weights = None if self.weights is None else moved(self.weights)
         return Sparse(offsets, indexes, moved(self.values), weights, self.rows)
+
+
+def side_by_side(parts: Sequence[Sparse]) -> Sparse:
+    """One matrix from several with the same rows, each one's columns after the last one's. A missing weight is 1."""
+    offsets = offsets_of(np.sum([np.diff(part.offsets) for part in parts], axis=0))
+    indexes, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], parts[0].values.dtype)
+    weights = np.ones(offsets[-1], np.float32) if any(part.weights is not None for part in parts) else None
+    cursors, columns = offsets[:-1], 0
+    for part in parts:
+        counts = np.diff(part.offsets)
+        places = np.repeat(cursors - part.offsets[:-1], counts) + np.arange(len(part.values))
+        indexes[places], values[places] = part.indexes + columns, part.values
+        if weights is not None and part.weights is not None:
+            weights[places] = part.weights
+        cursors, columns = cursors + counts, columns + part.columns
+    return Sparse(offsets, indexes, values, weights, columns)
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:

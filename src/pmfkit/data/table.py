@@ -36,6 +36,8 @@ class Table:
     decimal: str | None = None
     skipped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    scan: pl.LazyFrame | None = None
+    """For Parquet on disk: the plan by which another process can read any of the rows."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, format: str, **fields: Any) -> "Table":
@@ -50,6 +52,19 @@ class Table:
         sizes = [min(PART_ROWS, height - start) for start in range(0, height, PART_ROWS)]
         fields = {"header": header, "sample": rows.head(SAMPLE_ROWS).collect(), **fields}
         return cls(name=name, format=format, sizes=sizes, load=load, **fields)
+
+    def between(self, start: int, stop: int) -> "Table":
+        """Some rows of a scan. They are judged by the same sample, and errors give their place in the whole."""
+        assert self.scan is not None
+        rows = self.scan.slice(start, stop - start)
+        return Table.of(
+            rows,
+            self.name,
+            self.format,
+            sample=self.sample,
+            decimal=self.decimal,
+            place=lambda row: self.place(start + row),
+        )
 
     @property
     def width(self) -> int:

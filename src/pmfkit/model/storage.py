@@ -9,16 +9,18 @@ from pmfkit import records
 from pmfkit.backends import SIDES
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.ratings import compact
+from pmfkit.data.spilling import converted
 from pmfkit.likelihoods.response import Ordinal
 from pmfkit.methods.options import MAX_RANK
 from pmfkit.model.fitted import Fitted, Training
 from pmfkit.posterior import Posterior
 from pmfkit.priors.attributes import groups
 from pmfkit.scale import Scale
-from pmfkit.threads import blocks
 
 KIND = "pmfkit model"
 VERSION = 1
+
+_PER_RATING = ".ratings.item_index", ".ratings.values", ".ratings.weights"
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,8 @@ class StoredModel:
 def save(fitted: Fitted, path: records.AnyPath) -> None:
     ratings, values = fitted.ratings, fitted.ratings.values
     if fitted.levels is not None:
-        values, levels = np.empty(len(ratings), np.uint8), fitted.levels.astype(values.dtype)
-        for block in blocks(len(values), 1 << 20):
-            values[block] = levels.searchsorted(ratings.values[block])
-    item_index = ratings.item_index.astype(np.uint16) if len(ratings.items) <= 1 << 16 else ratings.item_index
+        values = converted(values, np.uint8, fitted.levels.astype(values.dtype).searchsorted)
+    item_index = converted(ratings.item_index, np.uint16) if len(ratings.items) <= 1 << 16 else ratings.item_index
     stored = StoredRatings(
         *fitted.ids, ratings.offsets, item_index, values, fitted.levels, ratings.weights, ratings.implicit
     )
@@ -57,8 +57,9 @@ def save(fitted: Fitted, path: records.AnyPath) -> None:
     records.write(path, KIND, VERSION, StoredModel(stored, fitted.scale, posterior, fitted.training))
 
 
-def load(path: records.AnyPath) -> Fitted:
-    stored = records.read(path, KIND, VERSION, StoredModel)
+def load(path: records.AnyPath, on_disk: bool = False) -> Fitted:
+    """With `on_disk` the ratings stay in files, so that a model may be larger than memory."""
+    stored = records.read(path, KIND, VERSION, StoredModel, _PER_RATING if on_disk else ())
     try:
         fitted = Fitted(_unpacked(stored.ratings), stored.scale, stored.posterior, stored.training)
         _check_posterior(fitted)
@@ -90,11 +91,12 @@ def _unpacked(stored: StoredRatings) -> Ratings:
     _check("ratings", values, "float32 float64" if stored.levels is None else "uint8", offsets[-1])
     if stored.levels is not None:
         _check("levels", stored.levels, "float64", len(stored.levels))
-        values = compact(stored.levels)[values]
+        levels = compact(stored.levels)
+        values = converted(values, levels.dtype, levels.take)
     if stored.weights is not None:
         _check("weights", stored.weights, "float32", offsets[-1])
         _require(stored.weights.min() > 0, "weights")
-    item_index = item_index.astype(np.int32, copy=False)
+    item_index = item_index if item_index.dtype == np.int32 else converted(item_index, np.int32)
     return Ratings(stored.users, stored.items, offsets, item_index, values, None, stored.weights, stored.implicit)
 
 

@@ -1,0 +1,81 @@
+"""Workers on a Ray cluster that read ratings, run half-sweeps and write lists. It needs the `ray` extra."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from pmfkit.errors import PmfkitError, needs_extra
+
+with needs_extra("ray"):
+    from pmfkit.cluster.connection import connected
+
+from pmfkit import checks
+from pmfkit.backends import Backend
+from pmfkit.cluster import ingest, lists
+from pmfkit.cluster.backend import Placement, RayBackend
+from pmfkit.cluster.crew import Crew
+from pmfkit.cluster.shards import Encode
+from pmfkit.data import Ratings
+from pmfkit.methods.options import ALS, SGD
+from pmfkit.model import Model, storage
+from pmfkit.records import AnyPath
+from pmfkit.threads import thread_count
+
+__all__ = ["Cluster", "check_method", "connect"]
+
+_MOST_WORKERS = 10_000
+
+
+class Cluster:
+    """Workers that take one job at a time. `connect` makes one, and `fit` takes it as its `backend`."""
+
+    def __init__(self, crew: Crew) -> None:
+        self.crew = crew
+
+    def __repr__(self) -> str:
+        return f"Cluster(workers={len(self.crew)}, threads={self.crew.threads})"
+
+    def read_ratings(self, source: Any, **options: Any) -> Ratings:
+        """`pmfkit.read_ratings`, with Parquet read by the workers. Its ratings are then on disk, with no times."""
+        return ingest.read(self.crew, source, options)
+
+    def hold(self, ratings: Ratings, encode: Encode) -> Backend:
+        """A back end, for `fit`."""
+        return RayBackend(Placement(self.crew, ratings, encode))
+
+    def recommend(self, model: Model | AnyPath, folder: AnyPath, n: int = 10, **options: Any) -> None:
+        """Write every user's list to a new folder of Parquet files, which all the workers must share.
+
+        `model` may be a model's file, whose ratings then stay on disk. The options are those of `Model.recommend`.
+        """
+        model = model if isinstance(model, Model) else Model(storage.load(model, on_disk=True))
+        lists.write(self.crew, model, folder, n, options)
+
+
+@contextlib.contextmanager
+def connect(address: str | None = None, workers: int | None = None, threads: int | None = None) -> Iterator[Cluster]:
+    """Start workers, and stop them on the way out.
+
+    Args:
+        address: The head's "host:port", or "auto" for the cluster that this machine is in. By default, the one
+            that the program has already joined, or else a new one on this machine's loopback.
+        workers: By default, one for each node, or as many as there is room for if `threads` is given.
+        threads: For each worker. By default, as many as there is room for.
+    """
+    workers = None if workers is None else checks.whole_number("workers", workers, 1, _MOST_WORKERS)
+    threads = None if threads is None else thread_count(threads)
+    local_cpus = max(thread_count(None), (workers or 1) * (threads or 1))
+    with connected(address, local_cpus), contextlib.closing(Crew(workers, threads)) as crew:
+        crew.start()
+        yield Cluster(crew)
+
+
+def check_method(method: object) -> None:
+    """Refuse the methods that walk the whole matrix in one process."""
+    if isinstance(method, SGD):
+        name = "SGD"
+    elif isinstance(method, ALS) and (method.constrained or method.prior == "nuclear"):
+        name = "ALS with constrained=True" if method.constrained else "ALS with prior='nuclear'"
+    else:
+        return
+    raise PmfkitError(f"{name} is not supported on the ray back end: it needs all the ratings on one machine")

@@ -1,0 +1,85 @@
+"""Every user's top-N list, written to Parquet by the workers."""
+
+import copy
+import dataclasses
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+
+from pmfkit.backends import ITEMS, USERS
+from pmfkit.cluster.crew import Crew, Worker, results
+from pmfkit.data import Ids, Ratings, printable, write_table
+from pmfkit.errors import PmfkitError
+from pmfkit.likelihoods.response import Ordinal
+from pmfkit.model import Model
+from pmfkit.model.fitted import Fitted
+from pmfkit.posterior import Rows
+from pmfkit.records import AnyPath
+from pmfkit.threads import blocks
+
+
+def check_folder(folder: AnyPath) -> Path:
+    """Files from an earlier run would be read as part of this one."""
+    path = Path(os.path.abspath(os.path.expanduser(folder)))
+    if os.path.lexists(path) and not (os.path.isdir(path) and os.access(path, os.R_OK) and not any(path.iterdir())):
+        raise PmfkitError(f"{printable(folder)} is in the way: the lists go to a new or empty folder")
+    return path
+
+
+def write(crew: Crew, model: Model, folder: AnyPath, n: int, options: dict[str, Any]) -> None:
+    if options.get("explore") is True:  # All the workers must rank by one draw.
+        options = options | {"explore": secrets.randbits(62)}
+    model.recommend_batches([], n, **options)  # Any mistake in the options shows here.
+    path, users = check_folder(folder), len(model.fitted.ids[USERS])
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PmfkitError(f"cannot write {printable(folder)}: {error.strerror}") from error
+    shards = blocks(users, -(-users // len(crew)))  # Scanning the items costs each user the same.
+    files = [path / f"part-{worker:05}.parquet" for worker in range(len(shards))]
+
+    def work() -> None:
+        crew.holdings[:], calls = [None] * len(crew), []
+        for worker, shard in enumerate(shards):
+            if not files[worker].exists():
+                ray.get(crew.call(worker, _hold, _part(model.fitted, shard)))
+                calls.append(crew.call(worker, _write, files[worker], n, options))
+        results(calls)
+
+    crew.attempt(work)
+
+
+def _part(fitted: Fitted, users: slice) -> Fitted:
+    """A model of some users that gives them the lists that the whole would."""
+    posterior, ratings = fitted.posterior, fitted.ratings
+    index = np.r_[users, len(ratings.users)]  # The last row is the unknown user's.
+    rows, matrix, response = posterior.rows[USERS], ratings.by_user.between(users), posterior.response
+    if isinstance(response, Ordinal) and len(response.cuts) > 1:
+        response = Ordinal(response.levels, response.cuts[index])
+    vectors = fitted.exposure.vectors
+    posterior = dataclasses.replace(
+        posterior,
+        rows=(Rows(rows.means[index], rows.draws[index], rows.noise[index]), posterior.rows[ITEMS]),
+        exposure=dataclasses.replace(fitted.exposure, vectors=(vectors[USERS][users], vectors[ITEMS])),
+        attributes=(None, None),
+        response=response,
+    )
+    some = Ratings(Ids(ratings.users.values[users]), ratings.items, matrix.offsets, matrix.indexes, matrix.values)
+    part = dataclasses.replace(fitted, ratings=some, posterior=posterior)
+    vars(part)["counts"] = fitted.counts  # Popularity is among all the users.
+    return part
+
+
+def _hold(worker: Worker, part: Fitted) -> None:
+    worker.held = copy.deepcopy(part)  # What Ray delivers is read-only, and for that the kernels would compile again.
+
+
+def _write(worker: Worker, file: Path, n: int, options: dict[str, Any]) -> None:
+    if not file.parent.is_dir():
+        raise PmfkitError(f"a worker cannot find {printable(file.parent)}: it must be on storage that all nodes share")
+    part, worker.held = worker.held, None
+    write_table(Model(part).recommend_batches(None, n, **options), file)

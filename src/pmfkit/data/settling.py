@@ -1,0 +1,119 @@
+"""From entries to one rating for each pair, and the verdict on what reading them found.
+
+A cluster settles each stretch of users apart and adds up the findings, so it gives the same errors and notes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pmfkit.data.collecting import NO_TIME, Entries, Tally
+from pmfkit.data.columns import Roles
+from pmfkit.data.options import option
+from pmfkit.data.ordering import Ordered
+from pmfkit.data.ratings import compact
+from pmfkit.data.source import Source
+from pmfkit.data.sparse import Sparse
+from pmfkit.data.terminal import counted, listed, quoted
+from pmfkit.errors import PmfkitError
+
+_OUTCOMES = {"last": "the last one counts", "mean": "averaged", "sum": "counted up"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    ratings: int
+    low: float
+    high: float
+    repeats: int
+    repeats_differ: bool
+    refused: tuple[Any, Any, int, int] | None
+    """If repeats are an error, the first one: its user, its item and its two rows of the table."""
+    timed: bool
+    blank_times: int
+
+    def __add__(self, later: "Findings") -> "Findings":
+        return Findings(
+            self.ratings + later.ratings,
+            min(self.low, later.low),
+            max(self.high, later.high),
+            self.repeats + later.repeats,
+            self.repeats_differ or later.repeats_differ,
+            self.refused or later.refused,
+            self.timed or later.timed,
+            self.blank_times + later.blank_times,
+        )
+
+
+def settled(
+    entries: Entries, rule: str, rows_of: Callable[[np.ndarray], np.ndarray], threads: int
+) -> tuple[Sparse, np.ndarray | None, Findings]:
+    """The ratings by user, and their times. `rows_of` gives the table's rows that entries came from."""
+    ordered = Ordered(entries, threads)
+    repeats, differ, refused = ordered.repeats, ordered.repeats_differ(), None
+    if len(repeats) and rule == "error":
+        user = entries.users.values[int(ordered.offsets.searchsorted(repeats[0], "right")) - 1]
+        item = entries.items.values[int(ordered.arrays["item"][repeats[0]])]
+        first, second = rows_of(np.array(ordered.first_repeat)).tolist()
+        refused = user, item, first, second
+    elif len(repeats):
+        ordered.settle(rule)
+    values, times = compact(ordered.arrays["rating"]), ordered.arrays.get("time")
+    blanks = int((times == NO_TIME).sum()) if times is not None and times.min() == NO_TIME else 0
+    timed = times is not None and blanks < len(times)
+    bounds = float(values.min()), float(values.max())
+    matrix = Sparse(ordered.offsets, ordered.arrays["item"], values, ordered.arrays.get("weight"), len(entries.items))
+    return matrix, times, Findings(len(values), *bounds, len(repeats), differ, refused, timed, blanks)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How one table is read."""
+
+    roles: Roles
+    implicit: bool
+    repeats: str
+    """For a pair that comes more than once: last, mean, sum or error."""
+    needs_times: bool
+
+    def source(self, tally: Tally, found: Findings) -> Source:
+        """The record of the reading, or the error that it calls for."""
+        roles, table = self.roles, self.roles.table
+        notes, reasons = list(table.notes), dict(roles.reasons)
+        if tally.time_fault:
+            if self.needs_times or (self.repeats == "last" and found.repeats_differ):
+                raise tally.time_fault
+            del reasons["time"]
+            notes.append(f"times were not read: {tally.time_fault}")
+        if found.refused:
+            user, item, first, second = found.refused
+            raise PmfkitError(
+                f"{table.name}, {table.place(second)}: user {quoted(user)} and item {quoted(item)} are also at "
+                f"{table.place(first)} ({counted(found.repeats, 'repeat')} in all): "
+                f"set {option('duplicates')} to 'last' or 'mean'"
+            )
+        if found.blank_times:
+            notes.append(f"a blank time counts as the earliest ({counted(found.blank_times, 'row')})")
+        if self.implicit:
+            notes.append("the rows were read as clicks or counts, not as ratings")
+        elif found.low == found.high and found.ratings > 1:
+            notes.append(
+                f"every rating is {found.low:g}, which looks like implicit data: see {option('implicit', True)}"
+            )
+        if unused := roles.free():
+            notes.append(f"columns not used: {listed(roles.name(column) for column in unused)}")
+        order = [role for role in ("user", "item", "rating", "time", "weight") if role in reasons]
+        columns = {"count" if self.implicit and role == "rating" else role: reasons[role] for role in order}
+        by_time = self.repeats == "last" and found.timed
+        return Source(
+            name=table.name,
+            format=table.format,
+            columns={} if table.is_matrix else columns,
+            scale=(found.low, found.high),
+            duplicates=found.repeats,
+            duplicate_rule="the latest counts" if by_time else _OUTCOMES.get(self.repeats, ""),
+            skipped=dict(tally.skipped),
+            notes=tuple(notes),
+        )
