@@ -46,6 +46,18 @@ class RowPrior:
     """Constrained PMF's vector for each row of the other side. Their mean over those rated joins the prior's."""
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """The exposure model's settings."""
+
+    powers: tuple[float, float] = (0.15, 0.25)
+    """A cell is divided by its user's and its item's counts, each to this power."""
+    confidence: float = 3.0
+    """The weight of a picked cell, against 1 for the others."""
+    shrinkage: float = 1.35
+    """λ, as a multiple of the largest singular value of noise."""
+
+
 @dataclass(frozen=True, eq=False)
 class Exposure:
     """Who picks what. The propensity of user i for item j is max(0, vectors[0][i] · vectors[1][j])."""
@@ -54,6 +66,7 @@ class Exposure:
     precisions: tuple[np.ndarray, np.ndarray]
     """The part of a row's normal equations that does not depend on what it picked."""
     penalty: float
+    recipe: Recipe
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import ndtr
 from support import sparse
 
+from pmfkit.backends.lists import NO_LIKING, top_lists
 from pmfkit.kernels import pairs, top
-from pmfkit.model.ranking import NO_LIKING, top_lists
 
 
 def dense(users, items):

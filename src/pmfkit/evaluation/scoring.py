@@ -17,7 +17,7 @@ from pmfkit.likelihoods.response import Ordinal, Scores, bins, log_chances
 from pmfkit.methods.options import Method
 from pmfkit.model import Model, asking, predicting
 from pmfkit.model.fitted import Fitted
-from pmfkit.model.ranking import Audience, Lists, Ranker
+from pmfkit.model.ranking import Audience, Ranker
 from pmfkit.scale import levels_of
 from pmfkit.threads import blocks
 from pmfkit.training import fit
@@ -167,28 +167,11 @@ def _ranking(fitted: Fitted, test: Ratings, indexes: list[np.ndarray], n: int, b
     )
     if not len(wanted):
         return {}
-    width = len(fitted.ids[ITEMS]) + 1
-    keys = np.sort(members.astype(np.int64) * width + indexes[ITEMS][relevant])
-    discounts = 1 / np.log2(2 + np.arange(min(n, max(width, wanted.max()))))
-    ideals = discounts.cumsum()[np.minimum(wanted, n) - 1]
-
-    def sums(lists: Lists, first: int) -> np.ndarray:
-        listed = (lists.queries + first) * width + lists.items
-        hit = keys.take(keys.searchsorted(listed), mode="clip") == listed
-        owners = lists.queries[hit] + first
-        return np.array(
-            [
-                (discounts[lists.positions[hit] - 1] / ideals[owners]).sum(),
-                hit.sum() / n,
-                (1 / wanted[owners]).sum(),
-            ]
-        )
-
     totals = np.zeros((2, 3))
     for block in blocks(len(wanted), 1 + _ENTRIES_PER_BATCH // listing.n):
         audience = Audience.known(fitted, indexes[USERS][relevant[firsts[block]]])
-        totals += [
-            sums(lists, block.start) for lists in (listing.lists(audience), popular_lists(fitted, audience, listing.n))
-        ]
+        own = slice(*members.searchsorted([block.start, block.stop]))
+        truth = members[own] - block.start, indexes[ITEMS][relevant[own]], wanted[block], n
+        totals += listing.lists(audience).judged(*truth), popular_lists(fitted, audience, listing.n).judged(*truth)
     names = [prefix + name for prefix in ("", "popularity_") for name in ("ndcg", "precision", "recall")]
     return dict(zip(names, (totals.ravel() / len(wanted)).tolist(), strict=True))

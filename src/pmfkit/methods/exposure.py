@@ -3,10 +3,10 @@
 It is implicit-feedback ALS (Hu, Koren and Volinsky 2008) on the 0/1 matrix A, with each cell divided by powers
 of its user's and its item's counts so that a few heavy rows do not take all the dimensions:
 
-    minimise  Σ_ij c_ij (p_i q_j A_ij − u_i·v_j)² + λ(‖U‖² + ‖V‖²),     c = 3 on picked cells and 1 elsewhere
+    minimise  Σ_ij c_ij (p_i q_j A_ij − u_i·v_j)² + λ(‖U‖² + ‖V‖²),     c > 1 on picked cells and 1 elsewhere
 
 λ is set from the largest singular value that noise alone would give a matrix of this energy, so it fits any
-size of data, and it is always small enough to leave the first direction standing. Vectors are kept as u/p and
+size of data, and by default it is small enough to leave the first direction standing. Vectors are kept as u/p and
 v/q, whose product estimates A itself.
 """
 
@@ -18,14 +18,15 @@ import numpy as np
 from pmfkit.backends import ITEMS, SIDES, USERS, Backend, Conditional
 from pmfkit.data.sparse import Sparse
 from pmfkit.dense import cross
-from pmfkit.posterior import Exposure
+from pmfkit.kernels import top
+from pmfkit.posterior import Exposure, Recipe
 
 RANK = 64
 SWEEPS = 5
 
-_CONFIDENCE = 3.0
-_POWERS = (0.15, 0.25)
-_SHRINKAGE = 1.35
+# What popularity adds to every propensity. It keeps the score positive, and orders the list of a user whom the
+# model knows nothing about.
+_POPULARITY = 0.005
 _OVERSHOOT = 0.6  # Going this much further than each solve gets there in half the sweeps.
 
 
@@ -38,9 +39,9 @@ def picks(matrix: Sparse, counted: bool) -> Sparse:
     return Sparse(matrix.offsets, matrix.indexes, np.zeros(len(matrix.indexes), np.float32), weights, matrix.columns)
 
 
-def damping(side: int, counts: np.ndarray) -> np.ndarray:
+def damping(recipe: Recipe, side: int, counts: np.ndarray) -> np.ndarray:
     """p or q"""
-    return (counts + 1).astype(np.float32) ** np.float32(-_POWERS[side])
+    return (counts + 1).astype(np.float32) ** np.float32(-recipe.powers[side])
 
 
 def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
@@ -50,50 +51,62 @@ def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
     return rows
 
 
-def conditional(others: np.ndarray, other_damping: np.ndarray, precision: np.ndarray) -> Conditional:
+def conditional(recipe: Recipe, others: np.ndarray, other_damping: np.ndarray, precision: np.ndarray) -> Conditional:
     """Its mean is a row's vector. `others` are damped."""
-    target = other_damping * np.float32(_CONFIDENCE / (_CONFIDENCE - 1))
-    return Conditional(others=others, precision=precision, row_weights=_CONFIDENCE - 1, target=target)
+    target = other_damping * np.float32(recipe.confidence / (recipe.confidence - 1))
+    return Conditional(others=others, precision=precision, row_weights=recipe.confidence - 1, target=target)
 
 
 def _precision(others: np.ndarray, penalty: float, threads: int) -> np.ndarray:
     return cross(others, others, threads)[:-1, :-1] + penalty * np.eye(others.shape[1] - 1)
 
 
-def of_vectors(vectors: Sequence[np.ndarray], counts: Sequence[np.ndarray], penalty: float, threads: int) -> Exposure:
-    items, users = (_precision(damped(vectors[s], damping(s, counts[s])), penalty, threads) for s in SIDES)
-    return Exposure((vectors[USERS], vectors[ITEMS]), (users, items), penalty)
+def with_vectors(old: Exposure, vectors: Sequence[np.ndarray], counts: Sequence[np.ndarray], threads: int) -> Exposure:
+    tables = (damped(vectors[side], damping(old.recipe, side, counts[side])) for side in SIDES)
+    items, users = (_precision(table, old.penalty, threads) for table in tables)
+    return Exposure((vectors[USERS], vectors[ITEMS]), (users, items), old.penalty, old.recipe)
 
 
-def start(backend: Backend, seed: int, rank: int) -> Exposure:
-    dampings = [damping(side, backend.counts(side)) for side in SIDES]
+def catalogue(exposure: Exposure, item_counts: np.ndarray) -> top.Catalogue:
+    popularity = _POPULARITY * (item_counts + 0.5) / (len(exposure.vectors[USERS]) + 1)
+    return top.catalogue(exposure.vectors[ITEMS], popularity, 0, popularity)
+
+
+def start(backend: Backend, seed: int, rank: int, recipe: Recipe, old: Exposure | None = None) -> Exposure:
+    """Small random item vectors, which are added to `old`'s if there is an earlier fit to go on from."""
+    dampings = [damping(recipe, side, backend.counts(side)) for side in SIDES]
     users, items = (len(values) for values in dampings)
     rank = min(rank, users, items)
     # The energy Σ (p_i q_j)² is the squared error of a model that is all zeros.
-    nothing = np.zeros((items, 2), np.float32)
-    zeros = Conditional(others=nothing, precision=np.eye(1), row_weights=dampings[USERS] ** 2, target=dampings[ITEMS])
+    zeros = Conditional(
+        others=np.zeros((items, 2), np.float32),
+        precision=np.eye(1),
+        row_weights=dampings[USERS] ** 2,
+        target=dampings[ITEMS],
+    )
     energy = backend.solve(USERS, zeros).errors.sum(dtype=np.float64)
-    penalty = _SHRINKAGE * (math.sqrt(energy / users) + math.sqrt(energy / items))
+    penalty = recipe.shrinkage * recipe.confidence / 3 * (math.sqrt(energy / users) + math.sqrt(energy / items))
     vectors = np.random.default_rng([seed, 0]).standard_normal((items, rank), np.float32)
     vectors *= 0.3 * math.sqrt(penalty / items) / dampings[ITEMS][:, None]
-    return Exposure((np.zeros((users, rank), np.float32), vectors), (np.eye(rank), np.eye(rank)), penalty)
+    vectors = vectors if old is None else old.vectors[ITEMS] + vectors / 10
+    return Exposure((np.zeros((users, rank), np.float32), vectors), (np.eye(rank), np.eye(rank)), penalty, recipe)
 
 
 def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
     """Users go both first and last, so that a visitor with a known user's picks gets that user's vector."""
     vectors, precisions = list(old.vectors), list(old.precisions)
-    for side in [USERS] * (number == 1) + [ITEMS, USERS]:
-        other_damping = damping(1 - side, backend.counts(1 - side))
+    for place, side in enumerate([USERS, ITEMS, USERS] if number == 1 else [ITEMS, USERS]):
+        other_damping = damping(old.recipe, 1 - side, backend.counts(1 - side))
         others = damped(vectors[1 - side], other_damping)
         precisions[side] = _precision(others, old.penalty, backend.threads)
-        solved = backend.solve(side, conditional(others, other_damping, precisions[side])).rows[0, :, :-1]
-        overshoot = _OVERSHOOT * (number < last and (number > 1 or bool(side == USERS and vectors[USERS].any())))
+        solved = backend.solve(side, conditional(old.recipe, others, other_damping, precisions[side])).rows[0, :, :-1]
+        overshoot = _OVERSHOOT if number < last and (number > 1 or place == 2) else 0.0
         vectors[side] = solved + overshoot * (solved - vectors[side])
-    return Exposure((vectors[USERS], vectors[ITEMS]), (precisions[USERS], precisions[ITEMS]), old.penalty)
+    return Exposure((vectors[USERS], vectors[ITEMS]), (precisions[USERS], precisions[ITEMS]), old.penalty, old.recipe)
 
 
-def fit_exposure(backend: Backend, seed: int) -> Exposure:
-    exposure = start(backend, seed, RANK)
-    for number in range(1, SWEEPS + 1):
-        exposure = sweep(exposure, backend, number, SWEEPS)
+def fit_exposure(backend: Backend, seed: int, sweeps: int = SWEEPS) -> Exposure:
+    exposure = start(backend, seed, RANK, Recipe())
+    for number in range(1, sweeps + 1):
+        exposure = sweep(exposure, backend, number, sweeps)
     return exposure

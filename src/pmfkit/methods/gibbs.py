@@ -10,11 +10,10 @@ from pmfkit.dense import by_blocks
 from pmfkit.likelihoods import ordinal
 from pmfkit.likelihoods.noise import SHAPES, NoiseLevel, expected_variance
 from pmfkit.likelihoods.response import Gaussian, Ordinal, Response
-from pmfkit.methods import spectrum
+from pmfkit.methods import exposure, spectrum
 from pmfkit.methods.averaging import Average, rotation
 from pmfkit.methods.chain import WARM_UP, Chain, Sampler
 from pmfkit.methods.convergence import GOOD_ERROR, TOLERABLE_ERROR, Probe, Trace
-from pmfkit.methods.exposure import fit_exposure
 from pmfkit.methods.options import Gibbs
 from pmfkit.methods.regressors import Regressors
 from pmfkit.methods.run import Task
@@ -68,7 +67,7 @@ class GibbsRun:
 
         self._exposure = None
         if method.exposure_features or any(cells is not None for cells in task.attributes):
-            self._exposure = fit_exposure(backend, task.seed)
+            self._exposure = exposure.fit_exposure(backend, task.seed, min(exposure.SWEEPS, 1 + self._limit // 12))
         vectors = self._exposure.vectors if self._exposure and method.exposure_features else (None, None)
         self._regressors = [Regressors(self._counts[s], vectors[s], task.attributes[s], self._threads) for s in SIDES]
 

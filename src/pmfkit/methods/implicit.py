@@ -1,20 +1,36 @@
-"""Clicks, purchases and plays: the exposure model alone."""
+"""Clicks, purchases and plays: the exposure model alone, with its settings chosen on held-out picks."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.backends import SIDES
+from pmfkit.backends import ITEMS, SIDES, USERS
+from pmfkit.backends.lists import NO_LIKING, top_lists
+from pmfkit.data.sparse import offsets_of
 from pmfkit.likelihoods.response import Picks
 from pmfkit.methods import exposure
 from pmfkit.methods.options import Implicit
 from pmfkit.methods.run import Task
-from pmfkit.posterior import Exposure, Posterior, RowPrior, Rows, Spreads, Step
+from pmfkit.posterior import Exposure, Posterior, Recipe, RowPrior, Rows, Spreads, Step
+
+# From even activity to long tails. Each has its shrinkage raised, step by step, for as long as that helps.
+_RECIPES = Recipe((0.15, 0.15), 3.0, 1.1), Recipe((0.3, 0.1), 3.0, 1.1), Recipe((0.1, 0.25), 8.0, 1.1)
+_RAISE, _MOST_SHRINKAGE = 1.35, 6.0
+_FEWEST_HELD_OUT, _MOST_USERS, _HELD_SHARE = 1000, 10_000, 0.15
+_CLEARLY = 1.01  # A later recipe must win by more than chance would give it.
+_LENGTH = 50  # Of the lists that are judged. Long ones give a steadier score.
 
 
 @dataclass
 class ImplicitState:
     exposure: Exposure
+    best: Recipe
+    best_score: float = -1.0
+    last_score: float = -1.0
+    tried: int = 0
+    """How many of the recipes have been followed to their end."""
+    steps: int = 0
     sweep: int = 0
     finished: bool = False
 
@@ -24,15 +40,53 @@ class ImplicitState:
 
 class ImplicitRun:
     def __init__(self, method: Implicit, task: Task) -> None:
-        self._backend, self._sweeps = task.backend, method.sweeps
-        self.state = ImplicitState(exposure.start(task.backend, task.seed, method.rank))
+        self._method, self._backend, self._seed = method, task.backend, task.seed
+        rng, counts = np.random.default_rng([task.seed, 1]), task.backend.counts(USERS)
+        judged = np.sort(rng.choice(len(counts), min(len(counts), _MOST_USERS), replace=False))
+        starts = offsets_of(counts[judged])
+        places = np.repeat(offsets_of(counts)[judged] - starts[:-1], counts[judged]) + np.arange(starts[-1])
+        self._picks, self._hidden = task.backend.sample(places), rng.random(len(places)) < _HELD_SHARE
+        searching = self._hidden.sum() >= _FEWEST_HELD_OUT
+        self._rest = task.backend.without(places[self._hidden]) if searching else task.backend
+        first = exposure.start(self._rest, task.seed, method.rank, _RECIPES[0] if searching else Recipe())
+        self.state = ImplicitState(first, first.recipe, tried=0 if searching else len(_RECIPES))
 
     def step(self) -> Step:
-        state = self.state
+        state, sweeps = self.state, self._method.sweeps
+        state.steps += 1
+        if state.tried < len(_RECIPES):
+            self._try()
+            return Step(
+                stage="search", sweep=state.steps, total=state.steps + 3 * (len(_RECIPES) - state.tried) + sweeps
+            )
         state.sweep += 1
-        state.exposure = exposure.sweep(state.exposure, self._backend, state.sweep, self._sweeps)
-        state.finished = state.sweep == self._sweeps
-        return Step(stage="fitting", sweep=state.sweep, total=self._sweeps)
+        state.exposure = exposure.sweep(state.exposure, self._backend, state.sweep, sweeps)
+        state.finished = state.sweep == sweeps
+        return Step(stage="fitting", sweep=state.steps, total=state.steps - state.sweep + sweeps)
+
+    def _try(self) -> None:
+        state, fit, sweeps = self.state, self.state.exposure, 2 if self.state.steps > 1 else 4
+        for number in range(1, sweeps + 1):
+            fit = exposure.sweep(fit, self._rest, number, sweeps)
+        score, recipe = self._score(fit), dataclasses.replace(fit.recipe, shrinkage=fit.recipe.shrinkage * _RAISE)
+        if score > state.best_score * (1 if fit.recipe.powers == state.best.powers else _CLEARLY):
+            state.best, state.best_score = fit.recipe, score
+        # On sparse data the score is flat until the shrinkage is well above where it starts.
+        if score < 0.985 * state.last_score or recipe.shrinkage > _MOST_SHRINKAGE:
+            state.tried, score = state.tried + 1, -1.0
+            recipe = (*_RECIPES, state.best)[state.tried]
+        backend = self._rest if state.tried < len(_RECIPES) else self._backend
+        state.exposure, state.last_score = exposure.start(backend, self._seed, self._method.rank, recipe, fit), score
+
+    def _score(self, fit: Exposure) -> float:
+        """The held-out picks' discounted gain, with each user counted about once."""
+        picks, hidden = self._picks, self._hidden
+        users, members, wanted = np.unique(picks.users[hidden], return_inverse=True, return_counts=True)
+        kept = picks.users[~hidden]
+        skips = kept.searchsorted(users), kept.searchsorted(users, "right"), picks.items[~hidden]
+        catalogue = exposure.catalogue(fit, self._rest.counts(ITEMS))
+        lists = top_lists(fit.vectors[USERS][users], catalogue, NO_LIKING, skips, _LENGTH, None)
+        return lists.judged(members, picks.items[hidden], wanted, _LENGTH)[0] / len(users)
 
     def doubt(self) -> None:
         return None

@@ -175,14 +175,18 @@ class SGD(PointEstimate):
 
 @dataclass(frozen=True, kw_only=True)
 class Implicit:
-    """The exposure model alone, for clicks, purchases or plays. It recommends, and predicts no ratings."""
+    """The exposure model alone, for clicks, purchases or plays. It recommends, and predicts no ratings.
+
+    Args:
+        sweeps: How many to run once its settings have been chosen on held-out picks.
+    """
 
     name: ClassVar[str] = "implicit"
     length_option: ClassVar[str] = "sweeps"
     biases: ClassVar[bool] = True
 
     rank: int = 64
-    sweeps: int = 10
+    sweeps: int = 6
 
     def __post_init__(self) -> None:
         _settle(self, "rank", partial(checks.whole_number, low=1, high=MAX_RANK))

@@ -188,9 +188,9 @@ def _exposure_change(
 ) -> np.ndarray:
     """The same correction, for the exposure model."""
     picks = exposure.picks(matrix, fitted.ratings.implicit)
-    damping = exposure.damping(1 - side, fitted.counts[1 - side][columns])
+    damping = exposure.damping(fitted.exposure.recipe, 1 - side, fitted.counts[1 - side][columns])
     others = exposure.damped(other_vectors[columns], damping)
-    conditional = exposure.conditional(others, damping, fitted.exposure.precisions[side])
+    conditional = exposure.conditional(fitted.exposure.recipe, others, damping, fitted.exposure.precisions[side])
     assert conditional.target is not None
     new = picks.only(added)
     new = dataclasses.replace(new, values=conditional.target[new.indexes])

@@ -9,23 +9,16 @@ import numpy as np
 
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
+from pmfkit.backends.lists import NO_LIKING, Lists, top_lists
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.kernels import top
-from pmfkit.kernels.simd import WIDTH, aligned_zeros
 from pmfkit.likelihoods.response import Ordinal, Scores
+from pmfkit.methods import exposure
 from pmfkit.model import asking, predicting
 from pmfkit.model.absorbing import Absorbed
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Rows
-from pmfkit.threads import blocks, run, thread_count
-
-# What popularity adds to every propensity. It keeps the score positive, and orders the list of a user whom the
-# exposure model knows nothing about.
-_POPULARITY = 0.02
-_SCORES_PER_TASK = 2_000_000
-
-NO_LIKING = top.Liking(*np.empty((2, 0, 0), np.float32), *np.empty((3, 0), np.float32))
 
 
 @dataclass(frozen=True)
@@ -61,16 +54,6 @@ class Audience:
             rated.offsets[1:],
             rated.indexes,
         )
-
-
-@dataclass(frozen=True)
-class Lists:
-    """One entry for each listed item, by query and then by position."""
-
-    queries: np.ndarray
-    positions: np.ndarray
-    items: np.ndarray
-    scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -189,39 +172,9 @@ class Ranker:
 
     @functools.cached_property
     def by_relevance(self) -> top.Catalogue:
-        user_counts, counts = self.fitted.counts
-        popularity = _POPULARITY * (counts + 0.5) / (len(user_counts) + 1)
-        return top.catalogue(self.fitted.exposure.vectors[ITEMS], popularity, 0, popularity)
+        return exposure.catalogue(self.fitted.exposure, self.fitted.counts[ITEMS])
 
     @functools.cached_property
     def _by_similarity(self) -> top.Catalogue:
         counts = self.fitted.counts[ITEMS]
         return top.catalogue(self.directions, np.zeros(len(counts)), -np.inf, counts)
-
-
-def top_lists(
-    queries: np.ndarray,
-    catalogue: top.Catalogue,
-    liking: top.Liking,
-    skips: tuple[np.ndarray, np.ndarray, np.ndarray],
-    n: int,
-    allowed: np.ndarray | None,
-) -> Lists:
-    count = len(catalogue.items)
-    closed = np.full(catalogue.bases.size, top.ALL_LANES, np.uint16)
-    closed[slice(count) if allowed is None else catalogue.places[allowed]] = 0
-    shape = len(queries), max(1, min(n, count if allowed is None else len(allowed)))
-    scores, places = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
-    starts, stops, skipped = skips
-
-    def fill(b: slice) -> None:
-        own = top.Liking(liking.users[b], liking.items, liking.thresholds[b], liking.user_stds[b], liking.item_stds)
-        blocked = np.zeros((2, len(closed)), np.uint16)
-        blocked[0] = closed
-        work = aligned_zeros(3, max(queries.shape[1], WIDTH), WIDTH)
-        top.top_items(queries[b], catalogue, own, starts[b], stops[b], skipped, blocked, work, scores[b], places[b])
-
-    run(fill, blocks(len(queries), WIDTH * (1 + _SCORES_PER_TASK // (WIDTH * count))), thread_count(None))
-    listed = places >= 0
-    rows, columns = np.nonzero(listed)
-    return Lists(rows, columns + 1, catalogue.items.take(places[listed]), scores[listed])

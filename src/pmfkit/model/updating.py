@@ -123,6 +123,6 @@ def updated(old: Fitted, newer: Ratings | None, tables: Tables, threads: int) ->
         vectors[side][news.rows] = result.vectors
         if result.draws is not None:
             rows_now[side].draws[news.rows] = result.draws
-    picks = exposure.of_vectors(vectors, base.counts, base.exposure.penalty, threads)
+    picks = exposure.with_vectors(base.exposure, vectors, base.counts, threads)
     posterior = dataclasses.replace(posterior, rows=(rows_now[0], rows_now[1]), exposure=picks)
     return Fitted(ratings, scale, posterior, base.training)
