@@ -9,13 +9,13 @@ from pmfkit.threads import blocks, run
 
 R = TypeVar("R")
 
-_BLOCK_ROWS = 1024
-_BLOCKS_PER_THREAD = 2
+_BLOCK_ROWS = 3000
 
 
 def by_blocks(function: Callable[[slice], R], rows: int, threads: int) -> list[R]:
-    parts = blocks(rows, _BLOCK_ROWS if rows < 32 * _BLOCK_ROWS else 4 * _BLOCK_ROWS)
-    return run(function, parts, min(threads, len(parts) // _BLOCKS_PER_THREAD))
+    """Equal blocks, an even number of them, and large enough to be worth waking a thread for."""
+    count = 1 if rows < _BLOCK_ROWS else 2 * -(-rows // (2 * _BLOCK_ROWS + 1000))
+    return run(function, blocks(rows, -(-rows // count) or 1), threads)
 
 
 def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from support import sparse
 
 from pmfkit.backends.lists import NO_LIKING, top_lists
 from pmfkit.kernels import pairs, top
+from pmfkit.kernels.halves import convert
 
 
 def dense(users, items):
@@ -62,3 +63,12 @@ def test_ties_follow_the_order_of_the_scan():
     for n in 1, 7, 100:
         lists = top_lists(np.ones((1, 2), np.float32), catalogue, NO_LIKING, nothing, n, None)
         assert lists.items.tolist() == np.argsort(-promise)[:n].tolist()
+
+
+def test_half_precision_round_trip():
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)][:-3]
+    np.testing.assert_array_equal(convert(halves), halves.astype(np.float32))
+    np.testing.assert_array_equal(convert(convert(halves)), halves)
+    singles = np.random.default_rng(0).standard_normal((100, 33), np.float32) * np.geomspace(1e-9, 1e6, 33, dtype="f4")
+    np.testing.assert_allclose(convert(singles), singles.clip(-65504, 65504), rtol=2**-11, atol=2**-24)

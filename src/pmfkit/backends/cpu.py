@@ -47,12 +47,12 @@ class RowSolver:
         """With precision = U Uᵀ and U upper triangular, x·U has the prior precision I, as the kernel wants."""
         matrix, rank, size, threads = self.matrix, self.rank, len(conditional.precision), self._threads
         root = np.linalg.cholesky(conditional.precision[::-1, ::-1])[::-1, ::-1]
-        whiten, unwhiten = np.zeros((2, rank + 1, padded(rank + 1)), np.float32)
+        whiten, unwhiten = np.zeros((2, rank + 1, rank + 1), np.float32)
         whiten[:size, :size], unwhiten[:size, :size] = root, np.linalg.inv(root)
         self._whiten_others(conditional, unwhiten)
 
         coefficients = np.zeros((1, size)) if conditional.coefficients is None else conditional.coefficients
-        means = (coefficients @ whiten[:size, : rank + 1]).astype(np.float32)
+        means = (coefficients @ whiten[:size]).astype(np.float32)
         if conditional.features is not None:
             means = product(conditional.features, means, threads)
         values, previous = matrix.values, conditional.previous
@@ -63,7 +63,7 @@ class RowSolver:
             # Solving for the change makes rounding error proportional to the residuals, not to the ratings.
             origin, previous = previous, np.zeros_like(previous[:1])
             values = self._residuals(conditional, origin)
-            means = means - product(origin, whiten[:, : rank + 1], threads)
+            means = means - product(origin, whiten, threads)
             self._terms[:, 0] = 0
 
         problem = kernel.Problem(
@@ -119,7 +119,7 @@ class RowSolver:
         """table[j] is the first `rank` numbers of U⁻¹(v_j, 1). The last is the same for every j."""
         rank, others = self.rank, conditional.others
         transform = np.zeros((rank + 1, self._table.shape[1]), np.float32)
-        transform[:, :rank] = unwhiten[:rank, : rank + 1].T
+        transform[:, :rank] = unwhiten[:rank].T
 
         def whiten(block: slice) -> None:
             np.matmul(others[block, :rank], transform[:rank], out=self._table[block])

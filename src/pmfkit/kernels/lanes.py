@@ -88,12 +88,18 @@ def solve_upper(factor: np.ndarray, size: int, vectors: np.ndarray, x: int) -> N
 
 @subroutine
 def transform(vectors: np.ndarray, x: int, matrix: np.ndarray, y: int) -> None:
-    """vectors[y] = vectors[x] · matrix, for one square matrix whose rows are padded to whole vectors."""
-    for column in range(0, len(matrix), WIDTH):
+    """vectors[y] = vectors[x] · matrix, for one upper triangular matrix."""
+    whole = len(matrix) - len(matrix) % WIDTH
+    for column in range(0, whole, WIDTH):
         tile = zero_tile()
-        for k in range(len(matrix)):
+        for k in range(column + WIDTH):
             tile = add_outer(tile, matrix, k, column, load(vectors, x, k))
         store_tile(vectors, y, column, tile)
+    for column in range(whole, len(matrix)):
+        value = splat(0.0)
+        for k in range(column + 1):
+            value += load(vectors, x, k) * matrix[np.uint64(k), np.uint64(column)]
+        store(vectors, y, column, value)
 
 
 @subroutine

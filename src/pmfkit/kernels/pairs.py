@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pmfkit.kernels.halves import load_half
 from pmfkit.kernels.jit import kernel, subroutine
-from pmfkit.kernels.simd import WIDTH, load, load_half, splat, total
+from pmfkit.kernels.simd import WIDTH, load, splat, total
 
 
 @subroutine

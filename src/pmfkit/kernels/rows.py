@@ -25,7 +25,7 @@ from pmfkit.kernels.lanes import (
 )
 from pmfkit.kernels.normals import normal_pair
 from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, store, total
-from pmfkit.kernels.tiles import BLOCK, add_outer, add_tile, transpose, zero_tile
+from pmfkit.kernels.tiles import BANDS, BLOCK, add_bands, add_outer, add_tile, transpose, zero_bands, zero_tile
 
 # Rows of `Workspace.vectors`.
 DATA, SOLUTION, ANCHOR, SPARE, SCALARS = range(5)
@@ -53,7 +53,7 @@ class Problem(NamedTuple):
     lead: np.float32
     row_weights: np.ndarray
     means: np.ndarray  # (rows, rank + 1), or one row for all.
-    unwhiten: np.ndarray  # (rank + 1, padded): takes a whitened row back to the model's own terms.
+    unwhiten: np.ndarray  # Upper triangular: takes a whitened row back to the model's own terms.
 
 
 class Sampling(NamedTuple):
@@ -70,7 +70,7 @@ class Workspace(NamedTuple):
     """One thread's scratch memory."""
 
     matrix: np.ndarray
-    design: np.ndarray  # The √w·φ of a batch of short rows.
+    design: np.ndarray  # The √w·φ of a batch of short rows, or the diagonal tiles of long ones.
     vectors: np.ndarray
     chunk: np.ndarray  # (2, length): the w and t of the ratings in hand.
 
@@ -80,7 +80,7 @@ def workspace(rank: int) -> Workspace:
     size = (width + WIDTH + BLOCK) | 1  # An odd stride spreads a column over the cache's sets.
     return Workspace(
         aligned_zeros(size, size, WIDTH),
-        aligned_zeros(short_limit(rank) + BLOCK, size, WIDTH),
+        aligned_zeros(max(short_limit(rank) + BLOCK, BANDS), size, WIDTH),
         aligned_zeros(SCALARS + 1, 2 * size, WIDTH),
         aligned_zeros(2, padded(max(32, _L1_BYTES // (4 * width)))),
     )
@@ -111,30 +111,31 @@ def _weight_and_target(problem: Problem, p: int) -> tuple[float, float]:
 
 
 @subroutine
-def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int) -> None:
-    """Add one row's Σ w v vᵀ, Σ w v and Σ w t v to `matrix`, a vector per (matrix row, column tile + lane)."""
-    table, indexes, matrix, chunk = problem.table, problem.indexes, work.matrix, work.chunk
-    width, length, last = table.shape[1], chunk.shape[1], len(indexes) - 1
+def _add_gram(problem: Problem, work: Workspace, row: int, lane: int) -> None:
+    """Add up one row's Σ w v vᵀ, Σ w v and Σ w t v. Each vector goes to the cell (its row, its column + lane)."""
+    table, indexes, matrix, vectors, chunk = problem.table, problem.indexes, work.matrix, work.vectors, work.chunk
+    width, length = table.shape[1], chunk.shape[1]
     row_weight, stop = problem.row_weights[row], problem.offsets[row + 1]
     sum_w = sum_wt = sum_wtt = splat(0.0)
     for start in range(problem.offsets[row], stop, length):
         count = min(length, stop - start)
+        ahead = min(start + length, len(indexes) - count)
         store(chunk, 0, min(count, length - WIDTH), splat(0.0))
         for p in range(count):
             w, t = _weight_and_target(problem, start + p)
             chunk[0, p], chunk[1, p] = w * row_weight, t
         for column in range(0, width, WIDTH):
-            tile, bias, target = zero_tile(), splat(0.0), splat(0.0)
+            bands, bias, target = zero_bands(), splat(0.0), splat(0.0)
             for p in range(count):
-                prefetch(table, np.uint32(indexes[np.uint64(min(start + p + length, last))]), column)
-                j = np.uint32(indexes[np.uint64(start + p)])
-                weighted = load(table, j, column) * chunk[0, p]
-                tile = add_outer(tile, table, j, column, weighted)
+                prefetch(table, np.uint32(indexes[np.uint64(ahead + p)]), column)
+                neighbor = load(table, np.uint32(indexes[np.uint64(start + p)]), column)
+                weighted = neighbor * chunk[0, p]
+                bands = add_bands(bands, weighted, neighbor)
                 bias += weighted
                 target += weighted * chunk[1, p]
-            add_tile(matrix, column, column + lane, tile)
-            store(matrix, rank, column + lane, load(matrix, rank, column + lane) + bias * problem.lead)
-            store(work.vectors, DATA, column + lane, load(work.vectors, DATA, column + lane) + target)
+            add_tile(work.design, 0, column + lane, bands)
+            store(vectors, ANCHOR, column + lane, load(vectors, ANCHOR, column + lane) + bias)
+            store(vectors, DATA, column + lane, load(vectors, DATA, column + lane) + target)
             for below in range(column + WIDTH, width, WIDTH):
                 tile = zero_tile()
                 for p in range(count):
@@ -152,18 +153,29 @@ def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int)
 @subroutine
 def prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int) -> None:
     """matrix = P − I, and vectors[DATA] = h − m."""
-    matrix, vectors, width = work.matrix, work.vectors, problem.table.shape[1]
-    for i in range(width + 1):
-        for j in range(min(width, (i // WIDTH + 1) * WIDTH)):
+    matrix, bands, vectors, width = work.matrix, work.design, work.vectors, problem.table.shape[1]
+    for j in range(width):
+        for i in range(j - j % WIDTH + WIDTH, width):
             store(matrix, i, j, splat(0.0))
-        store(vectors, DATA, i, splat(0.0))
+        for d in range(BANDS):
+            store(bands, d, j, splat(0.0))
+        store(vectors, DATA, j, splat(0.0))
+        store(vectors, ANCHOR, j, splat(0.0))
     for lane in range(WIDTH):
         if rows[batch, lane] >= 0:
-            _add_gram(problem, work, np.int64(rows[batch, lane]), lane, rank)
+            _add_gram(problem, work, np.int64(rows[batch, lane]), lane)
     for column in range(0, width, WIDTH):
-        for i in range(column, rank + 1):
+        for i in range(column + WIDTH, rank):
             transpose(matrix, i, column)
+        for d in range(BANDS):
+            transpose(bands, d, column)
+            for x in range(WIDTH):
+                i, j = (x + d - d % 3) & (WIDTH - 1), (x - d % 3) & (WIDTH - 1)
+                store(matrix, column + max(i, j), column + min(i, j), load(bands, d, column + x))
         transpose(vectors, DATA, column)
+        transpose(vectors, ANCHOR, column)
+    for j in range(rank):
+        store(matrix, rank, j, load(vectors, ANCHOR, j) * problem.lead)
     store(matrix, rank, rank, load(vectors, SPARE, 0) * (problem.lead * problem.lead))
     store(vectors, DATA, rank, load(vectors, SPARE, 1) * problem.lead)
 

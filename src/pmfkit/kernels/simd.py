@@ -171,14 +171,6 @@ def load(code: Code, array: Any, i: Any, j: Any) -> Any:
     return code.load(array, i, j)
 
 
-@instruction(vector)
-def load_half(code: Code, array: Any, i: Any, j: Any) -> Any:
-    """Finite float16 numbers, held as int16. Moving the bits by hand needs no support from the CPU."""
-    bits = code.ir.shl(code.ir.sext(code.load(array, i, j), INTS), code.splat(13))
-    unscaled = code.ir.bitcast(code.ir.and_(bits, code.splat(0x8FFFFFFF)), FLOATS)
-    return code.ir.fmul(unscaled, code.splat(2.0**112))
-
-
 @instruction(types.void)
 def store(code: Code, array: Any, i: Any, j: Any, value: Any) -> None:
     code.store(array, i, j, value)

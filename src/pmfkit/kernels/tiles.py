@@ -12,9 +12,11 @@ from numba import types
 from pmfkit.kernels.simd import INT64, WIDTH, Code, instruction, vector
 
 BLOCK = 4 if WIDTH == 16 else 3  # BLOCK² sums and BLOCK + 1 operands fill 32 or 16 registers.
+BANDS = WIDTH // 2 + 1  # The wrapped diagonals that hold every entry of a symmetric tile.
 
 _tile = types.UniTuple(vector, WIDTH)
 _block = types.UniTuple(vector, BLOCK * BLOCK)
+_bands = types.UniTuple(vector, BANDS)
 _CELLS = list(product(range(BLOCK), repeat=2))
 
 
@@ -71,6 +73,25 @@ def transpose(code: Code, array: Any, i: Any, j: Any) -> None:
         rows = [code.shuffle(rows[r & ~step], rows[r | step], lower if r & step else upper) for r in range(WIDTH)]
     for r, value in enumerate(rows):
         code.store(array, i, code.plus(j, r), value)
+
+
+@instruction(_bands)
+def zero_bands(code: Code) -> Any:
+    return [code.splat(0.0)] * BANDS
+
+
+@instruction(_bands)
+def add_bands(code: Code, bands: Any, left: Any, right: Any) -> Any:
+    """Add the symmetric outer product of `left` and `right`, one a multiple of the other, for half the work.
+
+    Band d's lane x gets left[x + d − d % 3] · right[x − d % 3], wrapping around. Rotating both operands a little
+    needs fewer shuffles than rotating one a lot.
+    """
+
+    def rotated(value: Any, by: int) -> Any:
+        return code.shuffle(value, value, [(lane + by) % WIDTH for lane in range(WIDTH)])
+
+    return [code.call("fmuladd", rotated(left, d - d % 3), rotated(right, -(d % 3)), bands[d]) for d in range(BANDS)]
 
 
 @instruction(_block)

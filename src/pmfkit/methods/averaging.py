@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.backends import SIDES
-from pmfkit.dense import by_blocks, cross, product
+from pmfkit.dense import cross, product
+from pmfkit.kernels.halves import convert
 from pmfkit.methods.chain import Chain
 
+_STEADY = 250  # With this many rows for each dimension, the factors turn too little within a block to matter.
 _RIDGE = 1e-5  # Leaves a direction that holds next to nothing where plain averaging puts it.
 
 
@@ -87,16 +89,17 @@ class Average:
         if self.block_sweeps == 1:
             self.block = [rows.copy() for rows in means]
             return
-        turn = rotation(means, self.block, threads).astype(np.float32)
-        for total, rows in zip(self.block, means, strict=True):
-            by_blocks(lambda b, t=total, r=rows: np.add(t[b], r[b] @ turn, out=t[b]), len(rows), threads)  # type: ignore[misc]
+        rows = sum(map(len, means))
+        turn = rotation(means, self.block, threads) if rows < _STEADY * means[0].shape[1] else None
+        for total, table in zip(self.block, means, strict=True):
+            total += table if turn is None else product(table, turn, threads)
 
     def _keep(self, chain: Chain, most_draws: int, threads: int) -> None:
         """Keep this draw, and drop the one that is missed least, so that those kept stay evenly spaced."""
         if len(self.draws) == most_draws:
             places = np.array([0, *(draw.sweep for draw in self.draws), self.sweeps])
             del self.draws[np.argmin(places[2:] - places[:-2])]
-        rows = [side.rows.astype(np.float16) for side in chain.sides]
+        rows = [convert(side.rows) for side in chain.sides]
         priors = [side.prior for side in chain.sides]
         self.draws.append(Draw(self.sweeps, rows, [p.precision for p in priors], [p.coefficients for p in priors]))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.backends import SIDES
-from pmfkit.dense import by_blocks
+from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods import ordinal
 from pmfkit.likelihoods.noise import SHAPES, NoiseLevel, expected_variance
 from pmfkit.likelihoods.response import Gaussian, Ordinal, Response
@@ -19,12 +19,13 @@ from pmfkit.methods.regressors import Regressors
 from pmfkit.methods.run import Task
 from pmfkit.posterior import Attributes, Posterior, RowPrior, Rows, Step
 from pmfkit.priors import newcomers
+from pmfkit.threads import blocks, run
 
 _BLOCK = 10
 _FEWEST_KEPT = 90  # Shorter batches hide the slowest changes, in the priors.
 _MOST_KEPT = 300
 _MOST_SWEEPS = 1000
-_SPECTRUM_DRAWS = 8
+_SPECTRUM_DRAWS = 4
 _SAMPLE = 30_000
 
 
@@ -144,13 +145,14 @@ class GibbsRun:
 
     def result(self) -> Posterior:
         average, threads = self.state.average, self._threads
-        turns = [rotation([r.astype(np.float32) for r in d.rows], average.means, threads) for d in average.draws]
+        turns = [rotation(list(map(convert, d.rows)), average.means, threads) for d in average.draws]
         (users, user_prior, user_attributes), (items, item_prior, item_attributes) = (
             self._side(side, turns) for side in SIDES
         )
         level = average.noise_variance / average.sweeps
         noise = self._mean_noise(level, [users.noise[:-1], items.noise[:-1]])
         some = [draw.rows for draw in average.draws[:: math.ceil(len(average.draws) / _SPECTRUM_DRAWS)]]
+        some = [list(map(convert, rows)) for rows in some]
         spreads = spectrum.spreads(average.means, some, self._counts, noise, self._method.biases, threads)
         user_map, item_map = (regressors.map for regressors in self._regressors)
         response: Response = Gaussian()
@@ -193,10 +195,12 @@ class GibbsRun:
         draws[-1, :size] = means[-1, :size, None] + matched_deviations(cold_covariance, self._draws)
 
         def fill(block: slice) -> None:
-            turned = np.array([d.rows[side][block] for d in average.draws], np.float32) @ np.array(turns, np.float32)
-            draws[block] = turned[np.arange(self._draws) % len(turned)].transpose(1, 2, 0)
+            turned = [
+                convert(d.rows[side][block]) @ t.astype(np.float32) for d, t in zip(average.draws, turns, strict=True)
+            ]
+            convert(np.stack([turned[d % len(turned)] for d in range(self._draws)], axis=2), draws[block])
 
-        by_blocks(fill, count, self._threads)
+        run(fill, blocks(count, 512), self._threads)
         shape = None
         if (self._method.user_noise, self._method.item_noise)[side]:
             shape = float(SHAPES[self.state.chain.sides[side].noise.shape_index])

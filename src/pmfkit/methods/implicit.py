@@ -18,7 +18,7 @@ from pmfkit.posterior import Exposure, Posterior, Recipe, RowPrior, Rows, Spread
 _RECIPES = Recipe((0.15, 0.15), 3.0, 1.1), Recipe((0.3, 0.1), 3.0, 1.1), Recipe((0.1, 0.25), 8.0, 1.1)
 _RAISE, _MOST_SHRINKAGE = 1.35, 6.0
 _FEWEST_HELD_OUT, _MOST_USERS, _HELD_SHARE = 1000, 10_000, 0.15
-_CLEARLY = 1.01  # A later recipe must win by more than chance would give it.
+_CHANCE = 0.1  # About how much two good models' scores differ for one user. A later recipe must beat chance.
 _LENGTH = 50  # Of the lists that are judged. Long ones give a steadier score.
 
 
@@ -46,6 +46,7 @@ class ImplicitRun:
         starts = offsets_of(counts[judged])
         places = np.repeat(offsets_of(counts)[judged] - starts[:-1], counts[judged]) + np.arange(starts[-1])
         self._picks, self._hidden = task.backend.sample(places), rng.random(len(places)) < _HELD_SHARE
+        self._chance = _CHANCE / len(judged) ** 0.5
         searching = self._hidden.sum() >= _FEWEST_HELD_OUT
         self._rest = task.backend.without(places[self._hidden]) if searching else task.backend
         first = exposure.start(self._rest, task.seed, method.rank, _RECIPES[0] if searching else Recipe())
@@ -69,7 +70,7 @@ class ImplicitRun:
         for number in range(1, sweeps + 1):
             fit = exposure.sweep(fit, self._rest, number, sweeps)
         score, recipe = self._score(fit), dataclasses.replace(fit.recipe, shrinkage=fit.recipe.shrinkage * _RAISE)
-        if score > state.best_score * (1 if fit.recipe.powers == state.best.powers else _CLEARLY):
+        if score > state.best_score + self._chance * (fit.recipe.powers != state.best.powers):
             state.best, state.best_score = fit.recipe, score
         # On sparse data the score is flat until the shrinkage is well above where it starts.
         if score < 0.985 * state.last_score or recipe.shrinkage > _MOST_SHRINKAGE:

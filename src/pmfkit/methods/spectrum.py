@@ -20,11 +20,11 @@ def powers(rows: list[np.ndarray], weights: list[np.ndarray], biases: bool, thre
     """The variance that each direction of UVᵀ adds to a pair drawn with these weights, largest first."""
     moments = []
     for side in SIDES:
-        factors, shares = rows[side][:, :-1].astype(np.float32), weights[side] / weights[side].sum()
+        shares = (weights[side] / weights[side].sum()).astype(np.float32)
+        moment = cross(rows[side] * shares[:, None], rows[side], threads)
         if biases:  # A direction that all rows share is the other side's bias by another name.
-            factors -= shares.astype(np.float32) @ factors
-        factors *= np.sqrt(shares, dtype=np.float32)[:, None]
-        moments.append(cross(factors, factors, threads))
+            moment -= np.outer(*[shares @ rows[side]] * 2)
+        moments.append(moment[:-1, :-1])
     variances, axes = np.linalg.eigh(moments[0])
     root = axes * np.sqrt(variances.clip(0))
     return np.linalg.eigvalsh(root.T @ moments[1] @ root)[::-1].clip(0)
