@@ -67,8 +67,8 @@ def with_vectors(old: Exposure, vectors: Sequence[np.ndarray], counts: Sequence[
     return Exposure((vectors[USERS], vectors[ITEMS]), (users, items), old.penalty, old.recipe)
 
 
-def catalogue(exposure: Exposure, item_counts: np.ndarray) -> top.Catalogue:
-    popularity = _POPULARITY * (item_counts + 0.5) / (len(exposure.vectors[USERS]) + 1)
+def catalogue(exposure: Exposure, counts: Sequence[np.ndarray]) -> top.Catalogue:
+    popularity = _POPULARITY * (counts[ITEMS] + 0.5) / (len(counts[USERS]) + 1)
     return top.catalogue(exposure.vectors[ITEMS], popularity, 0, popularity)
 
 

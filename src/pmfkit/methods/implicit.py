@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.backends import ITEMS, SIDES, USERS
+from pmfkit.backends import SIDES, USERS
 from pmfkit.backends.lists import NO_LIKING, top_lists
 from pmfkit.data.sparse import offsets_of
 from pmfkit.likelihoods.response import Picks
@@ -85,7 +85,7 @@ class ImplicitRun:
         users, members, wanted = np.unique(picks.users[hidden], return_inverse=True, return_counts=True)
         kept = picks.users[~hidden]
         skips = kept.searchsorted(users), kept.searchsorted(users, "right"), picks.items[~hidden]
-        catalogue = exposure.catalogue(fit, self._rest.counts(ITEMS))
+        catalogue = exposure.catalogue(fit, [self._rest.counts(side) for side in SIDES])
         lists = top_lists(fit.vectors[USERS][users], catalogue, NO_LIKING, skips, _LENGTH, None)
         return lists.judged(members, picks.items[hidden], wanted, _LENGTH)[0] / len(users)
 

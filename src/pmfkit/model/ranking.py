@@ -172,7 +172,7 @@ class Ranker:
 
     @functools.cached_property
     def by_relevance(self) -> top.Catalogue:
-        return exposure.catalogue(self.fitted.exposure, self.fitted.counts[ITEMS])
+        return exposure.catalogue(self.fitted.exposure, self.fitted.counts)
 
     @functools.cached_property
     def _by_similarity(self) -> top.Catalogue:
