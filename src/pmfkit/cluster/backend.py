@@ -16,7 +16,7 @@ from pmfkit.cluster.crew import Crew, results
 from pmfkit.cluster.ingest import Kept
 from pmfkit.cluster.shards import Encode, HeldOut
 from pmfkit.data import Ratings
-from pmfkit.threads import thread_count
+from pmfkit.threads import run, thread_count
 
 
 class Placement:
@@ -113,7 +113,9 @@ class RayBackend:
             return calls
 
         parts = placement.each(side, work)
-        rows = np.concatenate([part.rows for part in parts], axis=1)
+        stretches = placement.spans[side]
+        rows = np.empty((1 + conditional.draws, stretches[-1].stop, conditional.others.shape[1]), np.float32)
+        run(lambda w: np.copyto(rows[:, stretches[w]], parts[w].rows), range(len(parts)), self.threads)
         placement.known[side] = {"features": conditional.features, "previous": rows[-1]}
         return Solution(rows, np.concatenate([part.errors for part in parts]))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmfkit.data.sparse import offsets_of
 
-ROW_COST = 50
+ROW_COST = 40
 """Factoring and drawing a row takes about as long as adding this many ratings to it."""
 
 
@@ -15,7 +15,7 @@ def spans(counts: np.ndarray, workers: int) -> list[slice]:
 
     Each takes an equal share of what is left, so one row that outweighs a share leaves the rest level.
     """
-    totals = offsets_of(counts + np.minimum(ROW_COST, 2 * counts + 10))  # Short rows have a cheaper solve.
+    totals = offsets_of(counts + np.minimum(ROW_COST, counts + 15))  # Short rows have a cheaper solve.
     cuts = [0]
     for left in range(min(workers, len(counts)), 0, -1):
         goal = totals[cuts[-1]] + (totals[-1] - totals[cuts[-1]]) / left

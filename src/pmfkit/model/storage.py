@@ -10,6 +10,7 @@ from pmfkit.backends import SIDES
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.ratings import compact
 from pmfkit.data.spilling import converted
+from pmfkit.errors import PmfkitError
 from pmfkit.likelihoods.response import Ordinal
 from pmfkit.methods.options import MAX_RANK
 from pmfkit.model.fitted import Fitted, Training
@@ -63,6 +64,8 @@ def load(path: records.AnyPath, on_disk: bool = False) -> Fitted:
     try:
         fitted = Fitted(_unpacked(stored.ratings), stored.scale, stored.posterior, stored.training)
         _check_posterior(fitted)
+    except PmfkitError:
+        raise
     except (ValueError, IndexError) as error:
         raise records.damaged(path, error) from None
     return fitted
