@@ -1,5 +1,6 @@
 """The command line: parse, call the library, render. Commands import the library only when they run."""
 
+import gc
 import os
 import sys
 import warnings
@@ -75,4 +76,8 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    sys.exit(run())
+    # A command is mostly imports, whose objects are never garbage. Searching them is a tenth of its time.
+    gc.set_threshold(200_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,65 @@
+"""Every snippet in the docs and in docstrings runs, and every link between pages leads somewhere."""
+
+import doctest
+import importlib
+import re
+import shlex
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support import fitted, stars
+
+from pmfkit.cli import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>> " in path.read_text(encoding="utf-8")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    """Those that end by themselves. The server's own tests start it."""
+    lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
+    return [words[1:] for words in lines if words[:1] == ["pmfkit"] and not {"serve", "--serve"} & set(words)]
+
+
+# The cluster's page has its own test, which has a cluster.
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.stem != "cluster" and (blocks(page, "python") or commands(page))],
+    ids=lambda page: page.stem,
+)
+@pytest.mark.filterwarnings("ignore::pmfkit.PmfkitWarning")
+def test_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stars()[0].to_frame().with_columns(time=pl.row_index() + 10**9).write_csv("ratings.csv")
+    stars()[1].to_frame().write_csv("test.csv")
+    pl.DataFrame({"item": range(150), "title": [f"Film {k}" for k in range(150)]}).write_csv("titles.csv")
+    fitted("gibbs").save("model.pmf")
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    for command in commands(page):
+        assert run(command) == 0, command
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
+@pytest.mark.filterwarnings("ignore::pmfkit.PmfkitWarning")
+def test_docstring_examples(source):
+    module = importlib.import_module(".".join(source.relative_to(ROOT / "src").with_suffix("").parts))
+    result = doctest.testmod(module)
+    assert result.attempted > 0 == result.failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
