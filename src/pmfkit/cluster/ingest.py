@@ -112,14 +112,19 @@ def _deal(
     """A reference to the piece for each shard. Pieces keep the table's order, on which "last" depends."""
     entries, worker.held = worker.held, None
     piece = {role: array for role, array in entries.arrays.items() if timed or role != "time"}
-    for side, (role, places) in enumerate({"user": user_map, "item": item_map}.items()):
-        piece[role] = places.take(entries.indexes[side].take(entries.codes[:, side]))
-    if first_row is not None:
-        piece["row"] = first_row + entries.rows(np.arange(len(entries.codes)))
+    # Whatever depends only on the id is worked out once for each code. A code that is not in use has any index.
+    users, items = (
+        places.take(indexes, mode="clip") if len(places) else places
+        for places, indexes in zip((user_map, item_map), entries.indexes, strict=True)
+    )
     starts = np.array([shard.start for shard in shards], np.int32)
-    owners = (starts.searchsorted(piece["user"], "right") - 1).astype(np.uint16)
-    piece["user"] -= starts[owners]
-    order, ends = owners.argsort(kind="stable"), offsets_of(np.bincount(owners, minlength=len(shards)))
+    homes, codes = starts.searchsorted(users, "right") - 1, entries.codes[:, 0].astype(np.intp)
+    owners = homes.astype(np.min_scalar_type(len(shards))).take(codes)
+    piece["user"], piece["item"] = (users - starts[homes]).take(codes), items.take(entries.codes[:, 1])
+    if first_row is not None:
+        piece["row"] = first_row + entries.rows(np.arange(len(codes)))
+    order = owners.argsort(kind="stable")
+    ends = owners.searchsorted(np.arange(len(shards) + 1, dtype=owners.dtype), sorter=order)
     return [
         ray.put({role: array.take(order[low:high]) for role, array in piece.items()})
         for low, high in itertools.pairwise(ends)

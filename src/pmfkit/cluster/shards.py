@@ -31,17 +31,27 @@ class HeldOut:
 class Shard:
     matrix: Sparse
     first_row: int
-    solver: RowSolver | None = None
-    solver_key: object = None
     kept: dict[str, np.ndarray] = field(default_factory=dict)
     """Fields of the last conditional that the next one may use again."""
+    solver: RowSolver | None = None
+    _rest: tuple[str, Sparse] | None = None
 
     def without(self, side: int, held_out: HeldOut | None) -> Sparse:
         if held_out is None:
             return self.matrix
-        rows, columns = held_out.pairs[side] - self.first_row, held_out.pairs[1 - side]
-        own = (rows >= 0) & (rows < self.matrix.rows)
-        return self.matrix.without(np.sort(self.matrix.places(rows[own], columns[own])[0]))
+        if self._rest is None or self._rest[0] != held_out.key:
+            rows, columns = held_out.pairs[side] - self.first_row, held_out.pairs[1 - side]
+            own = (rows >= 0) & (rows < self.matrix.rows)
+            self._rest = held_out.key, self.matrix.without(np.sort(self.matrix.places(rows[own], columns[own])[0]))
+        return self._rest[1]
+
+    def solver_for(self, side: int, held_out: HeldOut | None, rank: int, threads: int) -> RowSolver:
+        matrix = self.without(side, held_out)
+        if self.solver is None or self.solver.matrix is not matrix or self.solver.rank != rank:
+            self.solver = self._rest = None  # Their memory goes first.
+            self.solver = RowSolver(matrix, rank, threads, self.first_row)
+            self._rest = None if held_out is None else (held_out.key, matrix)
+        return self.solver
 
 
 def hold_users(worker: Worker, matrix: Sparse | None, first_row: int, encode: Encode) -> None:
@@ -78,13 +88,9 @@ def solve(
 ) -> Solution:
     """`own` has the fields that differ from shard to shard, but for those that are used `again`."""
     shard: Shard = worker.held[side]
-    rank = shared.others.shape[1] - 1
-    if shard.solver is None or shard.solver_key != (held_out and held_out.key, rank):
-        shard.solver = None  # Its memory goes first.
-        shard.solver = RowSolver(shard.without(side, held_out), rank, worker.threads, shard.first_row)
-        shard.solver_key = held_out and held_out.key, rank
+    solver = shard.solver_for(side, held_out, shared.others.shape[1] - 1, worker.threads)
     fields: dict[str, Any] = copy.deepcopy(own) | {name: shard.kept[name] for name in again}
     with serial_blas():
-        solution = shard.solver.solve(dataclasses.replace(shared, **fields))
+        solution = solver.solve(dataclasses.replace(shared, **fields))
     shard.kept = {"features": fields["features"], "previous": solution.rows[-1]}
     return solution
