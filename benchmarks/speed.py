@@ -79,13 +79,13 @@ class Benchmarks:
     def sgd(self) -> None:
         """Each side picks its λ on a validation split. The goal is LIBMF's RMSE at 20 epochs, to three digits."""
         for split in (self.dense, self.large) if self.libmf else ():
-            held, grid, lengths = split.validation, (0.02, 0.035, 0.05, 0.06), (4, 6, 8, 10, 12, 14, 16, 18, 20, 30)
+            held, grid, lengths = split.validation, (0.02, 0.035, 0.05, 0.06), (3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 30)
             theirs = min(grid, key=lambda penalty, held=held: held.rmse(self.libmf(held, penalty)[0]))
             goal = np.ceil(1000 * split.rmse(self.libmf(split, theirs)[0])) / 1000
             runs = ((n, *self.libmf(split, theirs, n)) for n in lengths)
             epochs, _, seconds = next(run for run in runs if split.rmse(run[1]) <= goal)
             ours = min(
-                grid, key=lambda p, held=held: held.rmse(fit(held, SGD(regularization_per_rating=p, epochs=10))[0])
+                grid, key=lambda p, held=held: held.rmse(fit(held, SGD(regularization_per_rating=p, epochs=epochs))[0])
             )
             method, found = time_to_reach(split, goal, (SGD(regularization_per_rating=ours, epochs=n) for n in lengths))
             work = f"SGD to RMSE {goal}, {split.name} ({method and method.epochs} epochs)"

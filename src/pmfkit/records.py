@@ -66,7 +66,7 @@ def read(path: AnyPath, kind: str, version: int, cls: type[T], mapped: Collectio
     try:
         with open(location := os.path.expanduser(path), "rb") as raw:
             claims_to_be_ours = f'"format": "{kind}"'.encode() in raw.read(100)
-        with safe_open(location, "numpy") as file:
+        with safe_open(location, "numpy", backend="pread") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != kind:
                 raise PmfkitError(f"{shown} is not a {kind} file")

@@ -14,27 +14,37 @@ from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.simd import WIDTH, load, maximum, minimum, prefetch, splat, store, total
 
 # Columns of `Side.terms`.
-BIAS, STEP, SHRINK, BIAS_STEP = range(4)
+BIAS, STEP, SHRINK, BIAS_SHRINK = range(4)
 
-_AHEAD = 6
+AHEAD = 6  # Rows are prefetched this many entries early, so as many spare entries must follow the last.
 
 
 class Side(NamedTuple):
-    """For one rating, x += STEP · pull · (the other row) − SHRINK · precision · (x − mean)."""
+    """For one rating, x += STEP · pull · (the other row) − SHRINK · x, and the bias likewise."""
 
     factors: np.ndarray  # (rows, padded rank), aligned
     terms: np.ndarray  # (rows, 4)
-    precision: np.ndarray  # (1, padded rank + 1): the bias's is last.
-    means: np.ndarray  # (rows or 1, padded rank + 1), or no rows for zeros
 
 
-class Loss(NamedTuple):
-    """Squared error, through a logistic curve if `span` is not 0. With `cuts`, the all-threshold smooth hinge."""
+class Prior(NamedTuple):
+    """Makes the shrinking SHRINK · precision · (x − mean). Both have padded factors, and then the bias."""
+
+    precision: np.ndarray  # One row
+    means: np.ndarray  # One row, or one for each
+
+
+class Curve(NamedTuple):
+    """A logistic link."""
 
     low: np.float32
     span: np.float32
     shift: np.float32
-    cuts: np.ndarray  # (users, padded): each user's thresholds. No rows unless the loss is the hinge.
+
+
+class Margins(NamedTuple):
+    """The all-threshold smooth hinge loss."""
+
+    cuts: np.ndarray  # (users, padded): each user's thresholds.
     signs: np.ndarray  # (levels, padded): +1 where a threshold should lie above that level, −1 below, 0 padding.
     shared_cuts: np.ndarray  # (1, padded): what the thresholds are shrunk toward.
 
@@ -80,73 +90,18 @@ def shuffle(entries: np.ndarray, starts: np.ndarray, seed: int) -> None:
 
 
 @subroutine
-def _hinge(loss: Loss, users: Side, i: int, level: int, score: float, weight: float) -> tuple[float, float]:
+def _hinge(margins: Margins, users: Side, i: int, level: int, score: float, weight: float) -> tuple[float, float]:
     """Step user i's thresholds. Returns −∂loss/∂score and the loss, Σ h(sign · (cut − score))."""
     pull = value = splat(0.0)
-    shrink = users.terms[i, SHRINK] * users.precision[0, users.precision.shape[1] - 1]
-    for k in range(0, loss.cuts.shape[1], WIDTH):
-        cuts, signs = load(loss.cuts, i, k), load(loss.signs, level, k)
+    step, shrink = weight * users.terms[i, STEP], users.terms[i, BIAS_SHRINK]
+    for k in range(0, margins.cuts.shape[1], WIDTH):
+        cuts, signs = load(margins.cuts, i, k), load(margins.signs, level, k)
         shortfall = maximum(signs * (signs - (cuts - score)), 0.0)
         slope = minimum(shortfall, 1.0)
         pull -= signs * slope
         value += slope * (shortfall - 0.5 * slope)
-        cuts += signs * slope * (weight * users.terms[i, STEP]) - (cuts - load(loss.shared_cuts, 0, k)) * shrink
-        store(loss.cuts, i, k, cuts)
+        store(margins.cuts, i, k, cuts + signs * slope * step - (cuts - load(margins.shared_cuts, 0, k)) * shrink)
     return total(pull), total(value)
-
-
-@subroutine
-def _step_cell(entries: np.ndarray, first: int, last: int, users: Side, items: Side, loss: Loss) -> float:
-    width, summed = users.factors.shape[1], 0.0
-    for p in range(first, last):
-        at, ahead = np.uint64(p), np.uint64(min(p + _AHEAD, last - 1))
-        i, j = np.uint32(entries[at, 0]), np.uint32(entries[at, 1])
-        rating = np.int32(entries[at, 2]).view(np.float32)
-        weight = np.int32(entries[at, 3]).view(np.float32) if entries.shape[1] > 3 else np.float32(1)
-        products = splat(0.0)
-        for k in range(0, width, WIDTH):
-            prefetch(users.factors, np.uint32(entries[ahead, 0]), k)
-            prefetch(items.factors, np.uint32(entries[ahead, 1]), k)
-            products += load(users.factors, i, k) * load(items.factors, j, k)
-        user_bias, item_bias = users.terms[i, BIAS], items.terms[j, BIAS]
-        score = total(products) + (user_bias + item_bias)
-        if len(loss.cuts):
-            pull, value = _hinge(loss, users, np.int64(i), np.int64(rating), score, weight)
-        elif loss.span:
-            height = np.float32(1) / (np.float32(1) + math.exp(np.float32(-4) * score / loss.span - loss.shift))
-            error = rating - loss.low - loss.span * height
-            pull, value = (
-                error * np.float32(4) * height * (np.float32(1) - height),
-                np.float32(0.5) * error * error,
-            )
-        else:
-            pull = rating - score
-            value = np.float32(0.5) * pull * pull
-        pull *= weight
-        summed += value * weight
-
-        user_gain, user_shrink = pull * users.terms[i, STEP], users.terms[i, SHRINK]
-        item_gain, item_shrink = pull * items.terms[j, STEP], items.terms[j, SHRINK]
-        mean_i = np.uint32(i if len(users.means) > 1 else 0)
-        for k in range(0, width, WIDTH):
-            u, v = load(users.factors, i, k), load(items.factors, j, k)
-            u_off, v_off = u, v
-            if len(users.means):
-                u_off = (u - load(users.means, mean_i, k)) * load(users.precision, 0, k)
-                v_off = (v - load(items.means, 0, k)) * load(items.precision, 0, k)
-            store(users.factors, i, k, u - u_off * user_shrink + v * user_gain)
-            store(items.factors, j, k, v - v_off * item_shrink + u * item_gain)
-        user_off, item_off = user_bias, item_bias
-        if len(users.means):
-            user_off, item_off = (
-                user_bias - users.means[mean_i, np.uint64(width)],
-                item_bias - items.means[0, np.uint64(width)],
-            )
-        user_off *= users.precision[0, np.uint64(width)]
-        item_off *= items.precision[0, np.uint64(width)]
-        users.terms[i, BIAS] = user_bias + users.terms[i, BIAS_STEP] * (user_gain - user_shrink * user_off)
-        items.terms[j, BIAS] = item_bias + items.terms[j, BIAS_STEP] * (item_gain - item_shrink * item_off)
-    return summed
 
 
 @kernel
@@ -155,14 +110,22 @@ def epoch(
     starts: np.ndarray,
     users: Side,
     items: Side,
-    loss: Loss,
+    vectors: tuple[int, ...],
+    biases: float,
+    priors: tuple[Prior, Prior] | None,
+    curve: Curve | None,
+    margins: Margins | None,
     shifts: np.ndarray,
     tickets: np.ndarray,
     rounds_done: np.ndarray,
     losses: np.ndarray,
 ) -> None:
-    """Take cells from the shared counter `tickets` until none is left. losses[cell] is the loss met on the way."""
-    groups = len(shifts)
+    """Take cells from the shared counter `tickets` until none is left. losses[cell] is the loss met on the way.
+
+    The loop is so short that what it might do costs as much as what it does. So it is compiled without each part
+    that is None, and for the width that the length of `vectors` gives. `biases` is 1, or 0 to leave them alone.
+    """
+    groups, width, one = len(shifts), len(vectors) * WIDTH, np.float32(1)
     while True:
         ticket = take_ticket(tickets)
         if ticket >= groups * groups:
@@ -171,7 +134,44 @@ def epoch(
         column = (row + shifts[turn]) % groups
         while read_progress(rounds_done, row) < turn or read_progress(rounds_done, groups + column) < turn:
             pass
-        cell = row * groups + column
-        losses[cell] = _step_cell(entries, starts[cell], starts[cell + 1], users, items, loss)
+        cell, summed = row * groups + column, 0.0
+        for p in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
+            i, j, ahead = np.uint32(entries[p, 0]), np.uint32(entries[p, 1]), p + np.uint64(AHEAD)
+            rating = np.int32(entries[p, 2]).view(np.float32)
+            weight = np.int32(entries[p, 3]).view(np.float32) if entries.shape[1] > 3 else one
+            products = splat(0.0)
+            for k in range(0, width, WIDTH):
+                prefetch(users.factors, np.uint32(entries[ahead, 0]), k)
+                prefetch(items.factors, np.uint32(entries[ahead, 1]), k)
+                products += load(users.factors, i, k) * load(items.factors, j, k)
+            user_bias, item_bias = users.terms[i, BIAS], items.terms[j, BIAS]
+            score = total(products) + (user_bias + item_bias)
+            pull = rating - score
+            value = np.float32(0.5) * pull * pull
+            if curve is not None:
+                height = one / (one + math.exp(np.float32(-4) * score / curve.span - curve.shift))
+                error = rating - curve.low - curve.span * height
+                pull, value = error * np.float32(4) * height * (one - height), np.float32(0.5) * error * error
+            if margins is not None:
+                pull, value = _hinge(margins, users, np.int64(i), np.int64(rating), score, weight)
+            summed += value * weight
+
+            user_gain, user_shrink = pull * (weight * users.terms[i, STEP]), users.terms[i, SHRINK]
+            item_gain, item_shrink = pull * (weight * items.terms[j, STEP]), items.terms[j, SHRINK]
+            user_off, item_off, own = user_bias, item_bias, np.uint32(0)
+            if priors is not None:
+                own = np.uint32(i if len(priors[0].means) > 1 else 0)
+                user_off, item_off = user_bias - priors[0].means[own, width], item_bias - priors[1].means[0, width]
+            users.terms[i, BIAS] = user_bias + biases * (user_gain - users.terms[i, BIAS_SHRINK] * user_off)
+            items.terms[j, BIAS] = item_bias + biases * (item_gain - items.terms[j, BIAS_SHRINK] * item_off)
+            for k in range(0, width, WIDTH):
+                u, v = load(users.factors, i, k), load(items.factors, j, k)
+                u_off, v_off = u, v
+                if priors is not None:
+                    u_off = (u - load(priors[0].means, own, k)) * load(priors[0].precision, 0, k)
+                    v_off = (v - load(priors[1].means, 0, k)) * load(priors[1].precision, 0, k)
+                store(users.factors, i, k, u - u_off * user_shrink + v * user_gain)
+                store(items.factors, j, k, v - v_off * item_shrink + u * item_gain)
+        losses[cell] = summed
         write_progress(rounds_done, row, turn + 1)
         write_progress(rounds_done, groups + column, turn + 1)

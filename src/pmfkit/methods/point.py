@@ -111,9 +111,10 @@ class PointRun:
         self._between = penalties.bias_variances(task.backend) if task.levels is None else [0.15, 0.15]
         noise = (method.noise_std / self._unit) ** 2 if method.noise_std else max(1 - sum(self._between), 0.1)
 
+        size = sgd.START if isinstance(method, SGD) else 1
         # The nuclear norm will grow the rank, so its λ must not be chosen where a low rank does the regularising.
         rank = max(method.rank, ALS.rank) if searching and method.prior == "nuclear" and not task.start else method.rank
-        rows = [_jolted(np.zeros((len(side), rank + 1), np.float32), 1, rng) for side in counts]
+        rows = [_jolted(np.zeros((len(side), rank + 1), np.float32), size, rng) for side in counts]
         if task.start is not None:
             rows = [np.where(old.any(axis=0), old, new) for old, new in zip(task.start.rows, rows, strict=True)]
         rate = sgd.first_rate(method, ratings) if isinstance(method, SGD) else 0.0

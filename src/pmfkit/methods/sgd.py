@@ -1,5 +1,6 @@
 """An epoch of stochastic gradient descent on the same objective as ALS, or with another link or loss."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -9,7 +10,7 @@ from pmfkit.backends.cpu import CpuBackend, local
 from pmfkit.data.sparse import offsets_of
 from pmfkit.errors import PmfkitError
 from pmfkit.kernels import descent
-from pmfkit.kernels.simd import aligned_zeros, padded
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, padded
 from pmfkit.likelihoods.ordinal import first_cuts
 from pmfkit.likelihoods.response import Gaussian, Logistic, Ordinal, Response
 from pmfkit.methods.options import SGD
@@ -17,8 +18,11 @@ from pmfkit.methods.run import Task
 from pmfkit.priors.penalties import Penalty
 from pmfkit.threads import run, thread_count
 
-_RATINGS_PER_CELL = 4000
-_MOST_GROUPS = 128
+START = 0.35
+"""How small the first factors are. Noise that a short run has no time to shrink away stays as error."""
+
+_RATINGS_PER_VISIT = 14  # A row moves between cores with its cell, so it should have this much to do there.
+_FEWEST_GROUPS, _MOST_GROUPS, _FEWEST_RATINGS_PER_CELL = 4, 64, 2000
 _LARGEST = 1000
 _HINGE_SPREAD = 1.5
 
@@ -31,7 +35,7 @@ def first_rate(method: SGD, ratings: int) -> float:
     """A longer run has the time to recover from bolder steps."""
     if not isinstance(method.learning_rate, str):
         return min(method.learning_rate, 1.0)
-    return 0.028 * min(method.epochs or default_epochs(ratings), 60) ** 0.25
+    return 0.032 * min(method.epochs or default_epochs(ratings), 60) ** 0.25
 
 
 def response(method: SGD, task: Task) -> Response:
@@ -54,16 +58,19 @@ class GradientSweeper:
     def __init__(self, backend: CpuBackend, rank: int, biases: bool, seed: int) -> None:
         matrix, rng = backend.by_user, np.random.default_rng([seed, 3])
         self._rank, self._counts = rank, [backend.counts(side) for side in SIDES]
-        self._groups = groups = min(math.isqrt(len(matrix.values) // _RATINGS_PER_CELL) + 1, _MOST_GROUPS)
+        groups = max(len(matrix.values) // (matrix.rows + matrix.columns) // _RATINGS_PER_VISIT, _FEWEST_GROUPS)
+        self._groups = groups = min(
+            groups, _MOST_GROUPS, 1 + math.isqrt(len(matrix.values) // _FEWEST_RATINGS_PER_CELL)
+        )
         # A waiting thread spins, so there must be no more of them than cores or than cells to work on.
-        self._threads = threads = max(1, min(backend.threads, thread_count(None), groups // 2))
+        self._threads = threads = max(1, min(backend.threads, thread_count(None), 3 * groups // 4))
 
         values = matrix.values
         weights = np.empty(0, np.float32) if matrix.weights is None else matrix.weights
         arrays = matrix.offsets, matrix.indexes, values.view(np.int32), weights.view(np.int32)
         user_groups, item_groups = (_groups(counts, groups) for counts in self._counts)
         bounds, cells = user_groups.searchsorted(np.arange(groups + 1)), (user_groups * groups, item_groups)
-        self._entries = np.empty((len(values), 3 + len(weights[:1])), np.int32)
+        self._entries = np.empty((len(values) + descent.AHEAD, 3 + len(weights[:1])), np.int32)
         sizes = np.zeros((groups, groups * groups), np.int64)
 
         def deal(group: int, cursors: np.ndarray, out: np.ndarray) -> None:
@@ -79,8 +86,7 @@ class GradientSweeper:
         run(fill, range(groups), threads)
         self._factors = [aligned_zeros(len(counts), padded(rank)) for counts in self._counts]
         self._terms = [aligned_zeros(len(counts), 4) for counts in self._counts]
-        for terms in self._terms:
-            terms[:, descent.BIAS_STEP] = biases
+        self._vectors, self._biases = (0,) * (padded(rank) // WIDTH), np.float32(biases)
         # A row with many ratings takes shorter steps: it has many to take, and each one jolts it.
         typical = math.sqrt(math.prod(np.average(c, weights=c) for c in self._counts))
         self._paces = [np.float32((typical / c.clip(1)) ** 0.25).clip(0.1, 3) for c in self._counts]
@@ -97,41 +103,49 @@ class GradientSweeper:
         rng: np.random.Generator,
     ) -> tuple[list[np.ndarray], Response, float] | None:
         """The new rows and thresholds, and the loss that was met on the way. None if it diverged."""
-        general = any(penalty.means is not None for penalty in penalties)
-        sides = [self._side(side, rows[side], penalties[side], rate / self._heaviest, general) for side in SIDES]
-        loss, groups = _loss(response), self._groups
-        losses = np.empty(groups * groups)
-        shared = rng.permutation(groups), np.zeros(1, np.int64), np.zeros(2 * groups, np.int64), losses
+        sides = [self._side(side, rows[side], penalties[side], rate / self._heaviest) for side in SIDES]
+        plain = all(penalty.means is None for penalty in penalties)
+        curve = (
+            descent.Curve(*np.array(dataclasses.astuple(response), np.float32))
+            if isinstance(response, Logistic)
+            else None
+        )
+        margins = _margins(response) if isinstance(response, Ordinal) else None
+        parts = self._vectors, self._biases, None if plain else tuple(map(_prior, penalties)), curve, margins
+        losses = np.empty(self._groups**2)
+        shared = rng.permutation(self._groups), np.zeros(1, np.int64), np.zeros(2 * self._groups, np.int64), losses
         run(
-            lambda _: descent.epoch(self._entries, self._starts, *sides, loss, *shared),
+            lambda _: descent.epoch(self._entries, self._starts, *sides, *parts, *shared),
             range(self._threads),
             self._threads,
         )
+
         rows = [np.hstack([side.factors[:, : self._rank], side.terms[:, descent.BIAS, None]]) for side in sides]
         # A model of all zeros has a loss of about ½ for each rating and threshold.
-        most = self._most_loss * (len(response.levels) if isinstance(response, Ordinal) else 1)
-        if not (losses.max() < most and losses.sum() < most and all(np.abs(table).max() < _LARGEST for table in rows)):
+        most = self._most_loss * (1 if margins is None else len(margins.signs))
+        if not (
+            losses.max() < most
+            and losses.sum() < most
+            and all(t.min() > -_LARGEST and t.max() < _LARGEST for t in rows)
+        ):
             for table in self._factors:
                 table[:] = 0  # The padding has NaNs too.
             return None
-        if isinstance(response, Ordinal):
-            cuts = loss.cuts[:, : response.cuts.shape[1]]
+        if margins is not None and isinstance(response, Ordinal):
+            cuts = margins.cuts[:, : response.cuts.shape[1]]
             response = Ordinal(response.levels, np.vstack([cuts, cuts.mean(axis=0)]))
         return rows, response, float(losses.sum())
 
-    def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float, general: bool) -> descent.Side:
-        """Unless `general`, the kernel skips the means, and the factors' one precision goes into SHRINK."""
-        factors, terms, rank = self._factors[side], self._terms[side], self._rank
-        factors[:, :rank], terms[:, descent.BIAS] = rows[:, :-1], rows[:, -1]
+    def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float) -> descent.Side:
+        factors, terms = self._factors[side], self._terms[side]
+        factors[:, : self._rank], terms[:, descent.BIAS] = rows[:, :-1], rows[:, -1]
         shares = np.float32(1) if penalty.per_rating else self._shares[side]
         steps = np.float32(rate) * self._paces[side]
         steps /= 1 + steps * shares * np.float32(penalty.precision.max())  # So that no step shrinks past zero.
-        terms[:, descent.STEP], terms[:, descent.SHRINK] = (
-            steps,
-            steps * shares * np.float32(penalty.precision[0]),
-        )
-        means = np.zeros((int(general), rank + 1)) if penalty.means is None else penalty.means
-        return descent.Side(factors, terms, _spread(penalty.precision[None] / penalty.precision[0]), _spread(means))
+        terms[:, descent.STEP] = steps
+        terms[:, descent.SHRINK] = steps * shares * np.float32(penalty.precision[0])
+        terms[:, descent.BIAS_SHRINK] = steps * shares * np.float32(penalty.precision[-1])
+        return descent.Side(factors, terms)
 
 
 def _groups(counts: np.ndarray, groups: int) -> np.ndarray:
@@ -146,12 +160,14 @@ def _spread(rows: np.ndarray) -> np.ndarray:
     return out
 
 
-def _loss(response: Response) -> descent.Loss:
-    curve = (response.low, response.span, response.shift) if isinstance(response, Logistic) else (0, 0, 0)
-    low, span, shift = map(np.float32, curve)
-    if isinstance(response, Gaussian):
-        return descent.Loss(low, span, shift, *np.zeros((3, 0, 0), np.float32))
+def _prior(penalty: Penalty) -> descent.Prior:
+    """The first dimension's precision is already in SHRINK."""
+    means = np.zeros((1, len(penalty.precision))) if penalty.means is None else penalty.means
+    return descent.Prior(_spread(penalty.precision[None] / penalty.precision[0]), _spread(means))
+
+
+def _margins(response: Ordinal) -> descent.Margins:
     count = response.cuts.shape[1]
     cuts, signs = aligned_zeros(len(response.cuts), padded(count)), aligned_zeros(count + 1, padded(count))
     cuts[:, :count], signs[:, :count] = response.cuts, 2 * np.triu(np.ones((count + 1, count))) - 1
-    return descent.Loss(low, span, shift, cuts[:-1], signs, cuts[-1:])
+    return descent.Margins(cuts[:-1], signs, cuts[-1:])

@@ -44,7 +44,7 @@ class Penalty:
 
     def value(self, rows: np.ndarray, counts: np.ndarray) -> float:
         offsets = rows if self.means is None else rows - self.means
-        squares = np.einsum("ik,ik,k->i", offsets, offsets, self.precision.astype(np.float32))
+        squares = np.square(offsets) @ self.precision.astype(np.float32)
         value = (squares * counts if self.per_rating else squares).sum(dtype=np.float64) / 2
         if self.pooled_squares is not None:
             value += self.pooled_squares @ self.precision / 2
