@@ -1,7 +1,6 @@
 """The Ray back end against the local fit and against Spark MLlib's ALS, on simulated ratings.
 
-    uv pip install --group benchmark     # Spark also needs Java 17
-    python benchmarks/cluster.py [--ratings 10000000] [--only sweeps memory bytes spark]
+    ./run benchmark cluster [--ratings 10000000] [--only sweeps memory bytes spark]     # Spark needs Java 17
 
 Every process binds to loopback. Bytes are counted on that interface, so it should be otherwise quiet.
 """

@@ -1,6 +1,7 @@
 """Each piece of work beside its fastest peer, or beside its floor where there is no peer."""
 
 import argparse
+import dataclasses
 import functools
 import os
 import subprocess
@@ -77,17 +78,18 @@ class Benchmarks:
             self.row(f"ALS, rank 32, 10 sweeps, {self.dense.name}", ours, name, min(peer()[1] for _ in range(3)))
 
     def sgd(self) -> None:
-        """Each side picks its λ on a validation split. The goal is LIBMF's RMSE at 20 epochs, to three digits."""
-        for split in (self.dense, self.large) if self.libmf else ():
-            held, grid, lengths = split.validation, (0.02, 0.035, 0.05, 0.06), (3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 30)
-            theirs = min(grid, key=lambda penalty, held=held: held.rmse(self.libmf(held, penalty)[0]))
-            goal = np.ceil(1000 * split.rmse(self.libmf(split, theirs)[0])) / 1000
-            runs = ((n, *self.libmf(split, theirs, n)) for n in lengths)
+        """The goal is LIBMF's best RMSE at 20 epochs, over its λ. pmfkit's λ is chosen on a validation split."""
+        lengths = (3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20, 30)
+        grids = (
+            [(self.dense, (0.045, 0.05, 0.055, 0.06, 0.07)), (self.large, (0.02, 0.035, 0.05))] if self.libmf else []
+        )
+        for split, grid in grids:
+            best, theirs = min((split.rmse(self.libmf(split, penalty)[0]), penalty) for penalty in grid)
+            goal, runs = np.ceil(1000 * best) / 1000, ((n, *self.libmf(split, theirs, n)) for n in lengths)
             epochs, _, seconds = next(run for run in runs if split.rmse(run[1]) <= goal)
-            ours = min(
-                grid, key=lambda p, held=held: held.rmse(fit(held, SGD(regularization_per_rating=p, epochs=epochs))[0])
-            )
-            method, found = time_to_reach(split, goal, (SGD(regularization_per_rating=ours, epochs=n) for n in lengths))
+            methods, held = [SGD(regularization_per_rating=p, epochs=epochs) for p in grid], split.validation
+            ours = min(methods, key=lambda method, held=held: held.rmse(fit(held, method)[0]))
+            method, found = time_to_reach(split, goal, (dataclasses.replace(ours, epochs=n) for n in lengths))
             work = f"SGD to RMSE {goal}, {split.name} ({method and method.epochs} epochs)"
             self.row(work, found, f"LIBMF ({epochs} epochs)", seconds)
 

@@ -104,6 +104,8 @@ def fit(
                 saver = Checkpoint(checkpoint, inputs, run.state)
                 run.state, history = saver.saved.state, saver.saved.history
             _loop(run, history, report, saver)
+            if isinstance(task.backend, CpuBackend):
+                task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
             posterior = run.result()
         if posterior.exposure is None and not is_local:
             # The model would otherwise fit it on first use, on one machine. It takes the weights as they were read.

@@ -169,6 +169,11 @@ class CpuBackend:
             self._solvers[side] = RowSolver(self.matrix(side), rank, self.threads)
         return self._solvers[side].solve(conditional)
 
+    def rest(self) -> None:
+        """Let go of all that can be built again."""
+        self._solvers.clear()
+        vars(self).pop("_by_item", None)
+
     def sample(self, places: np.ndarray) -> Sample:
         part = self.by_user.only(places)
         return Sample(part.row_index, part.indexes, part.values, part.weights)

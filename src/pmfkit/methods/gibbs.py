@@ -60,6 +60,7 @@ class GibbsRun:
     def __init__(self, method: Gibbs, task: Task) -> None:
         backend, self._method, self._task, self._threads = task.backend, method, task, task.backend.threads
         self._counts = [backend.counts(side) for side in SIDES]
+        self._shares = [(counts / counts.sum()).astype(np.float32) for counts in self._counts]
         self._draws = draws_kept(sum(map(len, self._counts)))
         self._limit = method.sweeps or (method.burn_in or 0) + _MOST_SWEEPS
         self._warm_up = WARM_UP if task.start is None else 0
@@ -110,8 +111,7 @@ class GibbsRun:
 
     def _mean_noise(self, level: float, row_variances: list[np.ndarray]) -> float:
         """The noise variance of a typical rating."""
-        means = (np.average(v, weights=counts) for v, counts in zip(row_variances, self._counts, strict=True))
-        return level * float(math.prod(means))
+        return level * math.prod(float(row_variances[side] @ self._shares[side]) for side in SIDES)
 
     def _end_block(self) -> None:
         state, trace = self.state, self.state.trace

@@ -111,7 +111,7 @@ class PointRun:
         self._between = penalties.bias_variances(task.backend) if task.levels is None else [0.15, 0.15]
         noise = (method.noise_std / self._unit) ** 2 if method.noise_std else max(1 - sum(self._between), 0.1)
 
-        size = sgd.START if isinstance(method, SGD) else 1
+        size = sgd.START if isinstance(method, SGD) and not searching else 1
         # The nuclear norm will grow the rank, so its λ must not be chosen where a low rank does the regularising.
         rank = max(method.rank, ALS.rank) if searching and method.prior == "nuclear" and not task.start else method.rank
         rows = [_jolted(np.zeros((len(side), rank + 1), np.float32), size, rng) for side in counts]
