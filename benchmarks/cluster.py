@@ -201,14 +201,17 @@ def spark(folder: Path) -> None:
         method = ALS(rank=settings["rank"], regularization_per_rating=settings["regParam"], sweeps=count)
         if error(pmfkit.fit(ratings, method), validation) <= goal:
             break
+    runs, times = [], []
     with cluster.connect(workers=CORES, threads=1) as workers:
-        pmfkit.fit(folder / "validation.parquet", method, backend=workers)
-        times = [time.perf_counter()]
-        model = pmfkit.fit(
-            folder / "train", method, backend=workers, progress=lambda _: times.append(time.perf_counter())
-        )
-        swept, whole = times[-1] - times[0], time.perf_counter() - times[0]
+        for _ in range(3):  # Spark's time, too, is the better of two runs that follow others at full size.
+            began = time.perf_counter()
+            model = pmfkit.fit(
+                folder / "train", method, backend=workers, progress=lambda _: times.append(time.perf_counter())
+            )
+            runs.append((times[-1] - began, time.perf_counter() - began))
+    swept, whole = min(runs[1:])
     print(f"  pmfkit, {count} sweeps: {swept:.1f} s, test RMSE {error(model, test):.4f}: {seconds / swept:.1f}x sooner")
+    print(f"  on workers' first run: {runs[0][0]:.1f} s, {seconds / runs[0][0]:.1f}x")
     print(f"  with the intervals and the exposure model, which Spark lacks: {whole:.1f} s, {seconds / whole:.1f}x")
 
 

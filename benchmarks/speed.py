@@ -138,7 +138,7 @@ class Benchmarks:
             first = seconds("-m", "pmfkit", "demo", repeats=1, NUMBA_CACHE_DIR=folder)
             self.row("a first-ever `pmfkit demo`", first, "a later one", seconds("-m", "pmfkit", "demo", repeats=2))
         code = f"import pmfkit, timeit; r = pmfkit.read_ratings({str(self.file)!r})\n"
-        code += f"print(min(timeit.repeat(lambda: pmfkit.fit(r, threads={THREADS}), number=1, repeat=3)))"
+        code += f"print(min(timeit.repeat(lambda: pmfkit.fit(r, threads={THREADS}), number=1, repeat=8)))"
         own, narrow = (
             float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | v)) for v in ({}, AVX2)
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmfkit.backends import SIDES, Backend, Sample
 from pmfkit.kernels import pairs
-from pmfkit.likelihoods.response import Logistic, Ordinal, Response, Scores, bins, log_chances
+from pmfkit.likelihoods.response import Logistic, Ordinal, Response, Scores
 from pmfkit.scale import Scale
 
 _EXCESSES = np.append(0, np.geomspace(0.1, 3000, 19))
@@ -72,14 +72,17 @@ class Validation:
         return Calibration(float(variances[best]), excesses, float(squares.mean()))
 
     def _ordinal(self, rows: list[np.ndarray], response: Ordinal) -> Calibration:
+        """The latent noise at which the ratings' predicted variance is their squared error."""
         if len(self) < _FEWEST:
             return Calibration()
         scores, ordered = self.scores(rows), Ordinal(response.levels, np.sort(response.cuts))
-        edges = bins(response.levels, self._scale.restored(self._held_out.values))
+        ratings = self._scale.restored(self._held_out.values)
 
-        def likelihood(variance: float) -> float:
-            trial = Scores(scores, np.full(len(self), variance), self._held_out.users)
-            return float((self._weights * log_chances(ordered, trial, self._scale, *edges)).sum())
+        def mismatch(variance: float) -> float:
+            means, stds = ordered.moments(
+                Scores(scores, np.full(len(self), variance), self._held_out.users), self._scale
+            )
+            return abs(float(np.mean(self._weights * ((means - ratings) ** 2 - stds**2))))
 
-        variance = max(np.geomspace(0.02, 20, 40).tolist(), key=likelihood)
+        variance = min(np.geomspace(0.05, 10, 40).tolist(), key=mismatch)
         return Calibration(variance, (0.0, 0.0), variance)
