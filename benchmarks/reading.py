@@ -1,6 +1,6 @@
 """Time `read_ratings` against a bare `polars.read_csv` of the same file.
 
-    python benchmarks/reading.py [--ratings 10000000] [--repeats 5]
+    ./run benchmark reading [--ratings 10000000] [--repeats 5]
 
 `read_ratings` also checks every cell, maps the ids, sorts the ratings and settles duplicates.
 """

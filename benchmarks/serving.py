@@ -1,6 +1,6 @@
 """Load `pmfkit serve` with top-10 requests on loopback, and replace its model meanwhile.
 
-    python benchmarks/serving.py MODEL [--items TITLES] [--requests 100000] [--connections 16]
+    ./run benchmark serving MODEL [--items TITLES] [--requests 100000] [--connections 16]
 
 Each connection asks for a random known user, and asks again as soon as it has the answer. The server runs on a
 copy of MODEL, which is replaced by a damaged file a quarter of the way through, and by a good one half way.

@@ -64,6 +64,16 @@ def factors(model):
     return [table.select("^factor_.*$").to_numpy() for table in (model.user_factors, model.item_factors)]
 
 
+def unbiased(users, items, density, rank=3, noise=0.5, shape=lambda values: values):
+    """Training and test frames of evenly spread low-rank ratings with no biases, passed through `shape`."""
+    rng = np.random.default_rng(0)
+    user, item = np.divmod(rng.choice(users * items, int(users * items * density), replace=False), items)
+    scores = (rng.standard_normal((users, rank))[user] * rng.standard_normal((items, rank))[item]).sum(axis=1)
+    ratings = shape(scores / rank**0.5 + noise * rng.standard_normal(len(user)))
+    table = pl.DataFrame({"user": user, "item": item, "rating": ratings})
+    return table[len(table) // 5 :], table[: len(table) // 5]
+
+
 def sparse(counts, columns, rng, weighted=False):
     indexes = np.concatenate([np.sort(rng.choice(columns, count, replace=False)) for count in counts]).astype(np.int32)
     weights = rng.uniform(0.2, 3, len(indexes)).astype(np.float32) if weighted else None

@@ -71,3 +71,8 @@ def test_cross_validation_scores_each_rating_once():
     assert table["ratings"].sum() == len(stars()[0])
     train, test = next(pmfkit.folds(stars()[0], 3, 4))
     assert table["rmse"][0] == pmfkit.evaluate(pmfkit.fit(train, METHODS["als"], seed=4), test).rmse
+
+
+def test_testing_on_training_ratings_gets_a_warning():
+    with pytest.warns(pmfkit.PmfkitWarning, match="of pairs that the model was fitted to"):
+        pmfkit.evaluate(fitted("als"), stars()[0])

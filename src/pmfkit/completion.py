@@ -14,6 +14,7 @@ from pmfkit.methods.options import Implicit, Method
 from pmfkit.model import absorbing, predicting
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Rows
+from pmfkit.scale import FARTHEST
 from pmfkit.threads import blocks, serial_blas, thread_count
 from pmfkit.training import fit
 
@@ -88,6 +89,8 @@ class Filler:
             part = matrix[gaps[block]]
             with serial_blas():
                 cells = _cells(part[:, used], self.centers[used], self.spreads[used])
+                reach = FARTHEST * self.fitted.scale.unit
+                cells.values.clip(self.fitted.scale.center - reach, self.fitted.scale.center + reach, out=cells.values)
                 visitors = absorbing.visitors(self.fitted, cells, thread_count(None))
             out[gaps[block]] = self._fill(part, visitors.rows, np.arange(len(part), dtype=np.int32))[0]
         return out

@@ -16,7 +16,7 @@ with needs_extra("sklearn"):
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills NaNs from a low-rank model of the training rows. The arguments are those of `pmfkit.complete`."""
 
-    def __init__(self, method: Method | None = None, *, same_units: bool = False, random_state: int = 0) -> None:
+    def __init__(self, method: Method | None = None, *, same_units: bool = False, random_state: int | None = 0) -> None:
         self.method = method
         self.same_units = same_units
         self.random_state = random_state
@@ -24,7 +24,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> "Imputer":
         matrix = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         names = getattr(self, "feature_names_in_", range(matrix.shape[1]))
-        self.filler_ = Filler.of(matrix, self.method, self.same_units, names, seed=self.random_state)
+        self.filler_ = Filler.of(matrix, self.method, self.same_units, names, seed=self.random_state or 0)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -14,6 +14,8 @@ from pmfkit.threads import blocks
 
 Bounds = tuple[float, float] | Literal["unbounded"] | None
 
+FARTHEST = 1000
+"""How many units from the centre a later rating may lie."""
 MAX_LEVELS = 256
 MAX_ORDINAL_LEVELS = 32
 
@@ -48,13 +50,25 @@ class Scale:
         unit = math.sqrt(squares / len(values)) or size
         if bounds is None:
             return cls(center, unit, low, high, mean, observed=True)
-        return cls(center, unit, *_parsed(bounds), mean, observed=False).covering(values)
+        return cls(center, unit, *_parsed(bounds), mean, observed=False)._holding(low, high)
 
     def covering(self, values: np.ndarray) -> "Scale":
         """This scale, widened if need be to hold `values`. Bounds that the user gave do not move."""
         low, high = (float(values.min()), float(values.max())) if len(values) else (self.low, self.high)
+        far = max(low, high, key=lambda value: abs(value - self.center))
+        if (
+            len(values)
+            and abs(far - self.center) > FARTHEST * self.unit
+            and not (self.observed and self.low <= far <= self.high)
+        ):
+            raise PmfkitError(
+                f"the rating {far:g} is too far from those that the model was fitted to: check it, or fit again"
+            )
         if self.observed:
             return dataclasses.replace(self, low=min(low, self.low), high=max(high, self.high))
+        return self._holding(low, high)
+
+    def _holding(self, low: float, high: float) -> "Scale":
         if low < self.low or high > self.high:
             outside = low if low < self.low else high
             raise PmfkitError(f"the rating {outside:g} is outside the scale {self.low:g} to {self.high:g}")

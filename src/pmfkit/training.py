@@ -38,6 +38,8 @@ from pmfkit.threads import serial_blas, thread_count
 if TYPE_CHECKING:
     from pmfkit.cluster import Cluster
 
+_WILD = 20
+
 Hold = Callable[[Ratings, Callable[[Sparse], Sparse]], Backend]
 """Makes a back end of some ratings, once a function has turned them into what the method fits."""
 
@@ -117,6 +119,15 @@ def fit(
             posterior = dataclasses.replace(posterior, exposure=exposure.fit_exposure(picks, seed))
         fitted = Fitted(ratings, task.scale, posterior, Training(method, seed, tuple(history), run.doubt()))
         fitted = widened(fitted, ratings, tables) if any(tables) else fitted
+    if (
+        fitted.has_ratings
+        and max(ratings.values.max() - task.scale.mean, task.scale.mean - ratings.values.min())
+        > _WILD * task.scale.unit
+    ):
+        warn(
+            f"some ratings lie over {_WILD} standard deviations from the mean, and sway the fit: "
+            "check them, or fit their logarithms"
+        )
     for note in notes(fitted):
         warn(note)
     return Model(fitted)

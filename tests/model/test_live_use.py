@@ -149,3 +149,43 @@ def test_ratings_can_be_taken_as_picks():
     model = quietly(pmfkit.fit, stars()[0], pmfkit.Implicit(rank=8))
     assert model.summary().rank == 8
     assert model.update([(1, "new", 2)]).recommend(2).columns == ["user", "position", "item", "score"]
+
+
+@pytest.mark.parametrize("name", ["gibbs", "als"])
+def test_changing_a_rating_back_and_forth_does_not_drift(name):
+    model, row = fitted(name), stars()[0].to_frame().filter(rating=3).head(1)
+    before = predictions(model, row)[0]
+    for _ in range(30):
+        model = model.update(row.with_columns(rating=5)).update(row)
+    assert predictions(model, row)[0] == pytest.approx(before, abs=0.1)
+
+
+def test_a_changed_weight_counts():
+    row = stars()[0].to_frame().filter(rating=1).head(1).with_columns(rating=5)
+    model = fitted("gibbs").update(row)
+    light, heavy = (predictions(model.update(row.with_columns(weight=weight)), row)[0] for weight in (0.001, 100))
+    assert light < predictions(model, row)[0] < heavy - 1
+
+
+def test_intervals_narrow_as_ratings_trickle_in():
+    table, late = stars()[0].to_frame(), int(np.diff(stars()[0].offsets).argmax())
+    model, own = pmfkit.fit(table.filter(pl.col("user") != late)), table.filter(user=late)[:60]
+    at_once = model.update(own).predict(late, range(100))["std"].mean()
+    for row in own.iter_slices(1):
+        model = model.update(row)
+    assert model.predict(late, range(100))["std"].mean() == pytest.approx(at_once, rel=0.1)
+
+
+def test_ratings_beyond_the_scale_are_pointed_out_or_refused():
+    with pytest.warns(pmfkit.PmfkitWarning, match="it is now 1 to 50"):
+        fitted("gibbs").update([(1, 2, 50)])
+    for ask in lambda m: m.update([("z", 1, 1e7)]), lambda m: m.predict_for({1: -1e60}, 2):
+        with pytest.raises(PmfkitError, match="too far from those that the model was fitted to"):
+            ask(fitted("gibbs"))
+
+
+def test_counts_add_up_and_zero_is_no_pick():
+    model = pmfkit.fit(stars()[0].to_frame().select("user", "item", plays=3))
+    first = model.ratings.to_frame().head(1)
+    assert model.update(first.drop("count")).ratings.to_frame()["count"][0] == 4
+    assert_frame_equal(model.recommend_for({1: 0}), model.recommend_for([]))

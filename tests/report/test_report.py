@@ -57,7 +57,7 @@ def test_a_model_of_picks_is_judged_by_its_lists():
 )
 def test_tiny_and_degenerate_models_have_every_answer(rows, method):
     table = pl.DataFrame(rows, ["user", "item", "rating"], orient="row")
-    said = answers(report(quietly(pmfkit.fit, table, method), table).html)
+    said = answers(quietly(report, quietly(pmfkit.fit, table, method), table).html)
     assert len(said) == 7
     assert not re.search(r"\b(nan|inf|None)\b", " ".join(said.values()))
 
@@ -93,7 +93,7 @@ def test_odd_titles_stay_text_no_user_is_named_and_matplotlib_is_left_as_it_was(
     items = table["item"].value_counts(sort=True)["item"][: len(odd)]
     model, titles = pmfkit.fit(table, fitted("gibbs").method), pl.DataFrame({"item": items, "title": odd})
     with matplotlib.rc_context({"text.usetex": True}):
-        page = report(model, table, titles).html
+        page = quietly(report, model, table, titles).html
         assert matplotlib.rcParams["text.usetex"]
     assert "<script" not in page
     assert "person-" not in page

@@ -26,7 +26,7 @@ from pmfkit.errors import PmfkitError
 from pmfkit.threads import run, thread_count
 
 MAX_LINE = 16 << 20
-PART_BYTES = 4 << 20
+PART_BYTES = 16 << 20
 
 _SCAN_BYTES = 1 << 20
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]

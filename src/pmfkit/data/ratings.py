@@ -130,12 +130,11 @@ class Ratings:
         item_index, values, times, weights = arrays
         return Ratings(users, items, offsets_of(counts), item_index, values, times, weights, self.implicit)
 
-    def values_at(self, other: "Ratings") -> np.ndarray:
-        """The value here of each of the other's pairs, or NaN."""
+    def places_of(self, other: "Ratings") -> tuple[np.ndarray, np.ndarray]:
+        """Where each of the other's pairs is here, and whether it is."""
         rows = self.users.find(other.users.values)[other.user_index]
-        columns = self.items.find(other.items.values)[other.item_index]
-        places, found = self.by_user.places(rows.clip(0), columns)
-        return np.where(found & (rows >= 0), self.values.take(places, mode="clip"), np.nan)
+        places, found = self.by_user.places(rows.clip(0), self.items.find(other.items.values)[other.item_index])
+        return places, found & (rows >= 0)
 
 
 def compact(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import polars as pl
 from pmfkit import checks
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ratings, folds, read_ratings
-from pmfkit.errors import PmfkitError
+from pmfkit.errors import PmfkitError, warn
 from pmfkit.evaluation.baselines import bias_predictions, popular_lists
 from pmfkit.likelihoods.response import Ordinal, Scores, bins, log_chances
 from pmfkit.methods.options import Method
@@ -83,6 +83,11 @@ def evaluate(model: Model, test: Any, *, level: float = 0.9, n: int = 10, by: st
         asking.ask(fitted, ITEMS, test.items.values).indexes[test.item_index],
     ]
     counts = [np.append(fitted.counts[side], 0)[indexes[side]] for side in SIDES]
+    if seen := int(fitted.ratings.places_of(test)[1].sum()):
+        warn(
+            f"{seen:,} of the test ratings are of pairs that the model was fitted to: "
+            "errors will look too good, and lists too bad"
+        )
     figures = _ranking(fitted, test, indexes, n, by)
     if fitted.has_ratings:
         figures |= _accuracy(fitted, test.values.astype(np.float64), indexes, counts, level)

@@ -40,9 +40,10 @@ class Sampler:
         designs: list[Design],
         row_noise: tuple[bool, bool],
         sample: Sample | None = None,
+        least_variance: float = LEAST_VARIANCE,
     ) -> None:
         """With a `sample` of the ratings, they are ordinal."""
-        self._sample = sample
+        self._sample, self._least = sample, least_variance
         self._backend, self._designs = backend, designs
         self._counts = [backend.counts(side).astype(np.float32) for side in SIDES]
         self._count = int(backend.counts(0).sum())
@@ -85,7 +86,7 @@ class Sampler:
             ),
         )
         means, own.rows = solution.rows
-        least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
+        least = self._least * chain.level.precision * float(other.noise.weights.mean())
         squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
         if (noise := self._noise[side]) and not warming:
             own.noise = noise.draw(own.noise, squares, rng)

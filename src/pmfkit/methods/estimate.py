@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from pmfkit.backends import SIDES, Sample
-from pmfkit.likelihoods.response import Ordinal, Response
+from pmfkit.kernels import pairs
+from pmfkit.likelihoods.response import Gaussian, Ordinal, Response
 from pmfkit.methods import spectrum
 from pmfkit.methods.calibration import Calibration
 from pmfkit.methods.options import ALS, SGD
@@ -17,8 +18,9 @@ from pmfkit.priors.penalties import Penalty
 # a typical row's ratings.
 _LEAST_SIGNAL = 0.25
 _LEAST_DEGREE = 40
+_FEWEST_TO_MEASURE = 20
 _SAMPLE = 1024
-_LEAST_COLD_EXCESS = 0.1
+_LEAST_COLD_EXCESS = 0.05
 
 
 def estimate(
@@ -41,6 +43,15 @@ def estimate(
         others, offsets = some[1 - side].copy(), some[side] - cold
         others[:, -1] = 1
         unknown = np.vdot(offsets.T @ offsets / len(offsets), others.T @ others / len(others)) / calibration.typical
+        if len(sample.values) >= _FEWEST_TO_MEASURE and type(response) is Gaussian:
+            # Shrunk factors understate what is lost by not knowing the row. The held-out ratings show it.
+            tables, scores = list(rows), np.empty(len(sample.values), np.float32)
+            tables[side], indexes = cold[None].astype(np.float32), [sample.users, sample.items]
+            indexes[side] = np.zeros_like(sample.users)
+            pairs.scores(*tables, *indexes, scores)
+            unknown = max(
+                unknown, np.average((scores - sample.values) ** 2, weights=sample.weights) / calibration.typical - 1
+            )
         factors = calibration.factors(side, counts[side])
         cold_factor = max(factors.max(), np.average(factors, weights=counts[side]) * (1 + unknown))
         variances = np.append(factors, cold_factor * (1 + _LEAST_COLD_EXCESS)).astype(np.float32)

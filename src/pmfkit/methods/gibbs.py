@@ -8,7 +8,7 @@ import numpy as np
 from pmfkit.backends import SIDES
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods import ordinal
-from pmfkit.likelihoods.noise import SHAPES, NoiseLevel, expected_variance
+from pmfkit.likelihoods.noise import LEAST_VARIANCE, SHAPES, NoiseLevel, expected_variance, pile_guards
 from pmfkit.likelihoods.response import Gaussian, Ordinal, Response
 from pmfkit.methods import exposure, spectrum
 from pmfkit.methods.averaging import Average, rotation
@@ -77,8 +77,10 @@ class GibbsRun:
         self._probe = Probe(self._counts, rng)
         self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
         sample = None if task.levels is None else self._sample
+        least, allowed = pile_guards(self._sample.values) if task.levels is None else (LEAST_VARIANCE, True)
+        self._row_noise = method.user_noise and allowed, method.item_noise and allowed
         designs = [regressors.design for regressors in self._regressors]
-        self._sampler = Sampler(backend, designs, (method.user_noise, method.item_noise), sample)
+        self._sampler = Sampler(backend, designs, self._row_noise, sample, least)
         chain = self._sampler.start(method.rank, method.biases, rng)
         if sample is not None and task.levels is not None:
             chain.cuts = ordinal.first_cuts(sample.values, len(task.levels))
@@ -149,6 +151,7 @@ class GibbsRun:
         (users, user_prior, user_attributes), (items, item_prior, item_attributes) = (
             self._side(side, turns) for side in SIDES
         )
+        newcomers.unrelate(users.draws[-1], items.draws[-1])
         level = average.noise_variance / average.sweeps
         noise = self._mean_noise(level, [users.noise[:-1], items.noise[:-1]])
         some = [draw.rows for draw in average.draws[:: math.ceil(len(average.draws) / _SPECTRUM_DRAWS)]]
@@ -192,7 +195,7 @@ class GibbsRun:
         means = np.zeros((count + 1, width), np.float32)
         means[:-1], means[-1, :size] = average.means[side], stand_in(0.0)
         draws = np.zeros((count + 1, width, self._draws), np.float16)
-        draws[-1, :size] = means[-1, :size, None] + matched_deviations(cold_covariance, self._draws)
+        draws[-1, :size] = means[-1, :size, None] + newcomers.matched_deviations(cold_covariance, self._draws, side)
 
         def fill(block: slice) -> None:
             turned = [
@@ -202,7 +205,7 @@ class GibbsRun:
 
         run(fill, blocks(count, 512), self._threads)
         shape = None
-        if (self._method.user_noise, self._method.item_noise)[side]:
+        if self._row_noise[side]:
             shape = float(SHAPES[self.state.chain.sides[side].noise.shape_index])
         noise = np.append(average.row_variances[side] / average.sweeps, expected_variance(shape, 0, 0) if shape else 1)
         prior = RowPrior(
@@ -211,14 +214,3 @@ class GibbsRun:
         vectors = None if self._exposure is None else self._exposure.vectors[side]
         attributes = None if vectors is None else regressors.attributes(slopes, covariance, vectors, stand_in)
         return Rows(means, draws, noise.astype(np.float32)), prior, attributes
-
-
-def matched_deviations(covariance: np.ndarray, count: int) -> np.ndarray:
-    """(size, count) deviations with this covariance: exactly so along the count − 1 widest axes.
-
-    Random ones would make every unknown id's interval too wide or too narrow together.
-    """
-    variances, axes = np.linalg.eigh(covariance)
-    waves = 1 + np.arange(len(variances))[::-1] % (count - 1)
-    cosines = np.cos(np.pi * np.outer(waves, np.arange(count) + 0.5) / count)
-    return (axes * np.sqrt(variances.clip(0) * 2 * (count - 1) / count)) @ cosines

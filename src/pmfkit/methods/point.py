@@ -37,6 +37,7 @@ _SWEEPS_PER_TRIAL = {"search": 3, "warm-up": 3, "sparse search": 9}
 _MOST_SWEEPS = 500
 _SETTLED = {"validating": 1e-3, "fitting": 5e-5}  # The share by which a sweep must lower the objective.
 _PATIENCE = 3
+_ALIVE = 1e-3  # The share of the error that factors must add to the scores to count as there.
 _NUCLEAR_CHECK = 10
 _PENALTY_RANGE = 1e-9, 1e12  # In standardised units. Beyond it float32 sees no difference, or overflows.
 
@@ -191,7 +192,8 @@ class PointRun:
             return True
         if stage == "search" and not search.tried and len(errors) >= _FEWEST_FOR_BIASES:
             state.adjust(biases=self._bias_penalties(max(float(errors.mean()), 1e-6)))
-        search.record(errors)
+        signal = state.rows[USERS][:, :-1].var(axis=0) @ state.rows[ITEMS][:, :-1].var(axis=0)
+        search.record(errors, alive=not self._method.rank or signal > _ALIVE * min(errors.mean(), 1))
         if search.best == len(search.tried) - 1:
             state.best_rows = state.rows
         state.adjust(factors=[search.penalty] * 2)

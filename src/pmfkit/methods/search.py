@@ -19,20 +19,24 @@ class Search:
     tried: list[float] = field(default_factory=list)
     errors: list[np.ndarray] = field(default_factory=list)
     """For each λ tried, each held-out rating's squared error."""
+    dead: int = 0
     done: bool = False
 
     @property
     def best(self) -> int:
         return int(np.argmin([errors.mean() for errors in self.errors]))
 
-    def record(self, errors: np.ndarray) -> None:
-        """Move on to the next λ, or settle on the strongest that chance cannot tell from the best."""
+    def record(self, errors: np.ndarray, alive: bool) -> None:
+        """Move on to the next λ, or settle on the strongest that chance cannot tell from the best.
+
+        Until the factors come `alive`, a fit is only its biases, and says nothing of what lies further on.
+        """
+        self.dead += not alive
         self.tried.append(self.penalty)
         self.errors.append(errors)
         least = self.errors[self.best]
-        # Near the top of the path every fit is the same, all zeros. That is not yet the far side of the best.
         gaps = [errors - least for errors in self.errors]
-        worse = [gap.mean() > _margin(gap) + _WORSE * least.mean() for gap in gaps[self.best + 1 :]]
+        worse = [gap.mean() > _margin(gap) + _WORSE * least.mean() for gap in gaps[max(self.best + 1, self.dead) :]]
         flat = len(worse) >= _FLAT
         self.done = sum(worse) >= _PATIENCE or flat or self.penalty < self.tried[0] / _RANGE
         if not self.done:

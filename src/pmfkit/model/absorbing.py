@@ -1,8 +1,8 @@
 """Take new ratings into fitted rows. A visitor, a new id and a known id with one more rating are all this.
 
 A row that is settled on its old ratings needs only a correction: the row conditional with a prior mean of
-zero, whose targets are zero for the old ratings and the residual for the new ones. Since nothing is solved for
-afresh, an update cannot wear away what the full fit had learned.
+zero, whose targets are zero for the old ratings and the residual for the new ones. That keeps what the full
+fit had learned. A row whose old ratings have changed is solved afresh, since corrections back and forth add up.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ from pmfkit.backends import ITEMS, USERS, Conditional
 from pmfkit.backends.cpu import RowSolver, residuals
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import pairs
+from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.noise import expected_variance
 from pmfkit.likelihoods.response import Gaussian, Scores
 from pmfkit.methods import exposure
@@ -31,10 +32,10 @@ class News:
     rows: np.ndarray
     """Their indexes in the model. A visitor's is the unknown row's."""
     matrix: Sparse
-    fresh: np.ndarray
-    """The places of the new and the changed ratings."""
-    replaced: np.ndarray
-    """For each of those, the value that it replaces, or NaN."""
+    added: np.ndarray
+    """The places of the new ratings."""
+    changed: np.ndarray
+    """For each row, whether one of its old ratings has changed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +82,7 @@ def absorb(
 ) -> Absorbed:
     """`fitted` has the rows as they were, and `others` is the other side as it is now."""
     posterior, prior, matrix = fitted.posterior, fitted.posterior.priors[side], news.matrix
-    added = news.fresh[np.isnan(news.replaced)]
-    before, counts = matrix.without(added), np.diff(matrix.offsets)
+    added, before, counts = news.added, matrix.without(news.added), np.diff(matrix.offsets)
     unrated = np.diff(before.offsets) == 0
     columns, compact = matrix.compacted()
 
@@ -93,38 +93,35 @@ def absorb(
         return Absorbed(own.means[news.rows], vectors, own.noise[news.rows], None)
 
     centers = prior_means(fitted, side, news.rows, matrix, vectors)
-    start = np.where(unrated[:, None], centers, own.means[news.rows])
+    afresh = unrated | news.changed
+    start = np.where(afresh[:, None], centers, own.means[news.rows])
     shifts = np.zeros_like(start)
-    if not unrated.all():
-        shifts = (centers - prior_means(fitted, side, news.rows, before, old_vectors)) * ~unrated[:, None]
+    if not afresh.all():
+        shifts = (centers - prior_means(fitted, side, news.rows, before, old_vectors)) * ~afresh[:, None]
     row_weights = np.where(unrated | (not own.draws.size), 1, 1 / own.noise[news.rows])
     if prior.per_rating:
         row_weights = 1 / counts.clip(1)
-        shifts -= start * ((counts - np.diff(before.offsets)) * row_weights)[:, None]
+        shifts -= start * ((counts - np.diff(before.offsets)) * row_weights * ~afresh)[:, None]
     table = others.means[columns]
     table_weights = rating_weights(fitted, side, others, columns)
     weights = None if compact.weights is None else compact.weights / np.float32(fitted.scale.weight)
     targets = np.zeros(len(matrix.values), np.float32)
     solver = RowSolver(dataclasses.replace(compact, values=targets, weights=weights), table.shape[1] - 1, threads)
 
-    fresh = compact.only(news.fresh)
+    places = np.union1d(added, np.flatnonzero(np.repeat(news.changed, counts))) if news.changed.any() else added
+    fresh = compact.only(places)
     owners = fresh.row_index
     users = news.rows[owners] if side == USERS else columns[fresh.indexes]
     variances = 1 / (row_weights[owners] * table_weights[fresh.indexes]) if own.draws.size else np.ones(len(users))
     nothing = dataclasses.replace(fresh, values=np.zeros(len(users), np.float32))
     scores = first = -residuals(nothing, start, table, threads)
-    changed = ~np.isnan(news.replaced)
-    taken = np.zeros(len(users))
-    if changed.any():
-        old = Scores(first[changed], variances[changed], users[changed])
-        taken[changed] = posterior.response.residuals(old, fitted.scale, news.replaced[changed])
     unbiased = table.copy()
     unbiased[:, -1] = 0
     precision = ridge(fitted, side)
     iterations = 1 if type(posterior.response) is Gaussian else _ITERATIONS
     for remaining in reversed(range(iterations)):
         pulls = posterior.response.residuals(Scores(scores, variances, users), fitted.scale, fresh.values)
-        targets[news.fresh] = scores - first + pulls - taken
+        targets[places] = scores - first + pulls
         solution = solver.solve(
             Conditional(
                 others=unbiased,
@@ -143,19 +140,19 @@ def absorb(
 
     noise = own.noise[news.rows]
     if not own.draws.size:
-        noise = np.where(counts > 0, 1 + prior.noise_excess / (1 + counts), own.noise[-1])
+        noise = np.minimum(1 + prior.noise_excess / (1 + counts), own.noise[-1])
     elif prior.noise_shape and iterations == 1:
         noise = np.where(unrated, expected_variance(prior.noise_shape, counts, solution.errors), noise)
     draws = None
     if len(solution.rows) > 1:
-        draws = np.ascontiguousarray((start + solution.rows[1:]).transpose(1, 2, 0), np.float16)
+        draws = convert(np.ascontiguousarray((start + solution.rows[1:]).transpose(1, 2, 0)))
     return Absorbed(means, vectors, noise.astype(np.float32), draws)
 
 
 def visitors(fitted: Fitted, matrix: Sparse, threads: int) -> Absorbed:
     """Rows for people whom the model has not seen. One with no ratings is the unknown user."""
     count, (users, items) = len(matrix.values), fitted.posterior.rows
-    news = News(np.full(matrix.rows, len(users.means) - 1), matrix, np.arange(count), np.full(count, np.nan))
+    news = News(np.full(matrix.rows, len(users.means) - 1), matrix, np.arange(count), np.zeros(matrix.rows, bool))
     result = absorb(fitted, USERS, news, items, fitted.exposure.vectors[ITEMS], True, threads)
     if (silent := np.diff(matrix.offsets) == 0).any():
         rows = result.rows

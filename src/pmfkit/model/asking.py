@@ -101,7 +101,10 @@ def visitor_ratings(fitted: Fitted, ratings: Any) -> Sparse:
     numbers, asked = np.array(values, np.float64), ask(fitted, ITEMS, list(ratings))
     if fitted.has_ratings:
         fitted.scale.covering(numbers)
+    elif (numbers < 0).any():
+        raise PmfkitError(f"a count cannot be negative, as {numbers.min():g} is")
+    counted = asked.known & ((numbers > 0) | fitted.has_ratings)
     # Where one item is spelled two ways, the later counts.
-    indexes, places = np.unique(asked.indexes[asked.known][::-1], return_index=True)
+    indexes, places = np.unique(asked.indexes[counted][::-1], return_index=True)
     offsets = np.array([0, len(indexes)])
-    return Sparse(offsets, indexes, numbers[asked.known][::-1][places], None, len(fitted.ids[ITEMS]))
+    return Sparse(offsets, indexes, numbers[counted][::-1][places], None, len(fitted.ids[ITEMS]))

@@ -7,7 +7,7 @@ import numpy as np
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
 from pmfkit.kernels import pairs
-from pmfkit.likelihoods.response import Scores, bins
+from pmfkit.likelihoods.response import Gaussian, Scores, bins
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Rows
 from pmfkit.threads import blocks, run, thread_count
@@ -30,6 +30,10 @@ def scores(fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.n
         variances[block] += fitted.posterior.noise_variance * users.noise.take(i) * items.noise.take(j)
 
     run(fill, blocks(len(means), _BLOCK), thread_count(None))
+    posterior = fitted.posterior
+    if not items.draws.size and isinstance(posterior.response, Gaussian):
+        # A point estimate's two factors multiply, but knowing nothing is no worse than the data's own variance of 1.
+        np.minimum(variances, max(1.2, 2 * posterior.noise_variance, 2 * posterior.spreads.noise**2), out=variances)
     is_own = users is fitted.posterior.rows[0]
     return Scores(means, variances, user_index if is_own else np.full_like(user_index, len(fitted.ids[0])))
 
@@ -54,6 +58,8 @@ def chances(fitted: Fitted, scores: Scores, at_least: float | None) -> dict[str,
     if at_least is not None:
         edge = at_least = checks.number("at_least", at_least)
         if levels is not None:  # A rating is at least 4 once it no longer rounds to 3.
+            # The scale may have room for values that nobody has given yet.
+            levels = np.union1d(levels, [end for end in (fitted.scale.low, fitted.scale.high) if np.isfinite(end)])
             edge = np.append(bins(levels, levels)[0], np.inf)[levels.searchsorted(at_least)]
         return {"probability": ndtr(-response.margins(scores, fitted.scale, np.array([edge])))[:, 0]}
     if levels is None:

@@ -1,26 +1,28 @@
 """A new model from an old one and more ratings, at a small share of the cost of fitting."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ids, Ratings, printable, read_features
-from pmfkit.errors import PmfkitError
+from pmfkit.errors import PmfkitError, warn
 from pmfkit.likelihoods.response import Ordinal
 from pmfkit.methods import exposure
-from pmfkit.methods.gibbs import matched_deviations
 from pmfkit.model.absorbing import News, absorb
 from pmfkit.model.asking import NAMES
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Rows
 from pmfkit.priors.attributes import Table, encode
+from pmfkit.priors.newcomers import matched_deviations
 
 Tables = tuple[Table | None, Table | None]
 
 _MUCH_GROWTH = 1.2  # A row whose count grows by more than this has a narrower posterior, and gets new draws.
 _ROUNDS = 4
+_NEWCOMER, _STALE, _NUDGED = range(3)
 
 
 def attribute_tables(ids: tuple[Ids, Ids], user_features: Any, item_features: Any, joined: bool = False) -> Tables:
@@ -70,7 +72,7 @@ def widened(fitted: Fitted, ratings: Ratings, tables: Tables) -> Fitted:
             means = known.to_rows[0] + encoded @ known.to_rows[1:]
             rows[side].means[placed, :size], known.shifts[placed] = means, encoded @ known.coefficients
             rows[side].draws[placed, :size] = means[:, :, None] + matched_deviations(
-                known.covariance, old.draws.shape[2]
+                known.covariance, old.draws.shape[2], side
             )
             vectors[side][placed] = known.to_vectors[0] + encoded @ known.to_vectors[1:]
     response = posterior.response
@@ -90,35 +92,48 @@ def widened(fitted: Fitted, ratings: Ratings, tables: Tables) -> Fitted:
 def updated(old: Fitted, newer: Ratings | None, tables: Tables, threads: int) -> Fitted:
     if newer is None or not len(newer):
         return widened(old, old.ratings, tables)
-    scale = old.scale.covering(newer.values)
+    places, found = old.ratings.places_of(newer)
+    scale = old.scale
+    if old.ratings.implicit:  # Clicks and counts add up, as they do within one file.
+        newer = dataclasses.replace(newer, values=newer.values + found * old.ratings.values.take(places, mode="clip"))
+    if old.has_ratings and (scale := old.scale.covering(newer.values)) != old.scale:
+        warn(
+            f"the new ratings widen the scale from {old.scale.low:g} to {old.scale.high:g}: "
+            f"it is now {scale.low:g} to {scale.high:g}"
+        )
+    weights = [
+        1 if r.weights is None else r.weights.take(at, mode="clip")
+        for r, at in ((old.ratings, places), (newer, np.arange(len(newer))))
+    ]
+    differs = found & ((old.ratings.values.take(places, mode="clip") != newer.values) | (weights[0] != weights[1]))
+
     base = widened(old, old.ratings.merged(newer), tables)
     ratings, posterior = base.ratings, base.posterior
     pairs = [
         base.ids[USERS].find(newer.users.values)[newer.user_index],
         base.ids[ITEMS].find(newer.items.values)[newer.item_index],
     ]
-    replaced = old.ratings.values_at(newer)
-    matrices = ratings.by_user, ratings.by_user.transposed(threads)
-
-    work, much = [], []
+    added, matrices = [index[~found] for index in pairs], (ratings.by_user, ratings.by_user.transposed(threads))
+    much, jobs = [], []
     for side in SIDES:
         counts = base.counts[side]
-        growth = np.bincount(pairs[side][np.isnan(replaced)], minlength=len(counts))
-        much.append(counts > _MUCH_GROWTH * (counts - growth))
-        touched = np.bincount(pairs[side], minlength=len(counts)) > 0
-        for redraw in True, False:
-            chosen = touched & (much[side] == redraw)
-            if (own := chosen[pairs[side]]).any():
-                matrix = matrices[side].take(rows := np.flatnonzero(chosen))
-                fresh = matrix.places(rows.searchsorted(pairs[side][own]), pairs[1 - side][own])[0]
-                order = fresh.argsort()
-                work.append((side, redraw, News(rows, matrix, fresh[order], replaced[own][order])))
+        before = counts - np.bincount(added[side], minlength=len(counts))
+        changed = np.bincount(pairs[side][differs], minlength=len(counts)) > 0
+        much.append(counts > _MUCH_GROWTH * before)
+        # Growth is measured against fixed rungs, so that ratings which trickle in lead to new draws too.
+        stale = changed | (np.diff(np.log1p([before, counts]) // math.log(_MUCH_GROWTH), axis=0)[0] > 0)
+        kinds = np.select([much[side], stale, counts > before], [_NEWCOMER, _STALE, _NUDGED], -1)
+        for kind in np.unique(kinds[kinds >= 0]):
+            matrix, own = matrices[side].take(rows := np.flatnonzero(kinds == kind)), kinds[added[side]] == kind
+            fresh = np.sort(matrix.places(rows.searchsorted(added[side][own]), added[1 - side][own])[0])
+            jobs.append((kind, side, News(rows, matrix, fresh, changed[rows])))
     # New rows go first, so that known rows meet them and not the prior. If they rate each other, that takes turns.
-    newcomers = [job for job in work if job[1]] * (_ROUNDS if (much[0][pairs[0]] & much[1][pairs[1]]).any() else 1)
+    rounds = _ROUNDS if (much[0][added[0]] & much[1][added[1]]).any() else 1
+    jobs = [job for job in jobs if job[0] == _NEWCOMER] * rounds + [job for job in jobs if job[0] != _NEWCOMER]
     rows_now = [Rows(rows.means.copy(), rows.draws, rows.noise.copy()) for rows in posterior.rows]
     vectors = [table.copy() for table in base.exposure.vectors]
-    for side, redraw, news in newcomers + [job for job in work if not job[1]]:
-        result = absorb(base, side, news, rows_now[1 - side], vectors[1 - side], redraw, threads)
+    for kind, side, news in jobs:
+        result = absorb(base, side, news, rows_now[1 - side], vectors[1 - side], kind != _NUDGED, threads)
         rows_now[side].means[news.rows], rows_now[side].noise[news.rows] = result.means, result.noise
         vectors[side][news.rows] = result.vectors
         if result.draws is not None:

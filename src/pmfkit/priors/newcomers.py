@@ -39,3 +39,24 @@ def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: S
 def trust(counts: np.ndarray, fewest: float) -> np.ndarray:
     """How far a row's own prior applies. It was learned from no history shorter than `fewest`."""
     return np.minimum(counts / fewest, 1, dtype=np.float32)[:, None] ** 2
+
+
+def matched_deviations(covariance: np.ndarray, count: int, side: int) -> np.ndarray:
+    """(size, count) deviations with this covariance: exactly so along the count − 1 widest axes.
+
+    Random ones would make every unknown id's interval too wide or too narrow together. Each side has its own order of
+    draws, or two new rows would move as one.
+    """
+    variances, axes = np.linalg.eigh(covariance)
+    waves = 1 + np.arange(len(variances))[::-1] % (count - 1)
+    cosines = np.cos(np.pi * np.outer(waves, np.random.default_rng(side).permutation(count) + 0.5) / count)
+    return (axes * np.sqrt(variances.clip(0) * 2 * (count - 1) / count)) @ cosines
+
+
+def unrelate(user: np.ndarray, item: np.ndarray) -> None:
+    """Reorder the unknown `item`'s draws, (rank + 1, draws), until its score with `user`'s varies as if by chance."""
+    u, v, rng = user.astype(np.float64), item.astype(np.float64), np.random.default_rng(0)
+    scores = u[:-1].T @ v[:-1] + u[-1][:, None] + v[-1]
+    orders = rng.permuted(np.tile(np.arange(len(scores)), (64, 1)), axis=1)
+    variances = scores[np.arange(len(scores)), orders].var(axis=1)
+    item[:] = item[:, orders[np.abs(variances - variances.mean()).argmin()]]
