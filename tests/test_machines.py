@@ -64,9 +64,12 @@ def test_help_imports_nothing_heavy():
 
 
 def test_fits_on_several_threads_at_once_agree_and_restore_blas():
-    before = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    def limits():
+        return {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+
+    before = limits()
     with ThreadPoolExecutor(3) as pool:
         models = list(pool.map(lambda name: pmfkit.fit(stars()[0], METHODS[name]), ["gibbs", "als", "sgd"]))
     for name, model in zip(["gibbs", "als", "sgd"], models, strict=True):
         np.testing.assert_array_equal(predictions(model, stars()[1]), predictions(fitted(name), stars()[1]))
-    assert [pool["num_threads"] for pool in threadpoolctl.threadpool_info()][: len(before)] == before
+    assert limits().items() >= before.items()

@@ -37,8 +37,15 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="pmfkit")
 
 
+@functools.cache
+def _blas_keeper() -> ThreadPoolExecutor:
+    """threadpoolctl lets only the thread that set OpenBLAS's limit restore it, so one thread does both."""
+    return ThreadPoolExecutor(1, thread_name_prefix="pmfkit-blas")
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_blas_keeper.cache_clear)
 
 
 def run(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]:
@@ -89,7 +96,8 @@ class _BlasLimit:
     def hold(self) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                self._limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
+                limit = functools.partial(self._controller.limit, limits=1, user_api="blas")
+                _blas_keeper().submit(lambda: self._limit.enter_context(limit())).result()
             self._holders += 1
         try:
             yield
@@ -97,7 +105,7 @@ class _BlasLimit:
             with self._lock:
                 self._holders -= 1
                 if not self._holders:
-                    self._limit.close()
+                    _blas_keeper().submit(self._limit.close).result()
 
 
 serial_blas = _BlasLimit().hold
