@@ -33,8 +33,8 @@ def fit(_: int, folder: Path) -> dict[str, float]:
         return result
 
     pmfkit.fit  # noqa: B018 (This imports the modules that are about to be patched.)
-    for module in list(sys.modules.values()):
-        if module.__name__.startswith("pmfkit.") and getattr(module, "run", None) is run:
+    for name, module in list(sys.modules.items()):
+        if name.startswith("pmfkit.") and getattr(module, "run", None) is run:
             module.run = counting
     model = pmfkit.fit(
         folder / "ratings.parquet",
