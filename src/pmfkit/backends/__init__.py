@@ -5,6 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from pmfkit.kernels import pairs
+
 USERS, ITEMS = SIDES = (0, 1)
 
 
@@ -53,6 +55,12 @@ class Sample:
     items: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None
+
+    def scores(self, rows: list[np.ndarray]) -> np.ndarray:
+        """Of these pairs, under the users' and the items' `rows`."""
+        out = np.empty(len(self.values), np.float32)
+        pairs.scores(*rows, self.users, self.items, out)
+        return out
 
 
 class Backend(Protocol):

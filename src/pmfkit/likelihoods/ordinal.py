@@ -5,7 +5,6 @@ from statistics import NormalDist
 import numpy as np
 
 from pmfkit.backends import Sample
-from pmfkit.kernels import pairs
 
 
 def level_indexes(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -34,8 +33,7 @@ def matched_cuts(
     """
     if len(cuts) < 3:
         return cuts
-    latents = np.empty(len(sample.values), np.float32)
-    pairs.scores(*rows, sample.users, sample.items, latents)
+    latents = sample.scores(rows)
     latents += rng.standard_normal(len(latents), np.float32) / np.sqrt(precisions)
     latents.sort()
     places = shares_below(sample.values, len(cuts) + 1) * (len(latents) - 1)

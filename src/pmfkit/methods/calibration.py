@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pmfkit.backends import SIDES, Backend, Sample
-from pmfkit.kernels import pairs
 from pmfkit.likelihoods.response import Logistic, Ordinal, Response, Scores
 from pmfkit.scale import Scale
 
@@ -42,13 +41,8 @@ class Validation:
     def __len__(self) -> int:
         return len(self._held_out.values)
 
-    def scores(self, rows: list[np.ndarray]) -> np.ndarray:
-        out = np.empty(len(self), np.float32)
-        pairs.scores(*rows, self._held_out.users, self._held_out.items, out)
-        return out
-
     def squared_errors(self, rows: list[np.ndarray], response: Response) -> np.ndarray:
-        predictions = self.scores(rows)
+        predictions = self._held_out.scores(rows)
         if isinstance(response, Logistic):
             predictions = response.curve(predictions)
         elif isinstance(response, Ordinal):
@@ -75,7 +69,7 @@ class Validation:
         """The latent noise at which the ratings' predicted variance is their squared error."""
         if len(self) < _FEWEST:
             return Calibration()
-        scores, ordered = self.scores(rows), Ordinal(response.levels, np.sort(response.cuts))
+        scores, ordered = self._held_out.scores(rows), Ordinal(response.levels, np.sort(response.cuts))
         ratings = self._scale.restored(self._held_out.values)
 
         def mismatch(variance: float) -> float:

@@ -1,11 +1,11 @@
 """A point estimate as a `Posterior`: the same type as the sampler's, with a simpler spread."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from pmfkit.backends import SIDES, Sample
-from pmfkit.kernels import pairs
 from pmfkit.likelihoods.response import Gaussian, Ordinal, Response
 from pmfkit.methods import spectrum
 from pmfkit.methods.calibration import Calibration
@@ -45,10 +45,9 @@ def estimate(
         unknown = np.vdot(offsets.T @ offsets / len(offsets), others.T @ others / len(others)) / calibration.typical
         if len(sample.values) >= _FEWEST_TO_MEASURE and type(response) is Gaussian:
             # Shrunk factors understate what is lost by not knowing the row. The held-out ratings show it.
-            tables, scores = list(rows), np.empty(len(sample.values), np.float32)
-            tables[side], indexes = cold[None].astype(np.float32), [sample.users, sample.items]
-            indexes[side] = np.zeros_like(sample.users)
-            pairs.scores(*tables, *indexes, scores)
+            tables = list(rows)
+            tables[side] = cold[None].astype(np.float32)
+            scores = replace(sample, **{("users", "items")[side]: np.zeros_like(sample.users)}).scores(tables)
             unknown = max(
                 unknown, np.average((scores - sample.values) ** 2, weights=sample.weights) / calibration.typical - 1
             )

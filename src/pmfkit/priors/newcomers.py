@@ -3,7 +3,6 @@
 import numpy as np
 
 from pmfkit.backends import Sample
-from pmfkit.kernels import pairs
 
 _FEWEST_SHARE = 0.01
 _RIDGE = 10  # The votes' mean counts for this many sampled ratings in each dimension.
@@ -25,8 +24,7 @@ def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: S
     row = ((votes / votes.sum()).astype(np.float32) @ rows[side]).astype(np.float64)
     if len(sample.values):
         own, other = (sample.users, sample.items)[:: 1 - 2 * side]
-        scores, design = np.empty(len(own), np.float32), rows[1 - side][other]
-        pairs.scores(*rows, sample.users, sample.items, scores)
+        scores, design = sample.scores(rows), rows[1 - side][other]
         scores -= design[:, -1]
         design[:, -1] = 1
         weighted = design[:, :size].T * np.float32(votes[own] / counts[own])
