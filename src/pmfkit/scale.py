@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ import polars as pl
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
+from pmfkit.fence import OPEN, Fence
 from pmfkit.threads import blocks
 
 Bounds = tuple[float, float] | Literal["unbounded"] | None
@@ -36,34 +38,39 @@ class Scale:
     """Whether the bounds are the data's range, which later ratings may widen, and not the user's word."""
     weight: float = 1.0
     """The weight of a rating that has the model's own noise level."""
+    fence: Fence = OPEN
+    """A rating beyond this counts as lying on it, here and in `center`, `unit` and `mean`."""
 
     @classmethod
-    def of(cls, values: np.ndarray, bounds: Bounds = None, centered: bool = True) -> "Scale":
+    def of(cls, values: np.ndarray, bounds: Bounds = None, centered: bool = True, fence: Fence = OPEN) -> "Scale":
+        """Finite `bounds` vouch for every rating within them, and take the place of `fence`."""
         low, high = float(values.min()), float(values.max())
         size = max(-low, high) or 1.0
         if not 1e-100 < size < 1e100:
             raise PmfkitError(f"ratings of size {size:g} are too extreme to work with: rescale them")
-        parts = [values[block] for block in blocks(len(values), _BLOCK)]
-        mean = min(max(math.fsum(part.sum(dtype=np.float64) for part in parts) / len(values), low), high)
+        ends = (low, high) if bounds is None else _parsed(bounds)
+        if bounds is not None and np.isfinite(ends).all():
+            fence = OPEN
+
+        def parts() -> Iterator[np.ndarray]:
+            return (_fenced(values[block], fence) for block in blocks(len(values), _BLOCK))
+
+        mean = min(max(math.fsum(part.sum() for part in parts()) / len(values), low), high)
         center = mean if centered else 0.0
-        squares = math.fsum(np.square(np.subtract(part, center, dtype=np.float64)).sum() for part in parts)
-        unit = math.sqrt(squares / len(values)) or size
-        if bounds is None:
-            return cls(center, unit, low, high, mean, observed=True)
-        return cls(center, unit, *_parsed(bounds), mean, observed=False)._holding(low, high)
+        unit = math.sqrt(math.fsum(np.square(part - center).sum() for part in parts()) / len(values)) or size
+        return cls(center, unit, *ends, mean, observed=bounds is None, fence=fence)._holding(low, high)
 
     def covering(self, values: np.ndarray) -> "Scale":
         """This scale, widened if need be to hold `values`. Bounds that the user gave do not move."""
-        low, high = (float(values.min()), float(values.max())) if len(values) else (self.low, self.high)
-        far = max(low, high, key=lambda value: abs(value - self.center))
-        if (
-            len(values)
-            and abs(far - self.center) > FARTHEST * self.unit
-            and not (self.observed and self.low <= far <= self.high)
-        ):
-            raise PmfkitError(
-                f"the rating {far:g} is too far from those that the model was fitted to: check it, or fit again"
-            )
+        if not len(values):
+            return self
+        low, high = float(values.min()), float(values.max())
+        for value in low, high:
+            is_familiar = self.observed and self.low <= value <= self.high
+            if abs(value - self.center) > FARTHEST * self.unit and not is_familiar:
+                raise PmfkitError(
+                    f"the rating {value:g} is too far from those that the model was fitted to: check it, or fit again"
+                )
         if self.observed:
             return dataclasses.replace(self, low=min(low, self.low), high=max(high, self.high))
         return self._holding(low, high)
@@ -77,7 +84,7 @@ class Scale:
     def standardized(self, values: np.ndarray) -> np.ndarray:
         out = np.empty(len(values), np.float32)
         for block in blocks(len(values), _BLOCK):
-            out[block] = np.subtract(values[block], self.center, dtype=np.float64) * (1 / self.unit)
+            out[block] = (_fenced(values[block], self.fence) - self.center) * (1 / self.unit)
         return out
 
     def restored(self, standardized: np.ndarray) -> np.ndarray:
@@ -85,6 +92,10 @@ class Scale:
 
     def clipped(self, ratings: np.ndarray) -> np.ndarray:
         return np.clip(ratings, self.low, self.high)
+
+
+def _fenced(values: np.ndarray, fence: Fence) -> np.ndarray:
+    return np.clip(values, *fence, dtype=np.float64)
 
 
 def levels_of(values: np.ndarray) -> np.ndarray | None:

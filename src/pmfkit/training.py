@@ -17,6 +17,7 @@ from pmfkit.data import Ratings, read_ratings
 from pmfkit.data.options import option
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError, warn
+from pmfkit.fence import OPEN, fence_of
 from pmfkit.likelihoods.ordinal import level_indexes
 from pmfkit.methods import exposure
 from pmfkit.methods.gibbs import GibbsRun
@@ -37,8 +38,6 @@ from pmfkit.threads import serial_blas, thread_count
 
 if TYPE_CHECKING:
     from pmfkit.cluster import Cluster
-
-_WILD = 20
 
 Hold = Callable[[Ratings, Callable[[Sparse], Sparse]], Backend]
 """Makes a back end of some ratings, once a function has turned them into what the method fits."""
@@ -119,15 +118,6 @@ def fit(
             posterior = dataclasses.replace(posterior, exposure=exposure.fit_exposure(picks, seed))
         fitted = Fitted(ratings, task.scale, posterior, Training(method, seed, tuple(history), run.doubt()))
         fitted = widened(fitted, ratings, tables) if any(tables) else fitted
-    if (
-        fitted.has_ratings
-        and max(ratings.values.max() - task.scale.mean, task.scale.mean - ratings.values.min())
-        > _WILD * task.scale.unit
-    ):
-        warn(
-            f"some ratings lie over {_WILD} standard deviations from the mean, and sway the fit: "
-            "check them, or fit their logarithms"
-        )
     for note in notes(fitted):
         warn(note)
     return Model(fitted)
@@ -185,14 +175,17 @@ def _method(method: Method | None, ratings: Ratings) -> Method:
 
 
 def _task(ratings: Ratings, method: Method, bounds: Bounds, seed: int, hold: Hold) -> Task:
-    scale = Scale.of(ratings.values, bounds, centered=not isinstance(method, PointEstimate) or method.biases)
     if isinstance(method, Implicit):
+        scale = Scale.of(ratings.values, bounds)
         return Task(hold(ratings, functools.partial(exposure.picks, counted=ratings.implicit)), scale, seed)
     levels, weights = None, ratings.weights
     if isinstance(method, Gibbs) and method.likelihood != "gaussian":
         levels = ordinal_levels(ratings.values, f"likelihood={method.likelihood!r}", method.likelihood == "binary")
     elif isinstance(method, SGD) and method.loss == "hinge":
         levels = ordinal_levels(ratings.values, "loss='hinge'")
+    is_textbook = isinstance(method, PointEstimate) and not method.biases
+    fence = OPEN if is_textbook or levels is not None else fence_of(ratings.by_user)
+    scale = Scale.of(ratings.values, bounds, centered=not is_textbook, fence=fence)
     if isinstance(method, Gibbs) and weights is not None:
         scale = dataclasses.replace(scale, weight=float(weights.mean(dtype=np.float64)))
     return Task(hold(ratings, functools.partial(_standardized, scale, levels)), scale, seed, levels)

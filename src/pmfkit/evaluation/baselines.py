@@ -19,7 +19,7 @@ _SWEEPS = 8
 
 def bias_predictions(fitted: Fitted, users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """The mean rating plus a shrunk level for the user and for the item."""
-    ratings, scale = fitted.ratings, Scale.of(fitted.ratings.values)
+    ratings, scale = fitted.ratings, Scale.of(fitted.ratings.values, fence=fitted.scale.fence)
     matrix = Sparse(ratings.offsets, ratings.item_index, scale.standardized(ratings.values), None, len(ratings.items))
     backend = CpuBackend(matrix, thread_count(None))
     priors = [penalties.Penalty(np.array([p])) for p in penalties.bias_penalties(penalties.bias_variances(backend))]

@@ -19,7 +19,8 @@ from pmfkit.priors.attributes import groups
 from pmfkit.scale import Scale
 
 KIND = "pmfkit model"
-VERSION = 1
+VERSION = 2
+"""Version 1 has no `Scale.fence`, and opens with its default."""
 
 _PER_RATING = ".ratings.item_index", ".ratings.values", ".ratings.weights"
 
@@ -109,7 +110,7 @@ def _check_posterior(fitted: Fitted) -> None:
     _require(1 <= width <= MAX_RANK + 1 and draws % 16 == 0, "draws")
     numbers = scale.center, scale.unit, scale.mean, posterior.noise_variance, posterior.spreads.noise
     _require(np.isfinite(numbers).all() and min(scale.unit, scale.weight, posterior.noise_variance) > 0, "units")
-    _require(scale.low <= scale.high, "bounds")
+    _require(scale.low <= scale.high and scale.fence[0] < scale.fence[1], "bounds")
     size = width - 1 + fitted.training.method.biases
     if posterior.exposure is None:
         raise ValueError("it has no exposure model")

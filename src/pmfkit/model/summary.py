@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from pmfkit.fence import fence_note
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Certificate
 
@@ -71,6 +72,8 @@ def summarize(fitted: Fitted) -> Summary:
 def notes(fitted: Fitted) -> tuple[str, ...]:
     """What the user should know before trusting this model."""
     found, values, training = [], fitted.ratings.values, fitted.training
+    if note := fence_note(fitted.scale.fence, values):
+        found.append(note)
     if values.min() == values.max() and fitted.has_ratings:
         found.append(
             f"every rating is {values[0]:g}, so that is every prediction: this looks like implicit data "

@@ -9,6 +9,7 @@ import numpy as np
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ids, Ratings, printable, read_features
 from pmfkit.errors import PmfkitError, warn
+from pmfkit.fence import fence_note
 from pmfkit.likelihoods.response import Ordinal
 from pmfkit.methods import exposure
 from pmfkit.model.absorbing import News, absorb
@@ -101,6 +102,8 @@ def updated(old: Fitted, newer: Ratings | None, tables: Tables, threads: int) ->
             f"the new ratings widen the scale from {old.scale.low:g} to {old.scale.high:g}: "
             f"it is now {scale.low:g} to {scale.high:g}"
         )
+    if note := fence_note(scale.fence, newer.values):
+        warn(note)
     weights = [
         1 if r.weights is None else r.weights.take(at, mode="clip")
         for r, at in ((old.ratings, places), (newer, np.arange(len(newer))))
