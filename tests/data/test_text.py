@@ -72,6 +72,25 @@ def test_encodings(saved, encoding):
     assert rows(saved(CLEAN, encoding=encoding)) == ROWS
 
 
+@pytest.mark.parametrize(
+    ("encoding", "titles"),
+    {
+        "cp1251": ["Брат", "Сталкер", "Зеркало"],
+        "cp1253": ["Κυνόδοντας", "Στέλλα", "Ρεμπέτικο"],
+        "cp1255": ["ביקור התזמורת", "הערת שוליים"],
+        "cp1256": ["باب الحديد", "الأرض", "الرسالة"],
+        "cp874": ["ฉลาดเกมส์โกง", "พี่มากพระโขนง"],
+        "cp932": ["七人の侍", "東京物語", "羅生門"],
+        "cp949": ["기생충", "올드보이", "괴물"],
+        "gbk": ["霸王别姬", "活着", "英雄"],
+        "big5": ["悲情城市", "臥虎藏龍", "飲食男女"],
+    }.items(),
+)
+def test_the_code_pages_of_other_scripts(saved, encoding, titles):
+    text = "user,item,rating\n" + "".join(f"{user},{title},{user}\n" for user, title in enumerate(titles))
+    assert rows(saved(text, encoding=encoding)) == [(user, title, user) for user, title in enumerate(titles)]
+
+
 FAULTS = {
     "a,x,five\nb,y,3\n": r"line 1, column 3: 'five'",
     "user,Heat,Up,Ran,Big\na,5,3,0,1\nb,4,0,0,1\n": r"zeros and no blanks.*--missing 0",
