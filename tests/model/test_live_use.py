@@ -190,3 +190,15 @@ def test_counts_add_up_and_zero_is_no_pick():
     first = model.ratings.to_frame().head(1)
     assert model.update(first.drop("count")).ratings.to_frame()["count"][0] == 4
     assert_frame_equal(model.recommend_for({1: 0}), model.recommend_for([]))
+
+
+def test_more_plays_of_a_known_item_move_the_list():
+    table = stars()[0].to_frame().select("user", "item", plays=1)
+    model, own = pmfkit.fit(table), table.filter(user=5)["item"]
+    plays = {item: 1000 if item in own[:3] else 1 for item in own}
+    updated = model.update(pl.DataFrame({"user": 5, "item": own[:3], "plays": 999}))
+    before, after, wanted = (
+        found.sort("item")["score"].to_numpy()
+        for found in (model.recommend(5, 150), updated.recommend(5, 150), model.recommend_for(plays, 150))
+    )
+    assert np.abs(after - wanted).mean() < 0.25 * np.abs(before - wanted).mean()

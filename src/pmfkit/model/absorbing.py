@@ -85,15 +85,18 @@ def absorb(
     added, before, counts = news.added, matrix.without(news.added), np.diff(matrix.offsets)
     unrated = np.diff(before.offsets) == 0
     columns, compact = matrix.compacted()
+    afresh = unrated | news.changed
+    places = np.union1d(added, np.flatnonzero(np.repeat(news.changed, counts))) if news.changed.any() else added
 
-    old_vectors = fitted.exposure.vectors[side].take(news.rows, axis=0, mode="clip") * ~unrated[:, None]
-    vectors = old_vectors + _exposure_change(fitted, side, compact, added, old_vectors, other_vectors, columns, threads)
+    old_vectors = fitted.exposure.vectors[side].take(news.rows, axis=0, mode="clip") * ~afresh[:, None]
+    vectors = old_vectors + _exposure_change(
+        fitted, side, compact, places, old_vectors, other_vectors, columns, threads
+    )
     own = posterior.rows[side]
     if not fitted.has_ratings:
         return Absorbed(own.means[news.rows], vectors, own.noise[news.rows], None)
 
     centers = prior_means(fitted, side, news.rows, matrix, vectors)
-    afresh = unrated | news.changed
     start = np.where(afresh[:, None], centers, own.means[news.rows])
     shifts = np.zeros_like(start)
     if not afresh.all():
@@ -108,7 +111,6 @@ def absorb(
     targets = np.zeros(len(matrix.values), np.float32)
     solver = RowSolver(dataclasses.replace(compact, values=targets, weights=weights), table.shape[1] - 1, threads)
 
-    places = np.union1d(added, np.flatnonzero(np.repeat(news.changed, counts))) if news.changed.any() else added
     fresh = compact.only(places)
     owners = fresh.row_index
     users = news.rows[owners] if side == USERS else columns[fresh.indexes]
