@@ -75,6 +75,7 @@ def test_encodings(saved, encoding):
 @pytest.mark.parametrize(
     ("encoding", "titles"),
     {
+        "mac_roman": ["Amélie", "Léon", "Les Misérables", "Le Dîner de cons", "À bout de souffle"],
         "cp1251": ["Брат", "Сталкер", "Зеркало"],
         "cp1253": ["Κυνόδοντας", "Στέλλα", "Ρεμπέτικο"],
         "cp1255": ["ביקור התזמורת", "הערת שוליים"],
@@ -86,7 +87,7 @@ def test_encodings(saved, encoding):
         "big5": ["悲情城市", "臥虎藏龍", "飲食男女"],
     }.items(),
 )
-def test_the_code_pages_of_other_scripts(saved, encoding, titles):
+def test_other_code_pages(saved, encoding, titles):
     text = "user,item,rating\n" + "".join(f"{user},{title},{user}\n" for user, title in enumerate(titles))
     assert rows(saved(text, encoding=encoding)) == [(user, title, user) for user, title in enumerate(titles)]
 

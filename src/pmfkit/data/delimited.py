@@ -29,9 +29,9 @@ MAX_LINE = 16 << 20
 PART_BYTES = 16 << 20
 
 _SCAN_BYTES = 1 << 20
-# One code page for each script. With a second for Latin, up to a fifth of Western files are taken for that one.
+# One Windows page for each script. With a second for Latin, up to a fifth of Western files are taken for that one.
 _CODE_PAGES = ["cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gb18030", "big5"]
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", *_CODE_PAGES]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac_roman", *_CODE_PAGES]
 
 
 def as_utf8(name: str, data: Data, encoding: str | None) -> tuple[Data, str]:
