@@ -1,6 +1,7 @@
 """The public face of a fitted model: the user's ids in, Polars frames out."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from pmfkit.methods.options import Method
 from pmfkit.model import absorbing, asking, explaining, predicting, storage, updating
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.ranking import Audience, Ranker
+from pmfkit.model.rounding import Rounding
 from pmfkit.model.summary import Summary, summarize
 from pmfkit.posterior import Step
 from pmfkit.records import AnyPath
@@ -97,7 +99,7 @@ class Model:
         """The chance of each rating value, in columns p_1, p_2, ..., or that of `at_least`, in one column."""
         user, item = asking.pairs(self._rated(), users, items)
         scores = predicting.scores(self.fitted, self.fitted.posterior.rows[USERS], user.indexes, item.indexes)
-        return pl.DataFrame({"user": user.ids, "item": item.ids, **predicting.chances(self.fitted, scores, at_least)})
+        return pl.DataFrame({"user": user.ids, "item": item.ids, **self._rounding.chances(scores, at_least)})
 
     def recommend(
         self,
@@ -197,6 +199,10 @@ class Model:
         tables = updating.attribute_tables(self.fitted.ids, user_features, item_features)
         with serial_blas():
             return Model(updating.updated(self.fitted, newer, tables, thread_count(None)))
+
+    @functools.cached_property
+    def _rounding(self) -> Rounding:
+        return Rounding(self.fitted)
 
     def _rated(self) -> Fitted:
         if not self.fitted.has_ratings:

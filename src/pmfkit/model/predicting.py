@@ -5,9 +5,8 @@ from statistics import NormalDist
 import numpy as np
 
 from pmfkit import checks
-from pmfkit.errors import PmfkitError
 from pmfkit.kernels import pairs
-from pmfkit.likelihoods.response import Gaussian, Scores, bins
+from pmfkit.likelihoods.response import Gaussian, Scores
 from pmfkit.model.fitted import Fitted
 from pmfkit.posterior import Rows
 from pmfkit.threads import blocks, run, thread_count
@@ -49,20 +48,3 @@ def intervals(fitted: Fitted, scores: Scores, level: float) -> dict[str, np.ndar
         "low": clipped(means - reach),
         "high": clipped(means + reach),
     }
-
-
-def chances(fitted: Fitted, scores: Scores, at_least: float | None) -> dict[str, np.ndarray]:
-    from scipy.special import ndtr
-
-    levels, response = fitted.levels, fitted.posterior.response
-    if at_least is not None:
-        edge = at_least = checks.number("at_least", at_least)
-        if levels is not None:  # A rating is at least 4 once it no longer rounds to 3.
-            # The scale may have room for values that nobody has given yet.
-            levels = np.union1d(levels, [end for end in (fitted.scale.low, fitted.scale.high) if np.isfinite(end)])
-            edge = np.append(bins(levels, levels)[0], np.inf)[levels.searchsorted(at_least)]
-        return {"probability": ndtr(-response.margins(scores, fitted.scale, np.array([edge])))[:, 0]}
-    if levels is None:
-        raise PmfkitError("the ratings take too many values to list the chance of each: give at_least")
-    below = ndtr(response.margins(scores, fitted.scale, np.append(-np.inf, bins(levels, levels)[1])))
-    return {f"p_{level:.12g}": column for level, column in zip(levels, np.diff(below).T, strict=True)}
