@@ -189,6 +189,15 @@ def test_an_unknown_item_has_no_neighbors(client):
     assert (response.status_code, response.json()["field"]) == (404, "item")
 
 
+@pytest.mark.parametrize("jitter", [0, 0.001])
+def test_a_slip_in_the_training_ratings_is_not_offered(jitter):
+    rows = [(n % 10, n // 10, 1 + n % 4 + jitter * n) for n in range(90)]
+    client = client_of(quietly(pmfkit.fit, [*rows, (10, 0, 99999)]))
+    choices = client.get("/info").json()["choices"]
+    assert choices[0] == 1
+    assert choices[-1] == pytest.approx(4, abs=0.15)
+
+
 def test_continuous_and_unbounded_ratings_get_round_choices_and_finite_answers():
     ratings = pmfkit.datasets.simulate(100, 50, 2000, rank=2).ratings
     client = client_of(quietly(pmfkit.fit, ratings, pmfkit.Gibbs(rank=2, sweeps=30), scale="unbounded"))

@@ -113,11 +113,17 @@ class Answers:
         levels, values = self._fitted.levels, self._fitted.ratings.values
         if not self._fitted.has_ratings:
             return [1]
+        levels = None if levels is None else self._within_fence(levels)
         if levels is None or len(levels) > _MOST_CHOICES:
-            low, high = np.quantile(values[:: 1 + len(values) // 100_000], [0.01, 0.99]).tolist()
+            low, high = np.quantile(self._within_fence(values[:: 1 + len(values) // 100_000]), [0.01, 0.99]).tolist()
             digits = 1 - math.floor(math.log10(high - low or self._fitted.scale.unit))
             levels = np.unique(self._fitted.scale.clipped(np.linspace(low, high, 5).round(digits)))
         return levels.tolist()
+
+    def _within_fence(self, ratings: np.ndarray) -> np.ndarray:
+        """A slip in the training ratings is no choice to offer, and `_check` may refuse it."""
+        low, high = self._fitted.scale.fence
+        return ratings[(ratings >= low) & (ratings <= high)]
 
     def _warm_up(self, user: int | str, item: int | str) -> None:
         orders: list[Any] = ["relevance", "rating"] if self._fitted.has_ratings else ["relevance"]
