@@ -17,7 +17,7 @@ from pmfkit.threads import blocks
 Bounds = tuple[float, float] | Literal["unbounded"] | None
 
 FARTHEST = 1000
-"""How many units from the centre a later rating may lie."""
+"""How many units from the centre a later rating may lie. Much further out, half-precision draws overflow."""
 MAX_LEVELS = 256
 MAX_ORDINAL_LEVELS = 32
 

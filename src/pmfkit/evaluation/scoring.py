@@ -13,8 +13,7 @@ from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ratings, folds, read_ratings
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.evaluation.baselines import bias_predictions, popular_lists
-from pmfkit.likelihoods.ordinal import level_indexes
-from pmfkit.likelihoods.response import Ordinal, Scores, log_chances
+from pmfkit.likelihoods.response import Ordinal, Scores, bins, log_chances
 from pmfkit.methods.options import Method
 from pmfkit.model import Model, asking, predicting
 from pmfkit.model.fitted import Fitted
@@ -160,8 +159,8 @@ def _log_loss(fitted: Fitted, scores: Scores, values: np.ndarray) -> float:
     if isinstance(response, Ordinal) and not few:
         levels, few = response.levels, True
     if few and levels is not None:
-        edges, places = Rounding(fitted).edges(levels), level_indexes(levels, values).astype(np.int64)
-        return -float(log_chances(response, scores, fitted.scale, edges[places], edges[places + 1]).mean())
+        low, high = bins(levels, Rounding(fitted).edges(levels), values)
+        return -float(log_chances(response, scores, fitted.scale, low, high).mean())
     means, stds = response.moments(scores, fitted.scale)
     return float(np.mean(((values - means) / stds) ** 2 / 2 + np.log(stds * math.sqrt(2 * math.pi))))
 

@@ -7,9 +7,14 @@ import numpy as np
 from pmfkit.backends import Sample
 
 
+def plain_edges(levels: np.ndarray) -> np.ndarray:
+    """What lies from edges[k] to edges[k + 1] is nearest to level k."""
+    return np.concatenate([[-np.inf], (levels[1:] + levels[:-1]) / 2, [np.inf]])
+
+
 def level_indexes(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The place of the level nearest to each value, as float32."""
-    return ((levels[1:] + levels[:-1]) / 2).searchsorted(values).astype(np.float32)
+    return plain_edges(levels)[1:-1].searchsorted(values).astype(np.float32)
 
 
 def shares_below(indexes: np.ndarray, levels: int) -> np.ndarray:

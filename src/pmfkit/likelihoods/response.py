@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmfkit.likelihoods.ordinal import level_indexes, plain_edges
 from pmfkit.scale import Scale
 
 _UNFORESEEN = 1e-6  # The chance given to a level that an ordinal model has never met.
@@ -94,7 +95,7 @@ class Ordinal:
 
     def residuals(self, scores: Scores, scale: Scale, ratings: np.ndarray) -> np.ndarray:
         """The mean of the latent, truncated to the rating's stretch, less the score."""
-        low, high = bins(self.levels, ratings)
+        low, high = bins(self.levels, plain_edges(self.levels), ratings)
         lower, upper = self.margins(scores, scale, np.column_stack([low, high])).T
         chances = log_chances(self, scores, scale, low, high) + np.log(2 * np.pi) / 2
         means = np.exp(-(lower**2) / 2 - chances) - np.exp(-(upper**2) / 2 - chances)
@@ -128,8 +129,7 @@ def log_chances(response: Response, scores: Scores, scale: Scale, low: np.ndarra
     return np.where(lower < upper, chances, np.log(_UNFORESEEN))
 
 
-def bins(levels: np.ndarray, ratings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The stretch of values that rounds to each rating's level."""
-    edges = np.concatenate([[-np.inf], (levels[1:] + levels[:-1]) / 2, [np.inf]])
-    places = edges.searchsorted(ratings)
-    return edges[places - 1], edges[places]
+def bins(levels: np.ndarray, edges: np.ndarray, ratings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two `edges` of each rating's level."""
+    places = level_indexes(levels, ratings).astype(np.int64)
+    return edges[places], edges[places + 1]

@@ -1,7 +1,6 @@
 """The public face of a fitted model: the user's ids in, Polars frames out."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -36,7 +35,7 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted) -> None:
-        self._ranker = Ranker(fitted)
+        self._ranker, self._rounding = Ranker(fitted), Rounding(fitted)
 
     @property
     def fitted(self) -> Fitted:
@@ -199,10 +198,6 @@ class Model:
         tables = updating.attribute_tables(self.fitted.ids, user_features, item_features)
         with serial_blas():
             return Model(updating.updated(self.fitted, newer, tables, thread_count(None)))
-
-    @functools.cached_property
-    def _rounding(self) -> Rounding:
-        return Rounding(self.fitted)
 
     def _rated(self) -> Fitted:
         if not self.fitted.has_ratings:

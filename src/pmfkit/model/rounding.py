@@ -1,5 +1,6 @@
 """The chance of each rating value, from a prediction that is a continuous Gaussian."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from pmfkit import checks
 from pmfkit.backends import USERS
 from pmfkit.errors import PmfkitError
+from pmfkit.likelihoods.ordinal import plain_edges
 from pmfkit.likelihoods.response import Ordinal, Scores
 from pmfkit.model import predicting
 from pmfkit.model.fitted import Fitted
@@ -22,22 +24,28 @@ class Rounding:
     """
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted, ratings, rng = fitted, fitted.ratings, np.random.default_rng(0)
+        self._fitted = fitted
+
+    @functools.cached_property
+    def _samples(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some training ratings, and ratings simulated for the same pairs, each sorted."""
+        fitted, ratings, rng = self._fitted, self._fitted.ratings, np.random.default_rng(0)
         sample = ratings.by_user.only(np.sort(rng.choice(len(ratings), min(len(ratings), _SAMPLE), replace=False)))
         scores = predicting.scores(fitted, fitted.posterior.rows[USERS], sample.row_index, sample.indexes)
         means, stds = fitted.posterior.response.moments(scores, fitted.scale)
         noise = rng.standard_normal((math.ceil(_SAMPLE / len(means)), len(means)))
-        self._given, self._simulated = np.sort(sample.values.astype(np.float64)), np.sort(means + stds * noise, None)
+        return np.sort(sample.values.astype(np.float64)), np.sort(means + stds * noise, None)
 
     def edges(self, levels: np.ndarray) -> np.ndarray:
         """Level k is whatever lies from edges[k] to edges[k + 1]. An ordinal model has its own cuts behind these."""
-        inner, given, simulated = (levels[1:] + levels[:-1]) / 2, self._given, self._simulated
-        if not isinstance(self._fitted.posterior.response, Ordinal):
-            below = given.searchsorted(inner) + _MIDPOINT_WEIGHT * simulated.searchsorted(inner) / len(simulated)
-            shares = below / (len(given) + _MIDPOINT_WEIGHT)
-            matched = simulated.take((shares * len(simulated)).astype(np.int64), mode="clip")
-            inner = np.where((shares > 0) & (shares < 1), matched, inner)
-        return np.concatenate([[-np.inf], inner, [np.inf]])
+        plain = plain_edges(levels)
+        if isinstance(self._fitted.posterior.response, Ordinal):
+            return plain
+        given, simulated = self._samples
+        below = given.searchsorted(plain) + _MIDPOINT_WEIGHT * simulated.searchsorted(plain) / len(simulated)
+        shares = below / (len(given) + _MIDPOINT_WEIGHT)
+        matched = simulated.take((shares * len(simulated)).astype(np.int64), mode="clip")
+        return np.where((shares > 0) & (shares < 1), matched, plain)
 
     def chances(self, scores: Scores, at_least: float | None) -> dict[str, np.ndarray]:
         from scipy.special import ndtr

@@ -14,13 +14,13 @@ from pmfkit.data.titles import Titles, TitleSearch
 from pmfkit.errors import PmfkitError
 from pmfkit.model import Model
 from pmfkit.model.asking import expecting_strangers
+from pmfkit.scale import FARTHEST
 from pmfkit.server.schemas import BadField, Info, PredictBody, VisitorBody
 
 Record = dict[str, Any]
 
 _ID_COLUMNS = {"user", "item", "neighbor", "rated_item"}
 _MOST_CHOICES = 11
-_WILD = 1_000  # Standard deviations. Much further out, half-precision draws overflow.
 
 
 @contextlib.contextmanager
@@ -96,7 +96,8 @@ class Answers:
     def _check(self, ratings: dict[int | str, float]) -> None:
         """The library widens the scale for a rating beyond it. From a stranger, that is more likely a mistake."""
         scale = self._fitted.scale
-        low, high = max(scale.low, scale.mean - _WILD * scale.unit), min(scale.high, scale.mean + _WILD * scale.unit)
+        reach = FARTHEST * scale.unit
+        low, high = max(scale.low, scale.mean - reach), min(scale.high, scale.mean + reach)
         if not self._fitted.has_ratings:
             low, high = min(scale.low, 1), max(scale.high, 1e9)
         for item, rating in ratings.items():
