@@ -1,11 +1,19 @@
 """Products of sparse matrices: the strongest entries of each row, which make an item-item table, or given entries."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
-from pmfkit.kernels.jit import kernel
-from pmfkit.kernels.top import sift_down
+from pmfkit.kernels.jit import kernel, subroutine
+from pmfkit.kernels.simd import INT32, INT64, WIDTH, Code, instruction
+
+Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Its offsets, indexes and values."""
+
+_COLUMNS, _BITS = np.arange(2)
+_TINY = np.float32(1e-30)
 
 
 class Windows(NamedTuple):
@@ -21,58 +29,121 @@ class Windows(NamedTuple):
     values: np.ndarray
 
 
+class Workspace(NamedTuple):
+    sums: np.ndarray  # For each column. All zeros between rows.
+    found: np.ndarray  # (2, room): a row's columns, and the bits of their values, which sort as the values do.
+
+
+def workspace(columns: int) -> Workspace:
+    return Workspace(np.zeros(columns, np.float32), np.empty((2, columns + WIDTH), np.int32))
+
+
+@instruction(types.int64)
+def _count_lanes_above(code: Code, array: Any, i: Any, j: Any, bar: Any) -> Any:
+    above = code.ir.icmp_signed(">", code.load(array, i, j), code.splat(code.ir.trunc(bar, INT32)))
+    return code.ir.ctpop(code.ir.zext(code.ir.bitcast(above, ir.IntType(WIDTH)), INT64))
+
+
+@subroutine
+def _count_above(found: np.ndarray, which: int, count: int, bar: int) -> int:
+    above = 0
+    for p in range(0, count, WIDTH):
+        above += _count_lanes_above(found, which, p, bar)
+    return above
+
+
+@subroutine
+def _keep_above(found: np.ndarray, count: int, bar: int, ties: int) -> int:
+    """Also keeps the first `ties` that equal the `bar`, and pads what it keeps with zeros."""
+    kept = np.uint64(0)
+    for p in range(np.uint64(count)):
+        column, bits = found[0, p], found[1, p]
+        found[0, kept], found[1, kept] = column, bits
+        ties -= bits == bar
+        kept += np.uint64(bits + (ties >= 0) > bar)
+    for p in range(kept, kept + np.uint64(WIDTH)):
+        found[0, p] = found[1, p] = 0
+    return int(np.int64(kept))
+
+
+@subroutine
+def _keep_largest(found: np.ndarray, count: int, width: int) -> int:
+    """Bisection for the least value to keep. Unlike a heap, it counts in vectors and has few branches to mispredict."""
+    low, high, beyond = 0, 2**31 - 1, 0
+    for p in range(count, count + WIDTH):
+        found[1, p] = 0
+    while count > width and high - low > 1:
+        middle = (low + high) >> 1
+        above = _count_above(found, _BITS, count, middle)
+        if above <= width:
+            high, beyond = middle, above
+        if above >= width:
+            low = middle
+            count = _keep_above(found, count, low, 0) if 3 * above < count else count
+    return _keep_above(found, count, high, width - beyond) if count > width else _keep_above(found, count, 0, 0)
+
+
+@subroutine
+def _add_row(row: int, left: Matrix, right: Windows, longest: int, work: Workspace) -> int:
+    """Returns how many columns it reached."""
+    (offsets, indexes, values), (sums, found), count = left, work, np.uint64(0)
+    for p in range(offsets[row], offsets[row + 1]):
+        i = np.uint32(indexes[p])
+        start, first, length = right.starts[i], right.firsts[i], right.stops[i] - right.starts[i]
+        step, q, weight = 1, 0, values[p]
+        if length > longest:
+            step = (length + longest - 1) // longest
+            q, weight = (i + row) % step, weight * np.float32(step)
+        while q < length:
+            k = np.uint32(right.indexes[np.uint64(start + q)])
+            before = sums[k]
+            # No sum stays at zero, so no column is found twice.
+            sums[k] = before + (weight * right.values[np.uint64(first + q)] + _TINY)
+            found[0, count] = k
+            count += np.uint64(np.float32(before).view(np.int32) == 0)
+            q += step
+    return int(np.int64(count))
+
+
 @kernel
 def strongest(
     rows: np.ndarray,
-    offsets: np.ndarray,
-    indexes: np.ndarray,
-    values: np.ndarray,
+    left: Matrix,
     right: Windows,
     longest: int,
     scales: np.ndarray,
-    sums: np.ndarray,
-    touched: np.ndarray,
-    scores: np.ndarray,
-    columns: np.ndarray,
+    width: int,
+    work: Workspace,
+    out: Matrix,
 ) -> None:
-    """The largest entries off the diagonal in `rows` of left · right · diag(scales), in no order. All are positive.
+    """The `width` largest entries off the diagonal in `rows` of left · right · diag(scales), which are all positive.
 
-    A row of `right` with over `longest` entries is sampled evenly. `scores` and `sums` come in as zeros, and `touched`
-    has room for one more than all the columns.
+    A row of `right` with over `longest` entries is sampled evenly.
     """
+    (offsets, columns, values), (sums, found) = out, work
     for at in range(len(rows)):
-        row, count = rows[at], 0
-        for p in range(offsets[row], offsets[row + 1]):
-            i = np.uint32(indexes[p])
-            start, first, length = right.starts[i], right.firsts[i], right.stops[i] - right.starts[i]
-            step, q, weight = 1, 0, values[p]
-            if length > longest:
-                step = (length + longest - 1) // longest
-                q, weight = (i + row) % step, weight * np.float32(step)
-            while q < length:
-                k = np.uint32(right.indexes[np.uint64(start + q)])
-                touched[np.uint64(count)] = k
-                count = min(count + (sums[k] == 0), len(sums))
-                sums[k] += weight * right.values[np.uint64(first + q)]
-                q += step
-        sums[row] = 0
+        count = _add_row(np.int64(rows[at]), left, right, longest, work)
+        sums[rows[at]] = 0
+        for p in range(np.uint64(count)):
+            k = np.uint32(found[0, p])
+            found[1, p], sums[k] = np.float32(sums[k] * scales[k]).view(np.int32), 0
+        count = _keep_largest(found, count, width)
+        offsets[at + 1] = stop = offsets[at] + count
         for p in range(count):
-            k = np.uint32(touched[p])
-            value, sums[k] = sums[k] * scales[k], 0
-            if value > scores[at, 0]:
-                sift_down(scores, columns, at, scores.shape[1], value, np.int64(k))
+            place = np.uint64(stop - 1 - _count_above(found, _COLUMNS, count, np.int64(found[0, p])))
+            columns[place], values[place] = found[0, p], np.int32(found[1, p]).view(np.float32)
 
 
 @kernel
 def entries(
-    left: tuple[np.ndarray, np.ndarray, np.ndarray],
-    right: tuple[np.ndarray, np.ndarray, np.ndarray],
+    left: Matrix,
+    right: Matrix,
     offsets: np.ndarray,
     columns: np.ndarray,
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Row i of left · right at columns[offsets[i] : offsets[i + 1]]. A matrix is its offsets, indexes and values."""
+    """Row i of left · right at columns[offsets[i] : offsets[i + 1]]."""
     for row in range(len(offsets) - 1):
         for p in range(offsets[row], offsets[row + 1]):
             sums[columns[p]] = 0  # No other sum is read, so no other needs clearing.
@@ -82,3 +153,15 @@ def entries(
                 sums[np.uint32(right[1][q])] += weight * right[2][q]
         for p in range(offsets[row], offsets[row + 1]):
             out[p] = sums[columns[p]]
+
+
+@kernel
+def even_weights(offsets: np.ndarray, longest: int, out: np.ndarray) -> None:
+    """1/√(n + 1) for each of a row's n entries. A row of over `longest` is sampled. `out` comes in as zeros."""
+    for row in range(len(offsets) - 1):
+        count = offsets[row + 1] - offsets[row]
+        if count:
+            step = (count + longest - 1) // longest
+            weight = count / ((count + step - 1) // step) / np.sqrt(count + 1)
+            for p in range(offsets[row], offsets[row + 1], step):
+                out[p] = weight

@@ -45,9 +45,10 @@ class Blend:
 
     def context(self, traits: np.ndarray) -> np.ndarray:
         """c, of (users, 2) traits: how many picks each has made, and how long ago the last was."""
-        low, high = self.ranges
-        length, idleness = ((2 * traits.clip(low, high) - low - high) / np.maximum(high - low, 1)).T
-        return np.column_stack([np.ones(len(traits)), length, length**2, idleness]).astype(np.float32)
+        (low, high), context = self.ranges, np.ones((len(traits), CONTEXT), np.float32)
+        context[:, 1::2] = (2 * np.minimum(np.maximum(traits, low), high) - (low + high)) / np.maximum(high - low, 1)
+        context[:, 2] = np.square(context[:, 1])
+        return context
 
     def slopes(self, context: np.ndarray) -> np.ndarray:
         """(users, signals)"""

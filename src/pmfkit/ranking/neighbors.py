@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pmfkit.data.sparse import Sparse
+from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.kernels.item_item import Windows
 from pmfkit.ranking import tables
 from pmfkit.ranking.history import History
@@ -37,9 +37,8 @@ class Neighbors:
     @classmethod
     def fit(cls, history: History, threads: int, wanted: Collection[str] | None = None) -> Self:
         further = [name for name in ("two hops", "shared neighbors") if wanted is None or name in wanted]
-        return cls({}, np.empty(0))._renewed(
-            ["neighbors", *further], history, np.arange(history.picks.columns), threads
-        )
+        items = np.arange(history.picks.columns)
+        return cls({}, np.empty((3, len(items)), np.float32))._renewed(["neighbors", *further], history, items, threads)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         return self._renewed(self.tables, history, items, threads)
@@ -77,22 +76,28 @@ class Neighbors:
             fresh = tables.product(left, right, scales, rows, tables.WIDTH, threads)
             made[name] = tables.with_rows(self.tables.get(name), rows, fresh)
 
-        lengths = np.diff(picks.offsets)
-        by_item = Sparse(picks.offsets, picks.indexes, np.ones(len(picks.indexes), np.float32), None, picks.columns)
-        by_item = tables.scaled(by_item, (lengths + 1.0) ** -a).transposed(threads)
-        counts, ones = np.diff(by_item.offsets) + 1.0, np.ones(lengths.max(initial=0), np.float32)
+        sizes, lengths, pickers = self.sizes.copy(), history.counts, tables.by_item(picks, rows, threads)
+        pickers = dataclasses.replace(pickers, values=((lengths + 1.0) ** -a).astype(np.float32)[pickers.indexes])
+        counts, masses, cohesions = sizes
+        counts[rows], masses[rows] = np.diff(pickers.offsets)[rows] + 1, tables.sums(pickers)[rows]
+        ones = np.ones(lengths.max(initial=0), np.float32)
         by_user = Windows(picks.offsets[:-1], picks.offsets[1:], np.zeros_like(lengths), picks.indexes, ones)
-        renew("neighbors", tables.scaled(by_item, counts ** (b - 1)), by_user, counts**-b)
-        every = np.arange(len(counts) + 1)
-        diagonal = Sparse(
-            every, every[:-1].astype(np.int32), (counts ** (0.5 - b)).astype(np.float32), None, len(counts)
-        )
-        near = tables.product(diagonal, made["neighbors"], counts ** (b - 0.5), every[:-1], _NEAR, threads)
-        cohesions = np.bincount(near.row_index, near.values**2, near.rows)
+        renew("neighbors", tables.scaled(pickers, counts ** (b - 1)), by_user, counts**-b)
+
+        # A row of N N takes N's rows of the item's neighbours, and a row of N Nᵀ takes them all.
+        needed = np.full(len(counts), "shared neighbors" in names)
+        needed[rows] = True
+        if not needed.all():
+            needed[made["neighbors"].take(rows).indexes] = True
+        sources = np.flatnonzero(needed)
+        diagonal = Sparse(offsets_of(needed), sources.astype(np.int32), counts[sources] ** (0.5 - b), None, len(counts))
+        near = tables.product(diagonal, made["neighbors"], counts ** (b - 0.5), sources, _NEAR, threads)
+        near = dataclasses.replace(near, offsets=near.offsets[diagonal.offsets])
+        squares = tables.sums(dataclasses.replace(near, values=np.square(near.values)))
+        cohesions[rows] = squares[rows]
         if "two hops" in names:
             renew("two hops", near, near, np.ones(len(counts)))
         if "shared neighbors" in names:
-            unit = tables.scaled(near, (cohesions + 1e-30) ** -0.5)
+            unit = tables.scaled(near, (squares + 1e-30) ** -0.5)
             renew("shared neighbors", unit, unit.transposed(threads), counts**0.1)
-        masses = np.add.reduceat(np.append(by_item.values, np.float32(0)), by_item.offsets[:-1]) * (counts > 1)
-        return dataclasses.replace(self, tables=made, sizes=np.array([counts, masses, cohesions], np.float32))
+        return dataclasses.replace(self, tables=made, sizes=sizes)

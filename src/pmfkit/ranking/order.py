@@ -53,11 +53,13 @@ class Order:
         if not names:
             return self
         history = history.thinned(_MOST_PICKS)
+        counts = history.picks.column_counts() + 1.0
+        if len(rows) < len(counts):
+            history = history.take(np.unique(tables.by_item(history.picks, rows, threads).indexes))
         picks, (a, b), reach = history.picks, self.powers, self.reach
         sequence, places = picks.indexes[history.order], np.arange(len(picks.indexes) + 1)
         occurrences = Sparse(places, sequence, np.ones(len(sequence), np.float32), None, picks.columns).transposed()
-        counts, places = np.diff(occurrences.offsets) + 1.0, places[:-1]
-        occurrences = tables.scaled(occurrences, counts**-a)
+        occurrences, places = tables.scaled(occurrences, counts**-a), places[:-1]
         firsts, ends = (np.repeat(edges, history.counts) for edges in (picks.offsets[:-1], picks.offsets[1:]))
         distances = np.arange(-reach, reach + 1)
         taper = (np.where(distances < 0, 0.5, 1) / np.abs(distances).clip(1)).astype(np.float32)

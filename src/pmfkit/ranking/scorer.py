@@ -1,9 +1,9 @@
 """Score pairs, list the best items, and give the reasons, under one blend."""
 
+import contextlib
 import copy
 import functools
 import itertools
-import threading
 
 import numpy as np
 
@@ -25,6 +25,7 @@ NO_LIKING = Liking(*np.empty((2, 0, 0), np.float32), *np.empty((3, 0), np.float3
 
 _USERS_PER_TASK = 256
 _PAIRS_PER_TASK = 100_000
+_MOST_KEPT = 2_000_000  # The scores in a workspace that outlives its call.
 
 
 class Scorer:
@@ -35,6 +36,7 @@ class Scorer:
         self.relevance, self.exposure, self.blend = relevance, exposure, blend
         self.signals = [every[name] for name in blend.signals]
         self._spread = [signal for signal in self.signals if isinstance(signal, ItemItem)]
+        self._spare: list[blending.Workspace] = []  # Fresh memory costs a page fault for every thousand scores.
 
     def under(self, blend: Blend) -> "Scorer":
         return Scorer(self.relevance, self.exposure, blend)
@@ -67,10 +69,16 @@ class Scorer:
     def top(self, history: History, skips: Sparse, n: int, shifts: np.ndarray, liking: Liking, threads: int) -> Lists:
         """Each user's `n` highest log scores, with each item's shift added. A shift of −∞ rules an item out."""
         (items, bases), (scores, places) = self._items, unfilled(len(history), n)
-        bases, local = bases + shifts[items.items].astype(np.float32), threading.local()
+        bases, group = bases + shifts.take(items.items).astype(np.float32, copy=False), min(GROUP, len(history))
+        spare = self._spare if group * len(items.items) <= _MOST_KEPT else []
 
         def fill(b: slice) -> None:
-            own = history.take(b)
+            own, theirs = history, liking
+            if b.stop - b.start < len(history):
+                own = history.take(b)
+                theirs = liking._replace(
+                    users=liking.users[b], thresholds=liking.thresholds[b], user_stds=liking.user_stds[b]
+                )
             assert own.vectors is not None
             context, weights = self.context(own), np.empty((len(self._spread), len(own.liked)), np.float32)
             for row, signal in enumerate(self._spread):
@@ -84,12 +92,13 @@ class Scorer:
                 skips.offsets[b.start :],
                 skips.indexes,
             )
-            if not hasattr(local, "work"):  # Fresh memory costs a page fault for every thousand scores.
-                local.work = blending.workspace(items, min(GROUP, len(history)))
-            theirs = liking._replace(
-                users=liking.users[b], thresholds=liking.thresholds[b], user_stds=liking.user_stds[b]
-            )
-            blending.top_blended(items, bases, users, theirs, local.work, scores[b], places[b])
+            work = None
+            with contextlib.suppress(IndexError):
+                work = spare.pop()
+            if work is None or len(work.dots) < group:
+                work = blending.workspace(items, group)
+            blending.top_blended(items, bases, users, theirs, work, scores[b], places[b])
+            spare.append(work)
             scores[b] += self.blend.levels(context)[:, None]
 
         run(fill, blocks(len(history), _USERS_PER_TASK), threads)

@@ -1,6 +1,7 @@
 """Item-item tables: sparse matrices that keep only the strongest entries of each row."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,20 +23,14 @@ def product(
     """The `width` largest entries off the diagonal in each of `rows` of left · right · diag(scales)."""
     if isinstance(right, Sparse):
         right = Windows(right.offsets[:-1], right.offsets[1:], right.offsets[:-1], right.indexes, right.values)
-    count, scales = len(scales), scales.astype(np.float32)
+    count, scales, matrix = len(scales), scales.astype(np.float32), (left.offsets, left.indexes, left.values)
     width = max(1, min(width, count - 1, max(10, _MOST_ENTRIES // count)))
 
     def part(block: slice) -> Sparse:
-        shape = block.stop - block.start, width
-        values, columns = np.zeros(shape, np.float32), np.full(shape, count, np.int32)
-        work = np.zeros(count, np.float32), np.empty(count + 1, np.int32)
-        item_item.strongest(
-            rows[block], left.offsets, left.indexes, left.values, right, _LONGEST, scales, *work, values, columns
-        )
-        order = columns.argsort(axis=1)
-        values, columns = (np.take_along_axis(array, order, axis=1) for array in (values, columns))
-        kept = values > 0
-        return Sparse(offsets_of(kept.sum(axis=1)), columns[kept], values[kept], None, count)
+        size = block.stop - block.start
+        out = np.zeros(size + 1, np.int64), np.empty(size * width, np.int32), np.empty(size * width, np.float32)
+        item_item.strongest(rows[block], matrix, right, _LONGEST, scales, width, item_item.workspace(count), out)
+        return Sparse(*out, None, count).between(slice(0, size))
 
     return stacked(run(part, blocks(len(rows), _ROWS_PER_TASK) or [slice(0, 0)], threads))
 
@@ -45,11 +40,28 @@ def empty(columns: int) -> Sparse:
     return Sparse(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), None, columns)
 
 
+def by_item(picks: Sparse, items: np.ndarray, threads: int) -> Sparse:
+    """Who made the `picks`. Only the rows of `items` are filled."""
+    picks = dataclasses.replace(picks, weights=None)
+    if len(items) < picks.columns:
+        wanted = np.zeros(picks.columns, bool)
+        wanted[items] = True
+        picks = picks.only(np.flatnonzero(wanted[picks.indexes]))
+    return picks.transposed(threads)
+
+
 def scaled(table: Sparse, factors: np.ndarray) -> Sparse:
     """Each row times its factor."""
     return dataclasses.replace(
         table, values=table.values * np.repeat(factors.astype(np.float32), np.diff(table.offsets))
     )
+
+
+def sums(table: Sparse) -> np.ndarray:
+    """Of each row."""
+    out, filled = np.zeros(table.rows, np.float32), np.diff(table.offsets) > 0
+    out[filled] = np.add.reduceat(table.values, table.offsets[:-1][filled])
+    return out
 
 
 def stacked(tables: Sequence[Sparse]) -> Sparse:
@@ -60,12 +72,19 @@ def stacked(tables: Sequence[Sparse]) -> Sparse:
 
 
 def with_rows(table: Sparse | None, rows: np.ndarray, fresh: Sparse) -> Sparse:
-    """`table`, with the rows of `fresh` in place of `rows`. With no table, those are all of them."""
-    if table is None:
+    """`table`, with the rows of `fresh` in place of the ascending `rows`. With no table, those are all of them."""
+    if table is None or len(rows) == table.rows:
         return fresh
-    sources = np.arange(table.rows)
-    sources[rows] = table.rows + np.arange(len(rows))
-    return stacked([table, fresh]).take(sources)
+    counts = np.diff(table.offsets)
+    counts[rows] = np.diff(fresh.offsets)
+    starts, stops = table.offsets[np.append(0, rows + 1)].tolist(), table.offsets[np.append(rows, table.rows)].tolist()
+
+    def spliced(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        kept = (old[start:stop] for start, stop in zip(starts, stops, strict=True))
+        return np.concatenate([*itertools.chain(*zip(kept, np.split(new, fresh.offsets[1:]), strict=True))])
+
+    indexes, values = spliced(table.indexes, fresh.indexes), spliced(table.values, fresh.values)
+    return Sparse(offsets_of(counts), indexes, values, None, table.columns)
 
 
 def reindexed(table: Sparse, sources: np.ndarray) -> Sparse:

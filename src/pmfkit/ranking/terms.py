@@ -12,7 +12,7 @@ import numpy as np
 
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import item_item
-from pmfkit.ranking.history import History, stretches
+from pmfkit.ranking.history import History
 
 LONGEST = 500
 _FADED = 0.02
@@ -69,14 +69,10 @@ class ItemItem:
 
     def weights(self, history: History) -> np.ndarray:
         """Of each pick. A long history is sampled evenly, which bounds the cost of its list."""
-        picks, counts = history.picks, history.counts
+        picks = history.picks
         if self.decay is None:
-            steps = -(-counts // LONGEST)
-            shares = -(-counts // steps.clip(1))
             weights = np.zeros(len(picks.indexes), np.float32)
-            firsts, steps = (np.repeat(values, shares) for values in (picks.offsets[:-1], steps))
-            places = firsts + steps * stretches(np.zeros_like(shares), shares)
-            weights[places] = np.repeat(counts / shares.clip(1) / np.sqrt(counts + 1), shares)
+            item_item.even_weights(picks.offsets, LONGEST, weights)
         else:
             weights = self._fading.take(history.ages, mode="clip")
         return weights if picks.weights is None else weights * picks.weights
