@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import ParamSpec, TypeVar
 
 from pmfkit.errors import PmfkitError
@@ -34,6 +34,13 @@ def choice(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise PmfkitError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def known_keywords(function: str, given: Mapping[str, object], names: Sequence[str]) -> None:
+    for name in given.keys() - names:
+        near = difflib.get_close_matches(name, names, 1)
+        advice = f"did you mean {near[0]}?" if near else f"it takes {', '.join(names)}"
+        raise UnknownKeyword(f"{function} has no argument {name!r}: {advice}")
+
+
 def keywords(function: Callable[P, R]) -> Callable[P, R]:
     """Have a public function answer a mistyped keyword with the ones that it takes."""
     parameters = inspect.signature(function).parameters.values()
@@ -41,12 +48,7 @@ def keywords(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def checked(*arguments: P.args, **given: P.kwargs) -> R:
-        for name in given.keys() - names:
-            near = difflib.get_close_matches(name, names, 1)
-            advice = f"did you mean {near[0]}?" if near else f"it takes {', '.join(names)}"
-            raise UnknownKeyword(
-                f"{function.__qualname__.removesuffix('.__init__')} has no argument {name!r}: {advice}"
-            )
+        known_keywords(function.__qualname__.removesuffix(".__init__"), given, names)
         return function(*arguments, **given)
 
     return checked

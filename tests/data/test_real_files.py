@@ -163,8 +163,9 @@ class TestColumns:
         ratings = read_ratings(saved(lines([*orders, (8, "pot", -3)], "CustomerID,StockCode,Quantity")))
         assert ratings.to_frame().rows() == [(7, "tea", 4)]
         assert ratings.source.skipped == {"blank user": 2, "returned in full": 1, "more returned than bought": 1}
-        with pytest.warns(PmfkitWarning, match="returns offset only"):
-            ratings.merged(ratings)
+        later = read_ratings(saved(lines([(7, "tea", -3), (7, "pot", 2)], "CustomerID,StockCode,Quantity")))
+        assert ratings.merged(later).to_frame().rows() == [(7, "pot", 2), (7, "tea", 1)]
+        assert ratings.merged(later).merged(later).to_frame().rows() == [(7, "pot", 4)]
 
     def test_users_under_merged_cells_are_not_guests(self, saved):
         with pytest.raises(PmfkitError, match="the user is blank"):

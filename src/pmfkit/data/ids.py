@@ -47,10 +47,12 @@ class Ids:
     def take(self, indexes: Any) -> pl.Series:
         """The ids at `indexes`."""
         check_not_forked()
-        return self._values.gather(np.atleast_1d(np.asarray(indexes, np.int64)))
+        return taken(self._values, np.atleast_1d(np.asarray(indexes, np.int64)))
 
     def find(self, ids: Any) -> np.ndarray:
         """The int32 index of each of `ids`, or -1 for an unknown one. 1, "1" and 1.0 are the same id."""
+        if ids is self._values:
+            return np.arange(len(self), dtype=np.int32)
         asked = as_ids(ids)
         if not len(self) or not len(asked):
             return np.full(len(asked), -1, np.int32)
@@ -102,11 +104,15 @@ class Ids:
         table[known - (low - 1)] = np.arange(len(known))
         return table
 
+    def can_hold(self, other: "Ids") -> bool:
+        """Whether their union is of this type."""
+        return self._values.dtype in (pl.String, integers_if_all(other.values).dtype)
+
     def union(self, other: "Ids") -> "Ids":
         """These ids and the other's. They stay integers if they are, and if the other's can be."""
-        added = other.values.filter(self.find(other.values) < 0)
-        if added.is_empty():
+        if not len(lacking := np.flatnonzero(self.find(other.values) < 0)):
             return self
+        added = other.take(lacking)
         added = integers_if_all(added) if self._values.dtype == pl.Int64 else added
         kind = added.dtype if added.dtype == self._values.dtype else pl.String
         return Ids(pl.concat([self._values.cast(kind), added.cast(kind)]).unique().sort())
@@ -141,3 +147,9 @@ class Ids:
         if not (values[1:] > values[:-1]).all():
             raise damaged
         return cls(values)
+
+
+def taken(values: pl.Series, indexes: np.ndarray) -> pl.Series:
+    """`values.gather(indexes)`, which plans a query and so takes a tenth of a millisecond however few they are."""
+    is_plain = values.dtype == pl.Int64 and not values.has_nulls()
+    return pl.Series(values.name, values.to_numpy()[indexes]) if is_plain else values[indexes]

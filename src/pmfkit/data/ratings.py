@@ -1,6 +1,7 @@
 """Ratings in the one form that the rest of pmfkit takes."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,9 +16,7 @@ from pmfkit.data.spilling import converted
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.io.options import option
 from pmfkit.io.raw_ids import whole_numbers
-from pmfkit.io.terminal import counted, quoted
-
-UNMATCHED_RETURN = "more returned than bought"
+from pmfkit.io.terminal import quoted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +39,8 @@ class Ratings:
     source: Source = field(default_factory=Source)
     repeats: Repeats | None = None
     """The rows behind the pairs that came more than once, if they have times or weights."""
+    returns: "Ratings | None" = None
+    """The pairs with more returned than bought, as negative counts, which `merged` takes off earlier purchases."""
 
     def __post_init__(self) -> None:
         sizes = {"ratings": len(self), "users": len(self.users), "items": len(self.items)}
@@ -58,6 +59,12 @@ class Ratings:
     @property
     def by_user(self) -> Sparse:
         return Sparse(self.offsets, self.item_index, self.values, self.weights, len(self.items))
+
+    @functools.cached_property
+    def latest(self) -> int:
+        """The last of the times, or the least whole number if there are none."""
+        least = np.iinfo(np.int64).min
+        return least if self.times is None else int(self.times.max(initial=least))
 
     def to_frame(self) -> pl.DataFrame:
         """Columns user, item and rating (count, for implicit data), then time and weight if there are any."""
@@ -95,6 +102,21 @@ class Ratings:
             repeats,
         )
 
+    def part(self, places: np.ndarray, users: np.ndarray, items: np.ndarray) -> "Ratings":
+        """The ratings at `places`, over the ids at `users` and `items`, which include theirs. All three ascend."""
+        arrays = {role: array[places] for role, array in self._arrays().items()}
+        return Ratings(
+            Ids(self.users.take(users)),
+            Ids(self.items.take(items)),
+            np.append(places.searchsorted(self.offsets[users]), len(places)),
+            items.searchsorted(self.item_index[places]).astype(np.int32),
+            arrays["rating"],
+            arrays.get("time"),
+            arrays.get("weight"),
+            self.implicit,
+            repeats=self.repeats and self.repeats.of(places),
+        )
+
     def during(self, start: float, stop: float) -> "Ratings":
         """What reading only the rows whose time is from `start` to just before `stop` would give."""
         assert self.times is not None
@@ -119,8 +141,9 @@ class Ratings:
     def merged(self, newer: "Ratings") -> "Ratings":
         """These ratings and the `newer` ones, as if both had been read from one file.
 
-        Counts add up. Of two ratings of a pair the later counts, and in a tie the newer. If only one side has
-        times, the newer side counts as the latest. A side with no weights takes the other's median weight.
+        Counts add up, and the newer side's returns offset these purchases. Of two ratings of a pair the later counts,
+        and in a tie the newer. If only one side has times, the newer side counts as the latest. A side with no weights
+        takes the other's median weight.
         """
         if not isinstance(newer, Ratings):
             raise PmfkitError(f"expected Ratings, not {type(newer).__name__}: see read_ratings")
@@ -130,11 +153,30 @@ class Ratings:
                 f"{newer.source.name} holds {kinds[newer.implicit]}, which cannot be merged into "
                 f"{kinds[self.implicit]}: check its columns, or set {option('implicit', self.implicit)}"
             )
-        if returns := newer.source.skipped.get(UNMATCHED_RETURN):
-            warn(f"returns offset only purchases that are read with them: {counted(returns, 'pair')} skipped")
+        merged = self._joined(newer)
+        if newer.returns is None:
+            return merged
+        merged = merged._joined(newer.returns)
+        return merged.select(merged.values > 0)
+
+    def filled(self, time: int | None = None, weight: float | None = None) -> "Ratings":
+        """With this time and this weight for every rating, unless they have their own."""
+        given = {"time": (time, np.int64), "weight": (weight, np.float32)}
+        fills = {role: fill for role, fill in given.items() if fill[0] is not None and role not in self._arrays()}
+
+        def filled(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return arrays | {role: np.full(len(arrays["rating"]), *fill) for role, fill in fills.items()}
+
+        if not fills:
+            return self
+        repeats = self.repeats and dataclasses.replace(self.repeats, arrays=filled(self.repeats.arrays))
+        returns = self.returns and self.returns.filled(time, weight)
+        return self._with(filled(self._arrays()), repeats=repeats, returns=returns)
+
+    def _joined(self, newer: "Ratings") -> "Ratings":
         users, items = _union(self.users, newer.users, "user"), _union(self.items, newer.items, "item")
-        old = self.under(users, items)._filled(newer, is_newer=False)
-        new = newer.under(users, items)._filled(self, is_newer=True)
+        old = self.under(users, items)._like(newer, is_newer=False)
+        new = newer.under(users, items)._like(self, is_newer=True)
         rows = new.user_index
         places, found = old.by_user.places(rows, new.item_index)
         added = ~found
@@ -162,25 +204,18 @@ class Ratings:
         arrays = {"rating": self.values, "time": self.times, "weight": self.weights}
         return {role: array for role, array in arrays.items() if array is not None}
 
-    def _with(self, arrays: dict[str, np.ndarray], **fields: np.ndarray | Repeats | None) -> "Ratings":
+    def _with(self, arrays: dict[str, np.ndarray], **fields: object) -> "Ratings":
         fields |= {"values": compact(arrays["rating"]), "times": arrays.get("time"), "weights": arrays.get("weight")}
         return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
 
-    def _filled(self, other: "Ratings", is_newer: bool) -> "Ratings":
+    def _like(self, other: "Ratings", is_newer: bool) -> "Ratings":
         """With a time and a weight for each rating, if only the other has them."""
-        fills: dict[str, np.generic] = {}
+        time = weight = None
         if self.times is None and other.times is not None:
-            fills["time"] = np.int64(
-                (other.times.max() if is_newer else other.events("time").min() - 1) if other else 0
-            )
+            time = (other.latest if is_newer else other.events("time").min() - 1) if other else 0
         if self.weights is None and other.weights is not None:
-            fills["weight"] = np.float32(np.median(other.weights) if other else 1)
-
-        def filled(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-            return arrays | {role: np.full(len(arrays["rating"]), fill) for role, fill in fills.items()}
-
-        repeats = self.repeats and dataclasses.replace(self.repeats, arrays=filled(self.repeats.arrays))
-        return self._with(filled(self._arrays()), repeats=repeats) if fills else self
+            weight = float(np.median(other.weights)) if other else 1
+        return self.filled(time, weight)
 
     def _history(self, places: np.ndarray, rule: str) -> Repeats:
         """The rows behind the pairs at `places`, and behind those that `rule` has settled already."""
@@ -196,6 +231,8 @@ class Ratings:
 
     def under(self, users: Ids, items: Ids) -> "Ratings":
         """The same ratings indexed by wider sets of ids, some of which then have no rating."""
+        if users is self.users and items is self.items:
+            return dataclasses.replace(self, source=Source(), returns=None)
         user_map, item_map = users.find(self.users.values), items.find(self.items.values)
         counts = np.zeros(len(users), np.int64)
         np.add.at(counts, user_map, np.diff(self.offsets))

@@ -10,7 +10,7 @@ import numpy as np
 
 from pmfkit.data import plausibility
 from pmfkit.data.collecting import NO_TIME, Collector
-from pmfkit.data.ratings import UNMATCHED_RETURN, Ratings
+from pmfkit.data.ratings import Ratings
 from pmfkit.data.settling import Findings, Rules, settled
 from pmfkit.errors import PmfkitError
 from pmfkit.io.cells import NOT_AVAILABLE, Missing, MissingValues, is_blank
@@ -171,19 +171,21 @@ def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missin
         ratings, times=times, repeats=repeats if repeats and len(repeats.arrays) > 1 else None
     )
     if ratings.implicit and findings.low <= 0:
-        ratings = _without_returned(ratings)
-    plausibility.check(ratings, rules.roles, missing)
+        ratings = _without_returned(ratings, may_be_all=not rules.may_be_clicks)
+    if ratings:
+        plausibility.check(ratings, rules.roles, missing)
     return ratings
 
 
-def _without_returned(ratings: Ratings) -> Ratings:
-    kept, source = ratings.select(ratings.values > 0), ratings.source
-    if not len(kept):
+def _without_returned(ratings: Ratings, may_be_all: bool) -> Ratings:
+    kept, returns, source = ratings.select(ratings.values > 0), ratings.select(ratings.values < 0), ratings.source
+    if not (kept or (returns and may_be_all)):
         raise PmfkitError(f"{source.name} holds nothing but returns: read them together with their purchases")
-    gone = {"returned in full": int((ratings.values == 0).sum()), UNMATCHED_RETURN: int((ratings.values < 0).sum())}
+    gone = {"returned in full": int((ratings.values == 0).sum()), "more returned than bought": len(returns)}
     skipped = source.skipped | {why: count for why, count in gone.items() if count}
-    scale = float(kept.values.min()), float(kept.values.max())
-    return dataclasses.replace(kept, source=dataclasses.replace(source, skipped=skipped, scale=scale))
+    scale = (float(kept.values.min()), float(kept.values.max())) if kept else None
+    source = dataclasses.replace(source, skipped=skipped, scale=scale)
+    return dataclasses.replace(kept, source=source, returns=returns or None)
 
 
 def _fill_blank_times(arrays: list[np.ndarray]) -> None:

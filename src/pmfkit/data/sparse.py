@@ -54,8 +54,7 @@ class Sparse:
 
     def take(self, rows: np.ndarray) -> "Sparse":
         starts, counts = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
-        offsets = offsets_of(counts)
-        return self._entries(offsets, np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1]))
+        return self._entries(offsets_of(counts), stretches(starts, counts))
 
     def compacted(self) -> "tuple[np.ndarray, Sparse]":
         """The columns that are in use, and the matrix over just those. A large one keeps all of its columns."""
@@ -124,6 +123,12 @@ def side_by_side(parts: Sequence[Sparse]) -> Sparse:
             weights[places] = part.weights
         cursors, columns = cursors + counts, columns + part.columns
     return Sparse(offsets, indexes, values, weights, columns)
+
+
+def stretches(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """range(start, start + count) for each, end to end."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:

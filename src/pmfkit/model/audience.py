@@ -37,14 +37,17 @@ class Audience:
     @classmethod
     def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray) -> "Audience":
         """Their ratings come after all of the model's, in the `order` given."""
-        relevance, folded = fitted.relevance, fold_in.visitors(fitted, rated, threads=1)
+        relevance = fitted.relevance
         times = None if relevance.trend is None else relevance.trend.clock[-1] + order
-        interests, vectors = History(fitted.picks(rated), fitted.liked(rated.values), times), folded.vectors
+        picks = History(fitted.picks(rated), fitted.liked(rated.values), times)
         was_asked = fitted.has_ratings and not relevance.visitors_pick and len(order) > 0
-        if was_asked and not interests.liked.all():
-            interests = interests.only(interests.liked)
-            vectors = exposure.folded_in(fitted.exposure, relevance.counts, interests.picks, threads=1)
-        leaning = (2 * vectors - folded.vectors)[0] if was_asked else None
+        # Two rows cost no more than one: the first has every pick, and the second those that show interest.
+        both = picks.take(np.zeros(2, np.int64)).only(
+            np.append(np.ones(len(order), bool), picks.liked | (not was_asked))
+        )
+        every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both.picks, threads=1), 2)
+        interests, folded = both.take(slice(1, 2)), fold_in.visitors(fitted, rated, 1, every)
+        leaning = (2 * vectors - every)[0] if was_asked else None
         unknown = np.array([len(fitted.ids[USERS])])
         interests = dataclasses.replace(interests, vectors=vectors)
         return cls(folded.rows, np.zeros(1, np.int32), unknown, rated, interests, leaning)

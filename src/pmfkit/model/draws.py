@@ -7,7 +7,6 @@ given the ratings as they are now. So no draw is a repeat, and one made after an
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS, Sample
-from pmfkit.data.sparse import Sparse
 from pmfkit.kernels.halves import convert
 from pmfkit.model import predict
 from pmfkit.model.drift import TimeEffects, timeless, timeless_scores
@@ -49,9 +48,9 @@ class _Chain:
 
     def __init__(self, fitted: Fitted, asked: list[Asked]) -> None:
         self._fitted = fitted
-        rated = [np.append(fitted.counts[side], 0)[asked[side].indexes] > 0 for side in SIDES]
+        rated = [asked[s].known & (fitted.counts[s].take(asked[s].indexes, mode="clip") > 0) for s in SIDES]
         moving = [np.unique(asked[side].indexes[rated[side]]) for side in SIDES]
-        matrices = [_ratings_of(fitted, side, moving[side]) for side in SIDES]
+        matrices = [fitted.ratings_at(fitted.places_of(side, moving[side])) for side in SIDES]
         self._needed = [np.union1d(moving[side], matrices[1 - side].indexes) for side in SIDES]
         self._moving = [self._needed[side].searchsorted(moving[side]) for side in SIDES]
         self._steps = [
@@ -92,10 +91,3 @@ class _Chain:
         mixes = rng.standard_normal((len(rows.means), rows.draws.shape[2]), np.float32)
         mixes = (mixes - mixes.mean(axis=1, keepdims=True)) / np.sqrt(np.float32(mixes.shape[1] - 1))
         return rows.means + np.einsum("ikd,id->ik", convert(rows.draws), mixes)
-
-
-def _ratings_of(fitted: Fitted, side: int, rows: np.ndarray) -> Sparse:
-    by_user = fitted.ratings.by_user
-    if side == USERS:
-        return by_user.take(rows)
-    return by_user.only(np.flatnonzero(np.isin(by_user.indexes, rows, kind="table"))).transposed().take(rows)

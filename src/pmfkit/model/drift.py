@@ -146,24 +146,14 @@ class TimeEffects:
         """The ratings of these ascending rows, without outliers, and their times. The unknown row has none."""
         ratings, known = self.fitted.ratings, rows[rows < len(self.fitted.ids[side])]
         assert ratings.times is not None
-        found = self._places[side].take(known)
+        found = self.fitted.places_of(side, known)
         found = dataclasses.replace(found, offsets=np.pad(found.offsets, (0, len(rows) - len(known)), "edge"))
         found = found.without(self.fitted.scale.outliers(ratings.values[found.values]))
-        places, weights = found.values, None if ratings.weights is None else ratings.weights[found.values]
-        matrix = dataclasses.replace(found, values=ratings.values[places], weights=weights)
-        return matrix, clock(ratings.times[places], self.blank)
+        return self.fitted.ratings_at(found), clock(ratings.times[found.values], self.blank)
 
     @functools.cached_property
     def blank(self) -> int | None:
         return None if self.fitted.ratings.times is None else blank_time(self.fitted.ratings.times)
-
-    @functools.cached_property
-    def _places(self) -> tuple[Sparse, Sparse]:
-        """Each rating's place in the model, by user and by item."""
-        ratings = self.fitted.ratings
-        places = np.arange(len(ratings), dtype=np.int32 if len(ratings) < 2**31 else np.int64)
-        by_user = dataclasses.replace(ratings.by_user, values=places, weights=None)
-        return by_user, by_user.transposed(thread_count(None))
 
 
 class Events:

@@ -12,6 +12,7 @@ import polars as pl
 
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
+from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.likelihoods.base import Scores
 from pmfkit.methods.posterior import Rows
@@ -38,7 +39,7 @@ def table(fitted: Fitted, subject: Subject, items: Asked, n: int | None) -> pl.D
     ]
     return pl.DataFrame(
         {
-            "item": items.ids.gather(np.repeat(np.arange(len(order)), order.shape[1])),
+            "item": taken(items.ids, np.repeat(np.arange(len(order)), order.shape[1])),
             "rated_item": fitted.ids[ITEMS].take(subject.rated.indexes[order.ravel()]),
             "rating": subject.rated.values[order.ravel()].astype(np.float64),
             "effect": np.take_along_axis(effects, order, axis=1).ravel(),

@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from pmfkit.backends import USERS, Backend
+from pmfkit.backends import ITEMS, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
-from pmfkit.data.sparse import Sparse
+from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.errors import PmfkitError
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.levels import levels_of
@@ -25,6 +26,15 @@ from pmfkit.threads import serial_blas, thread_count
 
 
 @dataclass(frozen=True, eq=False)
+class Rest:
+    """What a part of a model has to know of the whole."""
+
+    counts: Sequence[np.ndarray]
+    """For each of the part's users and items, how many of its ratings are left out."""
+    mean_squares: list[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     ratings: Ratings
     posterior: Posterior
@@ -33,6 +43,8 @@ class Fitted:
     """Only if the users and their ratings have been left out."""
     checksum: str | None = None
     """Of the file that it was loaded from."""
+    rest: Rest | None = None
+    """Only for a part of a model, which can predict and fold in, but gives no lists."""
 
     @property
     def ids(self) -> tuple[Ids, Ids]:
@@ -84,6 +96,21 @@ class Fitted:
         matrix = Sparse(offsets, ratings.item_index[places], ratings.values[places], weights, len(ratings.items))
         return History(self.picks(matrix), self.liked(matrix.values), times)
 
+    def places_of(self, side: int, rows: np.ndarray) -> Sparse:
+        """The ratings of these rows of one side, each with its place among all ratings as its value."""
+        if side != USERS:
+            return self._by_item.take(rows)
+        ratings, starts = self.ratings, self.ratings.offsets[rows]
+        counts = ratings.offsets[rows + 1] - starts
+        places = stretches(starts, counts)
+        return Sparse(offsets_of(counts), ratings.item_index[places], places, None, len(ratings.items))
+
+    def ratings_at(self, places: Sparse) -> Sparse:
+        """The values and weights for what `places_of` gave."""
+        values, weights = self.ratings.values, self.ratings.weights
+        weights = None if weights is None else weights[places.values]
+        return dataclasses.replace(places, values=values[places.values], weights=weights)
+
     def indexes(self, side: int, ids: pl.Series) -> np.ndarray:
         """Row indexes, with the last row for an unknown id."""
         found = self.ids[side].find(ids)
@@ -91,12 +118,20 @@ class Fitted:
 
     @functools.cached_property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
-        ratings = self.ratings
-        return np.diff(ratings.offsets), self.relevance.counts if self.census else ratings.by_user.column_counts()
+        users = np.diff(self.ratings.offsets)
+        items = self.relevance.counts if self.census else self.ratings.by_user.column_counts()
+        return (users + self.rest.counts[USERS], items + self.rest.counts[ITEMS]) if self.rest else (users, items)
+
+    @functools.cached_property
+    def _by_item(self) -> Sparse:
+        places = np.arange(len(self.ratings), dtype=np.int32 if len(self.ratings) < 2**31 else np.int64)
+        return dataclasses.replace(self.ratings.by_user, values=places, weights=None).transposed(thread_count(None))
 
     @functools.cached_property
     def mean_squares(self) -> list[np.ndarray]:
         """Of each side's factors, and then the 1 that meets the other side's bias."""
+        if self.rest:
+            return self.rest.mean_squares
         some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.posterior.rows]
         users, items = (np.append(np.square(factors).mean(axis=0), 1).astype(np.float32) for factors in some)
         return [self.census.user_mean_squares if self.census else users, items]

@@ -78,10 +78,23 @@ def fold_in(
     fitted: Fitted, histories: Histories, others: Rows, other_vectors: np.ndarray, redraw: bool, threads: int
 ) -> FoldedIn:
     """`fitted` has the rows as they were, and `others` is the other side as it is now. Draws are made on request."""
-    side, own = histories.side, fitted.posterior.rows[histories.side]
     old_vectors = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
-    old_vectors[~histories.afresh] = fitted.exposure.vectors[side][histories.rows[~histories.afresh]]
+    old_vectors[~histories.afresh] = fitted.exposure.vectors[histories.side][histories.rows[~histories.afresh]]
     vectors = old_vectors + _exposure_change(fitted, histories, old_vectors, other_vectors, threads)
+    return _folded(fitted, histories, others, old_vectors, vectors, redraw, threads)
+
+
+def _folded(
+    fitted: Fitted,
+    histories: Histories,
+    others: Rows,
+    old_vectors: np.ndarray,
+    vectors: np.ndarray,
+    redraw: bool,
+    threads: int,
+) -> FoldedIn:
+    """Given the rows' exposure vectors before and after."""
+    side, own = histories.side, fitted.posterior.rows[histories.side]
     if not fitted.has_ratings:
         return FoldedIn(own.take(histories.rows), vectors)
     start, shifts = _start(fitted, histories, old_vectors, vectors)
@@ -93,12 +106,17 @@ def fold_in(
     return FoldedIn(Rows(means, draws, _noise(fitted, histories, change.errors)), vectors)
 
 
-def visitors(fitted: Fitted, matrix: Sparse, threads: int) -> FoldedIn:
-    """Rows for people whom the model has not seen. One with no ratings is the unknown user."""
+def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray | None = None) -> FoldedIn:
+    """Rows for people whom the model has not seen, with exposure `vectors` if the caller has them already.
+
+    One with no ratings is the unknown user.
+    """
+    if vectors is None:
+        vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.picks(matrix), threads)
     users, items = fitted.posterior.rows
     unknown, unchanged = np.full(matrix.rows, len(users.means) - 1), np.zeros(matrix.rows, bool)
     histories = Histories(USERS, unknown, matrix, np.arange(len(matrix.values)), unchanged)
-    result = fold_in(fitted, histories, items, fitted.exposure.vectors[ITEMS], True, threads)
+    result = _folded(fitted, histories, items, np.zeros_like(vectors), vectors, True, threads)
     if (silent := histories.counts == 0).any():
         result.rows.put(silent, users.take(unknown[silent]))
     return result

@@ -12,6 +12,7 @@ import polars as pl
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import as_ids, printable
+from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.model.fitted import Fitted
@@ -28,7 +29,7 @@ class Asked:
 
     def repeated(self, times: int) -> "Asked":
         zeros = np.zeros(times, np.int64)
-        return Asked(self.ids.gather(zeros), self.indexes[zeros], self.known[zeros])
+        return Asked(taken(self.ids, zeros), self.indexes[zeros], self.known[zeros])
 
 
 def ask(fitted: Fitted, side: int, ids: Any, must_know: bool = False) -> Asked:

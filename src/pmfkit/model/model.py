@@ -1,26 +1,30 @@
 """The public face of a fitted model: the user's ids in, Polars frames out."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
-from pmfkit.data import Ratings, read_ratings
+from pmfkit.data import Ratings, as_ids, read_ratings
+from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.io.files import AnyPath
 from pmfkit.methods.options import Method
 from pmfkit.methods.posterior import Step
-from pmfkit.model import draws, explain, fold_in, lookup, pairs, predict, privacy, update
+from pmfkit.model import draws, explain, fold_in, lookup, pairs, predict, privacy
 from pmfkit.model.audience import Audience
 from pmfkit.model.candidates import Limits
 from pmfkit.model.drift import TimeEffects, asked_times
 from pmfkit.model.fitted import Fitted
+from pmfkit.model.list_options import ListOptions, Order
+from pmfkit.model.patches import Patched
 from pmfkit.model.probabilities import Rounding
 from pmfkit.model.recommend import Ranker
 from pmfkit.model.reindex import feature_tables
@@ -31,8 +35,6 @@ from pmfkit.persistence.packing import PackedRatings
 from pmfkit.persistence.schema import ModelFile
 from pmfkit.threads import blocks, check_not_forked, serial_blas, thread_count
 
-Order = Literal["relevance", "rating"]
-
 _ROWS_PER_BATCH = 200_000
 
 
@@ -42,22 +44,21 @@ class Model:
     Wherever ids are taken, one id or any sequence of them will do. The model keeps its training ratings.
     """
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._ranker, self._rounding = Ranker(fitted), Rounding(fitted)
-        self._similarity, self._time_effects = Similarity(fitted), TimeEffects(fitted)
+    def __init__(self, fitted: Fitted | Patched) -> None:
+        self._patched = fitted if isinstance(fitted, Patched) else Patched(fitted)
 
     @property
     def fitted(self) -> Fitted:
         """The arrays behind the model, for pmfkit's own layers. They are not a stable interface."""
         check_not_forked()
-        return self._ranker.fitted
+        return self._patched.whole
 
     def __repr__(self) -> str:
         return f"Model({self.method.name}, fitted to {self.fitted.ratings!r})"
 
     @property
     def method(self) -> Method:
-        return self.fitted.training.method
+        return self._patched.base.training.method
 
     @property
     def ratings(self) -> Ratings:
@@ -74,12 +75,12 @@ class Model:
     @property
     def has_ratings(self) -> bool:
         """False for a model of implicit feedback, which recommends and predicts no ratings."""
-        return self.fitted.has_ratings
+        return self._patched.base.has_ratings
 
     @property
     def has_time_effects(self) -> bool:
         """Whether predicted ratings depend on their `times`."""
-        return any(self.fitted.posterior.drifts)
+        return any(self._patched.base.posterior.drifts)
 
     @property
     def levels(self) -> tuple[float, ...] | None:
@@ -175,9 +176,12 @@ class Model:
         unknown id is predicted from the prior. `times` say when each rating, or all of them, are given, as numbers,
         datetimes or text. None is now, in a session of which nothing is known.
         """
-        user, item = lookup.pairs(self._rated(), users, items)
-        scores = self._time_effects.scores(user.indexes, item.indexes, asked_times(self.fitted, times, len(user.ids)))
-        columns = predict.intervals(self.fitted, scores, level, noise)
+        self._check_rated()
+        users, items = as_ids(users), as_ids(items)
+        effects = self._time_effects if times is not None else TimeEffects(self._patched.with_rows_of(users, items))
+        user, item = lookup.pairs(fitted := effects.fitted, users, items)
+        scores = effects.scores(user.indexes, item.indexes, asked_times(fitted, times, len(user.ids)))
+        columns = predict.intervals(fitted, scores, level, noise)
         known = {"known_user": user.known, "known_item": item.known}
         return pl.DataFrame({"user": user.ids, "item": item.ids, **columns, **known})
 
@@ -208,14 +212,14 @@ class Model:
         users: Any = None,
         n: int = 10,
         *,
-        by: Order = "relevance",
-        candidates: object = None,
-        exclude: object = None,
-        explore: bool | int = False,
-        recency: bool = True,
-        novelty: float = 0.0,
-        repeats: bool = False,
-        reasons: int = 0,
+        by: Order = ListOptions.by,
+        candidates: object = ListOptions.candidates,
+        exclude: object = ListOptions.exclude,
+        explore: bool | int = ListOptions.explore,
+        recency: bool = ListOptions.recency,
+        novelty: float = ListOptions.novelty,
+        repeats: bool = ListOptions.repeats,
+        reasons: int = ListOptions.reasons,
     ) -> pl.DataFrame:
         """Up to `n` items for each user, best first: user, position, item, score, prediction, known_user.
 
@@ -239,16 +243,18 @@ class Model:
 
     def recommend_batches(self, users: Any = None, n: int = 10, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `recommend`, a frame at a time, so that any number of users takes bounded memory."""
-        listing = self._ranker.listing(n, **options)
+        listing = self._ranker.listing(n, "Model.recommend_batches", **options)
         own = listing.limits.candidates
         asked = lookup.ask(self.fitted, USERS, own.users.values if own and users is None else users)
-        width = max(listing.n, len(own.items.indexes) // (5 * len(own.users) + 1) if own else 0)
+        each = (
+            len(own.items.indexes) // max(len(own.users), 1) if own else 0 if listing.few is None else len(listing.few)
+        )
+        width = max(listing.n, each // 5)
 
         def batch(block: slice) -> pl.DataFrame:
-            queries, columns = listing.columns(Audience.known(self.fitted, asked.indexes[block]), asked.ids[block])
-            return pl.DataFrame(
-                {"user": asked.ids[block].gather(queries), **columns, "known_user": asked.known[block][queries]}
-            )
+            audience, ids = Audience.known(self.fitted, asked.indexes[block]), asked.ids[block]
+            queries, columns = listing.columns(audience, ids)
+            return pl.DataFrame({"user": taken(ids, queries), **columns, "known_user": asked.known[block][queries]})
 
         return map(batch, blocks(len(asked.ids), 1 + _ROWS_PER_BATCH // max(width, 10)) or [slice(0, 0)])
 
@@ -258,7 +264,7 @@ class Model:
         Returns position, item, score, prediction, std, low and high. No ratings give what is popular and liked.
         The last rating is the latest, and one below the mean shows no interest in items like it.
         """
-        listing = self._ranker.listing(n, **options)
+        listing = self._ranker.listing(n, "Model.recommend_for", **options)
         listing.limits.for_anyone("recommend_for")
         visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings))
         return pl.DataFrame(listing.columns(visitor, level=level)[1])
@@ -269,7 +275,7 @@ class Model:
         asked = lookup.ask(self.fitted.with_users(), ITEMS, items, must_know=True)
         listing = self._ranker.listing(n, recency=recency, repeats=repeats)
         lists = pairs.best_users(listing, asked.indexes, checks.whole_number("n", n, 1))
-        columns = {"item": asked.ids.gather(lists.queries), "position": lists.positions}
+        columns = {"item": taken(asked.ids, lists.queries), "position": lists.positions}
         return pl.DataFrame(
             {
                 **columns,
@@ -333,7 +339,7 @@ class Model:
         lists = self._similarity.nearest(asked.indexes, checks.whole_number("n", n, 1), allowed)
         return pl.DataFrame(
             {
-                "item": asked.ids.gather(lists.queries),
+                "item": taken(asked.ids, lists.queries),
                 "position": lists.positions,
                 "neighbor": self.fitted.ids[ITEMS].take(lists.items),
                 "similarity": lists.scores.astype(np.float64).clip(-1, 1),
@@ -349,11 +355,12 @@ class Model:
 
         Only the rows that they touch move. Features place ids that have no ratings yet.
         """
-        is_empty = ratings is None or _has_no_rows(ratings)
-        newer = None if is_empty else read_ratings(ratings, implicit=self.fitted.ratings.implicit)
-        tables = feature_tables(self.fitted.ids, user_features, item_features, joined=False)
+        check_not_forked()
+        base, is_empty = self._patched.base, ratings is None or _has_no_rows(ratings)
+        newer = None if is_empty else read_ratings(ratings, implicit=base.ratings.implicit)
+        tables = feature_tables(base.ids, user_features, item_features, joined=False)
         with serial_blas():
-            return Model(update.updated(self.fitted.with_users(), newer, tables, thread_count(None)))
+            return Model(self._patched.updated(newer, tables, thread_count(None)))
 
     @checks.keywords
     def forget(self, users: Any = None, items: Any = None) -> "Model":
@@ -366,9 +373,29 @@ class Model:
         with serial_blas():
             return Model(privacy.without(fitted, [each.indexes for each in asked], thread_count(None)))
 
-    def _rated(self) -> Fitted:
-        if not self.fitted.has_ratings:
+    @functools.cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker(self.fitted)
+
+    @functools.cached_property
+    def _rounding(self) -> Rounding:
+        return Rounding(self.fitted)
+
+    @functools.cached_property
+    def _similarity(self) -> Similarity:
+        return Similarity(self.fitted)
+
+    @functools.cached_property
+    def _time_effects(self) -> TimeEffects:
+        return TimeEffects(self.fitted)
+
+    def _check_rated(self) -> None:
+        check_not_forked()
+        if not self.has_ratings:
             raise PmfkitError("this model knows only who picked what: it can recommend, but has no ratings to predict")
+
+    def _rated(self) -> Fitted:
+        self._check_rated()
         return self.fitted
 
     def _visitor(self, ratings: Any) -> tuple[Sparse, fold_in.FoldedIn]:

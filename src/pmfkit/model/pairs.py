@@ -8,7 +8,7 @@ from pmfkit.backends import ITEMS, USERS
 from pmfkit.data.sparse import Sparse, offsets_of, side_by_side
 from pmfkit.model.audience import Audience
 from pmfkit.model.fitted import Fitted
-from pmfkit.model.recommend import Listing
+from pmfkit.model.recommend import Listing, every_pair
 from pmfkit.ranking import tables
 from pmfkit.ranking.exposure import Propensity
 from pmfkit.ranking.terms import shared_entries
@@ -42,10 +42,7 @@ def best_users(listing: Listing, items: np.ndarray, n: int) -> Lists:
     best = dataclasses.replace(tables.empty(0), offsets=np.zeros(len(items) + 1, np.int64))
     for block in blocks(len(fitted.ids[USERS]), min(_USERS_PER_BATCH, 1 + _PAIRS_PER_BATCH // max(len(items), 1))):
         users = np.arange(block.start, block.stop, dtype=np.int32)
-        audience, asked = Audience.known(fitted, users), np.tile(items, len(users))
-        pairs = Sparse(
-            np.arange(len(users) + 1) * len(items), asked, np.zeros(len(asked), np.float32), None, len(listing.shifts)
-        )
+        audience, pairs = Audience.known(fitted, users), every_pair(len(users), items, len(fitted.ids[ITEMS]))
         found = listing.scores(audience, pairs)
         found[shared_entries(pairs, listing.skips(audience))] = -np.inf
         offsets, found = offsets_of(np.full(len(items), len(users))), found.reshape(len(users), -1).T.ravel()

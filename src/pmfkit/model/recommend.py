@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,12 +18,16 @@ from pmfkit.likelihoods.base import Scores
 from pmfkit.model import predict
 from pmfkit.model.audience import Audience
 from pmfkit.model.candidates import Limits
+from pmfkit.model.exploring import Draw
 from pmfkit.model.fitted import Fitted
+from pmfkit.model.list_options import ListOptions
 from pmfkit.model.taste import Taste
 from pmfkit.ranking.scorer import NO_LIKING, Scorer
 from pmfkit.ranking.terms import shared_entries
 from pmfkit.ranking.top_n import Lists, best_of, top_lists
 from pmfkit.threads import thread_count
+
+_SCANNED_PER_PAIR = 100  # The scan gets through about this many items in the time that one pair takes by itself.
 
 
 class Ranker:
@@ -38,50 +42,18 @@ class Ranker:
             self._scorers[id(blend)] = Scorer(self.fitted.relevance, self.fitted.exposure, blend)
         return self._scorers[id(blend)]
 
-    @checks.keywords
-    def listing(
-        self,
-        n: int,
-        *,
-        by: str = "relevance",
-        candidates: object = None,
-        exclude: object = None,
-        explore: bool | int = False,
-        recency: bool = True,
-        novelty: float = 0.0,
-        repeats: bool = False,
-        reasons: int = 0,
-    ) -> "Listing":
-        """Check the options of `Model.recommend`."""
-        fitted, count = self.fitted, len(self.fitted.ids[ITEMS])
-        n, reasons = min(checks.whole_number("n", n, 1), count), checks.whole_number("reasons", reasons, 0)
-        checks.choice("by", by, ("relevance", "rating"))
-        checks.choice("recency", recency, (True, False))
-        checks.choice("repeats", repeats, (True, False))
-        if not 0 <= (novelty := checks.number("novelty", novelty)) <= 1:
-            raise PmfkitError(f"novelty must be from 0 to 1, not {novelty:g}")
-        if by == "rating" and not fitted.has_ratings:
+    def listing(self, n: int, asker: str = "Model.recommend", /, **given: Any) -> "Listing":
+        """From the `ListOptions` that were given to `asker`."""
+        fitted, options = self.fitted, ListOptions.of(asker, given)
+        n = min(checks.whole_number("n", n, 1), len(fitted.ids[ITEMS]))
+        if options.by == "rating" and not fitted.has_ratings:
             raise PmfkitError("by='rating' needs ratings, and this model knows only who picked what")
-        if by == "rating" and (novelty or reasons):
-            raise PmfkitError(
-                "novelty and reasons need by='relevance': explain gives the reasons for a predicted rating"
-            )
-        limits, scorer = Limits.of(fitted, candidates, exclude), self.scorer(recency) if by == "relevance" else None
-        shifts = np.zeros(count, np.float32)
-        if scorer and novelty:
-            scorer, shifts = scorer.toward_exposure(novelty), self.taste.shifts(novelty)
-        items, mix = fitted.posterior.rows[ITEMS].means, None
-        if explore is not False:
-            rng = np.random.default_rng(None if explore is True else checks.whole_number("explore", explore, 0))
-            if fitted.has_ratings:
-                mix = self._mix(rng)
-                items = items + fitted.posterior.rows[ITEMS].draws @ mix
-            else:  # After n picks, an item's rate has a gamma posterior of shape n + 1.
-                shapes = fitted.relevance.counts + 1
-                shifts += np.log(rng.gamma(shapes) / shapes + 1e-30)
-        if limits.allowed is not None:
-            shifts[~limits.allowed] = -np.inf
-        return Listing(self, n, scorer, limits, shifts, items, mix, novelty, repeats, reasons)
+        limits, explore = Limits.of(fitted, options.candidates, options.exclude), options.explore
+        scorer = self.scorer(options.recency) if options.by == "relevance" else None
+        if scorer and options.novelty:
+            scorer = scorer.toward_exposure(options.novelty)
+        draw = None if explore is False else Draw(fitted, None if explore is True else int(explore))
+        return Listing(self, n, options, scorer, limits, draw)
 
     def catalogue(self, items: np.ndarray) -> top.Catalogue:
         """For ranking by rating, with these rows of the items."""
@@ -95,19 +67,11 @@ class Ranker:
 
     @functools.cached_property
     def taste(self) -> Taste:
-        return Taste(self.fitted, self.fitted.posterior.rows[ITEMS].means, self.item_stds)
+        return Taste(self.fitted, self.item_stds)
 
     @functools.cached_property
     def item_stds(self) -> np.ndarray:
         return np.sqrt(self.fitted.posterior.rows[ITEMS].noise)
-
-    def _mix(self, rng: np.random.Generator) -> np.ndarray:
-        draws = self.fitted.posterior.rows[ITEMS].draws
-        if not draws.size:
-            name = self.fitted.training.method.name
-            raise PmfkitError(f"explore draws from a posterior, and {name} has none: use Gibbs")
-        normal = rng.standard_normal(draws.shape[2:], np.float32)
-        return (normal - normal.mean()) / np.float32(math.sqrt(len(normal) - 1))
 
 
 @dataclass(frozen=True)
@@ -119,25 +83,36 @@ class Listing:
 
     ranker: Ranker
     n: int
+    options: ListOptions
     scorer: Scorer | None
     """None by rating."""
     limits: Limits
-    shifts: np.ndarray
-    """What is added to each item's score: for novelty, to explore, or −∞ to rule it out."""
-    items: np.ndarray
-    """Their rows."""
-    mix: np.ndarray | None
-    """To explore: the weights that combine the stored draws into a new one."""
-    novelty: float
-    repeats: bool
-    reasons: int
+    draw: Draw | None
+    """To explore."""
+
+    @functools.cached_property
+    def few(self) -> np.ndarray | None:
+        """The items that anyone may be shown, if scoring those is quicker than a scan of all."""
+        allowed = self.limits.allowed
+        if allowed is None or np.count_nonzero(allowed) * _SCANNED_PER_PAIR > len(allowed):
+            return None
+        return np.flatnonzero(allowed).astype(np.int32)
+
+    @functools.cached_property
+    def shifts(self) -> np.ndarray:
+        """What is added to each item's score: for novelty, to explore, or −∞ to rule it out."""
+        count = len(self.ranker.fitted.ids[ITEMS])
+        is_plain = not (self.options.novelty or self.draw) and self.limits.allowed is None
+        return np.zeros(count, np.float32) if is_plain else self._shifts(np.arange(count))
 
     def lists(self, audience: Audience, ids: pl.Series | None = None) -> Lists:
         """The members' `ids` find their own candidates and exclusions."""
         limits, skips = self.limits, [self.skips(audience)]
         skips += [limits.excluded.of(ids)] if limits.excluded and ids is not None else []
-        if limits.candidates and ids is not None:
-            pairs = limits.candidates.of(ids)
+        pairs = limits.candidates.of(ids) if limits.candidates and ids is not None else None
+        if pairs is None and self.few is not None:
+            pairs = every_pair(len(audience.indexes), self.few, audience.rated.columns)
+        if pairs is not None:
             scores = self.scores(audience, pairs)
             for skipped in skips:
                 scores[shared_entries(pairs, skipped)] = -np.inf
@@ -147,27 +122,27 @@ class Listing:
             skipped = side_by_side([dataclasses.replace(part, weights=None, columns=0) for part in skips])
         if self.scorer is None:
             return top_lists(self._rows(audience)[:, :-1].copy(), self._catalogue, skipped, self.n, limits.allowed)
-        history, shifts = audience.history(self.ranker.fitted), self.shifts
-        if (leaning := audience.leaning) is not None:
-            # An answer says more than the picks that the blend knows, above all while there are few of them.
-            shifts = shifts + self.scorer.lifts(leaning) / (1 + history.counts[0]) - self.scorer.lifts(-leaning)
+        history, shifts = audience.history(self.ranker.fitted), self._leaned(audience, self.shifts, slice(None))
         return self.scorer.top(history, skipped, self.n, shifts, self._liking(audience), thread_count(None))
 
     def skips(self, audience: Audience) -> Sparse:
         """The items that each member may not be shown because they have them."""
-        return audience.rated.only(np.empty(0, np.int64)) if self.repeats else audience.rated
+        return audience.rated.only(np.empty(0, np.int64)) if self.options.repeats else audience.rated
 
     def scores(self, audience: Audience, pairs: Sparse) -> np.ndarray:
         """Of each entry of `pairs`, which has a row for each member."""
-        members = pairs.row_index
+        members, shifts = pairs.row_index, self._shifts(pairs.indexes)
+        items, places = None, pairs.indexes
+        if self.draw and len(places) < pairs.columns:  # Only these items' rows need be drawn.
+            items, places = places, np.arange(len(places), dtype=np.int32)
         if self.scorer is None:
             rows, means = self._rows(audience), np.empty(len(members), np.float32)
-            pair_scores(rows, self.items, members, pairs.indexes, means)
-            return means - rows[members, -1] + self.shifts[pairs.indexes]
+            pair_scores(rows, self._item_rows(items), members, places, means)
+            return means - rows[members, -1] + shifts
         scores = self.scorer.log_scores(audience.history(self.ranker.fitted), pairs, thread_count(None))
-        if len((liking := self._liking(audience)).users):
-            blending.add_log_likings(liking, members, pairs.indexes, scores)
-        return scores + self.shifts[pairs.indexes]
+        if len((liking := self._liking(audience, items)).users):
+            blending.add_log_likings(liking, members, places, scores)
+        return scores + self._leaned(audience, shifts, pairs.indexes)
 
     def columns(
         self, audience: Audience, ids: pl.Series | None = None, level: float | None = None
@@ -182,9 +157,9 @@ class Listing:
             columns["score"] = np.exp(lists.scores, dtype=np.float64)
         if fitted.has_ratings:
             columns |= self._predictions(audience, lists, level)
-        if self.scorer is not None and self.reasons:
-            pairs = lists.pairs(len(audience.indexes), len(self.shifts))
-            reasons = self.scorer.reasons(audience.history(fitted), pairs, self.reasons, thread_count(None))
+        if self.scorer is not None and self.options.reasons:
+            pairs = lists.pairs(len(audience.indexes), audience.rated.columns)
+            reasons = self.scorer.reasons(audience.history(fitted), pairs, self.options.reasons, thread_count(None))
             columns["reasons"] = _as_lists(fitted.ids[ITEMS].take(reasons.indexes), reasons.offsets)
         return lists.queries, columns
 
@@ -203,11 +178,35 @@ class Listing:
             return {**columns, "prediction": fitted.scale.clipped(likelihood.moments(scores)[0])}
         return {**columns, **predict.intervals(fitted, scores, level)}
 
-    def _rows(self, audience: Audience) -> np.ndarray:
-        rows = audience.rows.means[audience.indexes]
-        return rows if self.mix is None else rows + audience.rows.draws[audience.indexes] @ self.mix
+    def _shifts(self, items: np.ndarray) -> np.ndarray:
+        ranker, shifts = self.ranker, np.zeros(len(items), np.float32)
+        if self.options.novelty:
+            shifts += ranker.taste.shifts(self.options.novelty, items)
+        if self.draw and not ranker.fitted.has_ratings:
+            shifts += self.draw.log_rates(items)
+        if self.limits.allowed is not None:
+            shifts[~self.limits.allowed[items]] = -np.inf
+        return shifts
 
-    def _liking(self, audience: Audience) -> blending.Liking:
+    def _leaned(self, audience: Audience, shifts: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
+        """A visitor's answer says more than the picks that the blend knows, above all while there are few of them."""
+        if self.scorer is None or (leaning := audience.leaning) is None:
+            return shifts
+        ups, downs = self.scorer.lifts(leaning)[items], self.scorer.lifts(-leaning)[items]
+        return shifts + ups / (1 + audience.interests.counts[0]) - downs
+
+    def _rows(self, audience: Audience) -> np.ndarray:
+        return self.draw.rows(audience.rows, audience.indexes) if self.draw else audience.rows.means[audience.indexes]
+
+    def _item_rows(self, items: np.ndarray | None) -> np.ndarray:
+        """None is all of them."""
+        rows = self.ranker.fitted.posterior.rows[ITEMS]
+        if self.draw is None:
+            return rows.means
+        return self._drawn_items if items is None else self.draw.rows(rows, items)
+
+    def _liking(self, audience: Audience, items: np.ndarray | None = None) -> blending.Liking:
+        """Of all items or, to explore, of just these."""
         fitted, posterior = self.ranker.fitted, self.ranker.fitted.posterior
         if not fitted.has_ratings:
             return NO_LIKING
@@ -215,16 +214,27 @@ class Listing:
         # The noise that spare dimensions stand in for is most of what the draws would add, at no cost.
         variance = max(posterior.noise_variance, posterior.spreads.noise**2 * bool(audience.rows.draws.size))
         stds = np.sqrt(np.float32(variance) * audience.rows.noise[audience.indexes])
-        liking = blending.Liking(self._rows(audience), self.items, thresholds, stds, self.ranker.item_stds)
-        return self._taste.liking(liking, audience, self.novelty) if self.novelty else liking
+        which, taste = slice(None) if items is None else items, self.ranker.taste
+        rows = self._item_rows(items)
+        liking = blending.Liking(self._rows(audience), rows, thresholds, stds, self.ranker.item_stds[which])
+        if not self.options.novelty:
+            return liking
+        longer = taste.longer(rows, which) if self.draw else taste.items
+        return taste.liking(liking._replace(items=longer), audience, self.options.novelty)
 
     @functools.cached_property
-    def _taste(self) -> Taste:
-        return self.ranker.taste if self.mix is None else Taste(self.ranker.fitted, self.items, self.ranker.item_stds)
+    def _drawn_items(self) -> np.ndarray:
+        return self._item_rows(np.arange(len(self.ranker.item_stds)))
 
     @functools.cached_property
     def _catalogue(self) -> top.Catalogue:
-        return self.ranker.by_rating if self.mix is None else self.ranker.catalogue(self.items)
+        return self.ranker.catalogue(self._drawn_items) if self.draw else self.ranker.by_rating
+
+
+def every_pair(rows: int, items: np.ndarray, columns: int) -> Sparse:
+    """Each row has all of `items`."""
+    indexes = np.tile(items, rows)
+    return Sparse(np.arange(rows + 1) * len(items), indexes, np.zeros(len(indexes), np.float32), None, columns)
 
 
 def _as_lists(values: pl.Series, offsets: np.ndarray) -> pl.Series:

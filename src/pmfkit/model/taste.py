@@ -13,6 +13,7 @@ import functools
 
 import numpy as np
 
+from pmfkit.backends import ITEMS
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels.blending import Liking
 from pmfkit.model.audience import Audience
@@ -24,35 +25,41 @@ _SHARPNESS = 2  # The cosines' range, from −1 to 1, then spans nearly all of �
 
 
 class Taste:
-    """`items` are rows with the bias last, and `stds` their noise, as in `Liking`."""
+    """`stds` are the items' noise, as in `Liking`."""
 
-    def __init__(self, fitted: Fitted, items: np.ndarray, stds: np.ndarray) -> None:
-        self._fitted, self._rows, self._stds = fitted, items[:-1], stds[:-1]
+    def __init__(self, fitted: Fitted, stds: np.ndarray) -> None:
+        self._fitted, self._stds = fitted, stds
 
-    def shifts(self, novelty: float) -> np.ndarray:
+    def shifts(self, novelty: float, items: np.ndarray) -> np.ndarray:
         """The log of the lift's denominator."""
-        return -novelty * np.log(self._fitted.relevance.counts + _EXTRA_PICKS, dtype=np.float32)
+        return -novelty * np.log(self._fitted.relevance.counts[items] + _EXTRA_PICKS, dtype=np.float32)
+
+    def longer(self, rows: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
+        """These `rows` of `items`, as `liking` needs them. The bias is now a factor."""
+        directions = self._directions[items] * self._stds[items, None]
+        return np.hstack([rows, directions, np.zeros((len(rows), 1))], dtype=np.float32)
+
+    @functools.cached_property
+    def items(self) -> np.ndarray:
+        """The model's own rows, made `longer`."""
+        return self.longer(self._fitted.posterior.rows[ITEMS].means, slice(None))
 
     def liking(self, usual: Liking, audience: Audience, novelty: float) -> Liking:
-        """Longer rows, whose dot product over the stds is the argument of Φ. The item's bias is now a factor."""
+        """Longer rows for the users too, so that their dot product over the stds is the argument of Φ."""
         rated, liked = audience.rated, audience.interests.only(audience.interests.liked).picks
         leanings = (2 * self._summed(liked) - self._summed(rated)) / np.diff(rated.offsets).clip(1)[:, None]
         kept, pulls = np.float32(1 - novelty), novelty * _SHARPNESS * usual.user_stds[:, None] * leanings
         columns = [kept * usual.users[:, :-1], np.full((len(pulls), 1), kept), pulls, kept * usual.users[:, -1:]]
         users = np.hstack(columns, dtype=np.float32)
-        return usual._replace(users=users, items=self._items, thresholds=kept * usual.thresholds)
+        return usual._replace(users=users, thresholds=kept * usual.thresholds)
 
     def _summed(self, picks: Sparse) -> np.ndarray:
         from scipy.sparse import csr_array
 
-        ones, shape = np.ones(len(picks.indexes), np.float32), (picks.rows, len(self._rows))
+        ones, shape = np.ones(len(picks.indexes), np.float32), (picks.rows, len(self._directions))
         return csr_array((ones, picks.indexes, picks.offsets), shape) @ self._directions
 
     @functools.cached_property
     def _directions(self) -> np.ndarray:
-        return Similarity(self._fitted).directions
-
-    @functools.cached_property
-    def _items(self) -> np.ndarray:
-        columns = [self._rows, self._directions * self._stds[:, None], np.zeros((len(self._rows), 1))]
-        return np.hstack(columns, dtype=np.float32)
+        """The unknown item has none."""
+        return np.pad(Similarity(self._fitted).directions, ((0, 1), (0, 0)))

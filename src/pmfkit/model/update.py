@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
-from pmfkit.data import Ratings
+from pmfkit.data import Ids, Ratings
 from pmfkit.errors import warn
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.outliers import outlier_note
@@ -31,9 +31,8 @@ class _Change(enum.IntEnum):
     NUDGED = 2
 
 
-def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: int) -> Fitted:
-    if newer is None or not len(newer):
-        return widened(old, old.ratings, tables)
+def folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
+    """`old` with `newer` folded in, yet to be `recounted`. A part will do that has all the touched rows' ratings."""
     base = widened(old, _merged(old, newer), tables)
     posterior, likelihood = base.posterior, _covering(base.likelihood, newer.values)
     rows = [Rows(own.means.copy(), own.draws, own.noise.copy()) for own in posterior.rows]
@@ -45,10 +44,10 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
         vectors[side][histories.rows] = result.vectors
     for _, histories in set(jobs):
         if drift := posterior.drifts[histories.side]:  # New ratings dilute the part of a bias that is drift.
-            drift.present[histories.rows] *= ~histories.afresh * histories.old_counts / histories.counts
+            drift.present[histories.rows] *= ~histories.afresh * histories.old_counts / histories.counts.clip(1)
     picks = dataclasses.replace(base.exposure, vectors=(vectors[USERS], vectors[ITEMS]))
     posterior = dataclasses.replace(posterior, rows=(rows[USERS], rows[ITEMS]), likelihood=likelihood, exposure=picks)
-    return recounted(Fitted(base.ratings, posterior, base.training), threads)
+    return dataclasses.replace(base, posterior=posterior)
 
 
 def recounted(fitted: Fitted, threads: int) -> Fitted:
@@ -64,15 +63,12 @@ def recounted(fitted: Fitted, threads: int) -> Fitted:
 
 
 def _merged(old: Fitted, newer: Ratings) -> Ratings:
-    """A rating that comes with no weight is a typical one."""
-    parts = [old.ratings, newer]
-    if any(part.weights is not None for part in parts):
-        parts = [dataclasses.replace(part, weights=_weights(old, part), repeats=None) for part in parts]
-    return parts[0].merged(parts[1])
-
-
-def _weights(fitted: Fitted, ratings: Ratings) -> np.ndarray:
-    return np.full(len(ratings), fitted.scale.weight, np.float32) if ratings.weights is None else ratings.weights
+    """A rating that comes with no weight is a typical one. An id stays though all that it had is returned."""
+    older = old.ratings
+    if older.weights is not None or newer.weights is not None:
+        older, newer = (part.filled(weight=old.scale.weight) for part in (older, newer))
+    merged = older.merged(newer)
+    return merged.under(*map(Ids.union, (merged.users, merged.items), old.ids)) if newer.returns else merged
 
 
 def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
@@ -94,12 +90,19 @@ def _jobs(old: Fitted, base: Fitted, newer: Ratings, threads: int) -> list[tuple
     ratings, (before, found), now = base.ratings, old.ratings.places_of(newer), base.ratings.places_of(newer)[0]
     differs = old.ratings.values.take(before, mode="clip") != ratings.values[now]
     if ratings.weights is not None:
-        differs |= _weights(old, old.ratings).take(before, mode="clip") != ratings.weights[now]
+        earlier = old.ratings.weights
+        differs |= ratings.weights[now] != (
+            np.float32(old.scale.weight) if earlier is None else earlier.take(before, mode="clip")
+        )
     pairs = [ratings.offsets.searchsorted(now, "right") - 1, ratings.item_index[now]]
-    added, matrices = [index[~found] for index in pairs], (ratings.by_user, ratings.by_user.transposed(threads))
+    added, altered = [index[~found] for index in pairs], [index[found & differs] for index in pairs]
+    if returns := newer.returns:
+        bought = returns.to_frame().filter(old.ratings.places_of(returns)[1])
+        altered = [np.append(altered[side], base.ids[side].find(bought[:, side])) for side in SIDES]
+    matrices = ratings.by_user, ratings.by_user.transposed(threads)
     is_new, jobs = [], []
     for side in SIDES:
-        changed = np.bincount(pairs[side][found & differs], minlength=len(base.ids[side])) > 0
+        changed = np.bincount(altered[side], minlength=len(base.ids[side])) > 0
         changes = _changes(base.counts[side], added[side], changed)
         is_new.append(changes[added[side]] == _Change.NEW)
         for change in np.unique(changes[changes >= 0]):

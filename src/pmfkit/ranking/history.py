@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.sparse import stretches as stretches
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,3 @@ def entries_of(offsets: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarra
     if len(rows) and (starts[1:] == stops[:-1]).all():
         return offsets_of(stops - starts), slice(starts[0], stops[-1])
     return offsets_of(stops - starts), stretches(starts, stops - starts)
-
-
-def stretches(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """range(start, start + count) for each, end to end."""
-    offsets = offsets_of(counts)
-    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
