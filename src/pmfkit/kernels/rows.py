@@ -24,8 +24,21 @@ from pmfkit.kernels.lanes import (
     write_rows,
 )
 from pmfkit.kernels.normals import normal_pair
-from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, store, total
-from pmfkit.kernels.tiles import BANDS, BLOCK, add_bands, add_outer, add_tile, transpose, zero_bands, zero_tile
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, prefetch, splat, sqrt, store, total
+from pmfkit.kernels.tiles import (
+    BAND_CELLS,
+    BANDS,
+    BLOCK,
+    HALF,
+    add_bands,
+    add_outer,
+    add_tile,
+    add_wide_outer,
+    add_wide_tile,
+    transpose,
+    zero_bands,
+    zero_tile,
+)
 
 # Rows of `Workspace.vectors`.
 DATA, SOLUTION, ANCHOR, SPARE, SCALARS = range(5)
@@ -73,17 +86,20 @@ class Workspace(NamedTuple):
     matrix: np.ndarray
     design: np.ndarray  # The √w·φ of a batch of short rows, or the diagonal tiles of long ones.
     vectors: np.ndarray
-    chunk: np.ndarray  # (2, length): the w and t of the ratings in hand.
+    chunk: np.ndarray  # (2, length): the √w and √w·t of the ratings in hand.
+    neighbors: np.ndarray  # (length, padded rank): their √w·φ.
 
 
 def workspace(rank: int) -> Workspace:
     width = padded(rank)
+    length = padded(max(32, _L1_BYTES // (4 * width)))
     size = (width + WIDTH + BLOCK) | 1  # An odd stride spreads a column over the cache's sets.
     return Workspace(
         aligned_zeros(size, size, WIDTH),
         aligned_zeros(max(short_limit(rank) + BLOCK, BANDS), size, WIDTH),
         aligned_zeros(SCALARS + 1, 2 * size, WIDTH),
-        aligned_zeros(2, padded(max(32, _L1_BYTES // (4 * width)))),
+        aligned_zeros(2, length),
+        aligned_zeros(length, width),
     )
 
 
@@ -105,50 +121,60 @@ def batches(offsets: np.ndarray, rank: int) -> np.ndarray:
 
 
 @subroutine
-def _weight_and_target(problem: Problem, p: int) -> tuple[float, float]:
-    j = problem.indexes[p]
+def _weight_and_target(problem: Problem, p: np.uint64) -> tuple[float, float]:
+    j = np.uint32(problem.indexes[p])
     weight = problem.terms[j, 1] * problem.weights[p] if len(problem.weights) else problem.terms[j, 1]
     return weight, problem.gain * problem.values[p] - problem.terms[j, 0]
 
 
 @subroutine
-def _add_gram(problem: Problem, work: Workspace, row: int, lane: int) -> None:
+def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int) -> None:
     """Add up one row's Σ w v vᵀ, Σ w v and Σ w t v. Each vector goes to the cell (its row, its column + lane)."""
-    table, indexes, matrix, vectors, chunk = problem.table, problem.indexes, work.matrix, work.vectors, work.chunk
-    width, length = table.shape[1], chunk.shape[1]
-    row_weight, stop = problem.row_weights[row], problem.offsets[row + 1]
+    table, indexes, vectors, chunk = problem.table, problem.indexes, work.vectors, work.chunk
+    length, row_weight, stop = chunk.shape[1], problem.row_weights[row], problem.offsets[row + 1]
     sum_w = sum_wt = sum_wtt = splat(0.0)
     for start in range(problem.offsets[row], stop, length):
         count = min(length, stop - start)
         ahead = min(start + length, len(indexes) - count)
-        store(chunk, 0, min(count, length - WIDTH), splat(0.0))
-        for p in range(count):
-            w, t = _weight_and_target(problem, start + p)
-            chunk[0, p], chunk[1, p] = w * row_weight, t
-        for column in range(0, width, WIDTH):
+        store(chunk, 0, (count - 1) & -WIDTH, splat(0.0))
+        for p in range(np.uint64(count)):
+            chunk[0, p], chunk[1, p] = _weight_and_target(problem, np.uint64(start) + p)
+        for p in range(0, count, WIDTH):
+            roots = sqrt(load(chunk, 0, p) * row_weight)
+            targets = roots * load(chunk, 1, p)
+            store(chunk, 0, p, roots)
+            store(chunk, 1, p, targets)
+            sum_w, sum_wt, sum_wtt = sum_w + roots * roots, sum_wt + roots * targets, sum_wtt + targets * targets
+        for column in range(0, table.shape[1], WIDTH):
             bands, bias, target = zero_bands(), splat(0.0), splat(0.0)
             for p in range(count):
                 prefetch(table, np.uint32(indexes[np.uint64(ahead + p)]), column)
-                neighbor = load(table, np.uint32(indexes[np.uint64(start + p)]), column)
-                weighted = neighbor * chunk[0, p]
-                bands = add_bands(bands, weighted, neighbor)
-                bias += weighted
-                target += weighted * chunk[1, p]
+                neighbor = load(table, np.uint32(indexes[np.uint64(start + p)]), column) * chunk[0, p]
+                store(work.neighbors, p, column, neighbor)
+                bands = add_bands(bands, neighbor)
+                bias += neighbor * chunk[0, p]
+                target += neighbor * chunk[1, p]
             add_tile(work.design, 0, column + lane, bands)
             store(vectors, ANCHOR, column + lane, load(vectors, ANCHOR, column + lane) + bias)
             store(vectors, DATA, column + lane, load(vectors, DATA, column + lane) + target)
-            for below in range(column + WIDTH, width, WIDTH):
-                tile = zero_tile()
-                for p in range(count):
-                    j = np.uint32(indexes[np.uint64(start + p)])
-                    tile = add_outer(tile, table, j, below, load(table, j, column) * chunk[0, p])
-                add_tile(matrix, below, column + lane, tile)
-        for p in range(0, count, WIDTH):
-            ws, ts = load(chunk, 0, p), load(chunk, 1, p)
-            sum_w, sum_wt, sum_wtt = sum_w + ws, sum_wt + ws * ts, sum_wtt + ws * ts * ts
+        _add_below_diagonal(work.neighbors, count, rank, lane, work.matrix)
     work.vectors[SPARE, 0, lane] = total(sum_w)
     work.vectors[SPARE, 1, lane] = total(sum_wt)
     work.vectors[SCALARS, TARGET_SQUARES, lane] = total(sum_wtt)
+
+
+@subroutine
+def _add_below_diagonal(neighbors: np.ndarray, count: int, rank: int, lane: int, matrix: np.ndarray) -> None:
+    for column in range(0, rank - WIDTH, 2 * WIDTH):
+        tile = zero_tile()
+        for p in range(count):
+            tile = add_outer(tile, neighbors, p, column + WIDTH, load(neighbors, p, column))
+        add_tile(matrix, column + WIDTH, column + lane, tile)
+        for below in range(column + 2 * WIDTH, rank, HALF):
+            tile = zero_tile()
+            for p in range(count):
+                tile = add_wide_outer(tile, neighbors, p, below, column)
+            add_wide_tile(matrix, below, column + lane, tile)
 
 
 @subroutine
@@ -164,15 +190,14 @@ def prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int
         store(vectors, ANCHOR, j, splat(0.0))
     for lane in range(WIDTH):
         if rows[batch, lane] >= 0:
-            _add_gram(problem, work, np.int64(rows[batch, lane]), lane)
+            _add_gram(problem, work, np.int64(rows[batch, lane]), lane, rank)
     for column in range(0, width, WIDTH):
         for i in range(column + WIDTH, rank):
             transpose(matrix, i, column)
         for d in range(BANDS):
             transpose(bands, d, column)
             for x in range(WIDTH):
-                i, j = (x + d - d % 3) & (WIDTH - 1), (x - d % 3) & (WIDTH - 1)
-                store(matrix, column + max(i, j), column + min(i, j), load(bands, d, column + x))
+                store(matrix, column + BAND_CELLS[d, 1, x], column + BAND_CELLS[d, 0, x], load(bands, d, column + x))
         transpose(vectors, DATA, column)
         transpose(vectors, ANCHOR, column)
     for j in range(rank):
@@ -185,20 +210,25 @@ def prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int
 def _prepare_short(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, n: int) -> None:
     """design = Φ, whose row p is √w_p·φ_p; matrix = ΦΦᵀ; vectors[DATA] = √w·t. Missing ratings are zeros."""
     design, vectors, table = work.design, work.vectors, problem.table
-    for slot in range(n):
-        for lane in range(WIDTH):
-            row, j, root, target = rows[batch, lane], 0, np.float32(0), np.float32(0)
-            if row >= 0 and problem.offsets[row] + slot < problem.offsets[row + 1]:
-                p = problem.offsets[row] + slot
-                weight, target = _weight_and_target(problem, p)
-                j, root = problem.indexes[p], np.sqrt(weight * problem.row_weights[row])
+    for lane in range(WIDTH):
+        row = np.uint32(max(rows[batch, lane], 0))
+        start, stop, row_weight = problem.offsets[row], problem.offsets[row + 1], problem.row_weights[row]
+        for slot in range(n):
+            j, weight, target = np.uint32(0), np.float32(0), np.float32(0)
+            if rows[batch, lane] >= 0 and start + slot < stop:
+                weight, target = _weight_and_target(problem, np.uint64(start + slot))
+                j = np.uint32(problem.indexes[np.uint64(start + slot)])
             for column in range(0, table.shape[1], WIDTH):
-                store(design, slot, column + lane, load(table, j, column) * root)
-            vectors[SPARE, 0, lane] = root
-            vectors[DATA, slot, lane] = root * target
+                store(design, slot, column + lane, load(table, j, column))
+            vectors[SPARE, slot, lane], vectors[DATA, slot, lane] = weight * row_weight, target
+    for slot in range(n):
+        roots = sqrt(load(vectors, SPARE, slot))
         for column in range(0, table.shape[1], WIDTH):
             transpose(design, slot, column)
-        store(design, slot, rank, load(vectors, SPARE, 0) * problem.lead)
+            for k in range(column, column + WIDTH):
+                store(design, slot, k, load(design, slot, k) * roots)
+        store(design, slot, rank, roots * problem.lead)
+        store(vectors, DATA, slot, load(vectors, DATA, slot) * roots)
     row_products(design, n, rank + 1, work.matrix)
 
 

@@ -7,12 +7,27 @@ matrices at once, a vector per cell.
 from itertools import product
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from pmfkit.kernels.simd import INT64, WIDTH, Code, instruction, vector
 
 BLOCK = 4 if WIDTH == 16 else 3  # BLOCK² sums and BLOCK + 1 operands fill 32 or 16 registers.
-BANDS = WIDTH // 2 + 1  # The wrapped diagonals that hold every entry of a symmetric tile.
+HALF = WIDTH // 2
+BANDS = HALF + 1  # So many vectors hold every entry of a symmetric tile.
+
+
+def _band_lanes() -> list[list[list[int]]]:
+    """For each band, the row and the column of the entry in each lane. Few orders recur, so few shuffles are needed."""
+    if WIDTH == 8:  # On AVX2, shuffles within a half are much the cheapest.
+        same, swapped, turned = "01234567", "45670123", "12305674"
+        orders = (same, same), (same, turned), (same, "23016745"), (swapped, turned), (swapped, "01236745")
+        return [[list(map(int, lanes)) for lanes in band] for band in orders]
+    return [[[(x + by - d % 3) % WIDTH for x in range(WIDTH)] for by in (d, 0)] for d in range(BANDS)]
+
+
+BAND_CELLS = np.sort(_band_lanes(), axis=1)
+"""(BANDS, 2, WIDTH): those columns and rows, in the lower triangle."""
 
 _tile = types.UniTuple(vector, WIDTH)
 _block = types.UniTuple(vector, BLOCK * BLOCK)
@@ -30,6 +45,14 @@ def add_outer(code: Code, tile: Any, array: Any, i: Any, j: Any, value: Any) -> 
     """tile[r] + array[i, j + r] · value"""
     factors = [code.ir.load(code.address(array, i, code.plus(j, r))) for r in range(WIDTH)]
     return [code.call("fmuladd", factor, value, row) for factor, row in zip(factors, tile, strict=True)]
+
+
+@instruction(_tile)
+def add_wide_outer(code: Code, tile: Any, array: Any, i: Any, j: Any, column: Any) -> Any:
+    """The same for a tile of HALF rows and two vectors, array[i, column:], which needs fewer loads."""
+    factors = [code.ir.load(code.address(array, i, code.plus(j, r))) for r in range(HALF)]
+    values = [code.load(array, i, code.plus(column, step)) for step in (0, WIDTH)]
+    return [code.call("fmuladd", *pair, row) for pair, row in zip(product(factors, values), tile, strict=True)]
 
 
 @instruction(_tile)
@@ -56,7 +79,17 @@ def tile_maximum(code: Code, tile: Any) -> Any:
 @instruction(types.void)
 def add_tile(code: Code, array: Any, i: Any, j: Any, tile: Any) -> None:
     """array[i + r, j] += tile[r]"""
-    for r, value in enumerate(tile):
+    _add_rows(code, array, i, j, tile)
+
+
+@instruction(types.void)
+def add_wide_tile(code: Code, array: Any, i: Any, j: Any, tile: Any) -> None:
+    _add_rows(code, array, i, j, tile[::2])
+    _add_rows(code, array, i, code.plus(j, WIDTH), tile[1::2])
+
+
+def _add_rows(code: Code, array: Any, i: Any, j: Any, values: Any) -> None:
+    for r, value in enumerate(values):
         row = code.plus(i, r)
         code.store(array, row, j, code.ir.fadd(code.load(array, row, j), value))
 
@@ -87,17 +120,10 @@ def zero_bands(code: Code) -> Any:
 
 
 @instruction(_bands)
-def add_bands(code: Code, bands: Any, left: Any, right: Any) -> Any:
-    """Add the symmetric outer product of `left` and `right`, one a multiple of the other, for half the work.
-
-    Band d's lane x gets left[x + d − d % 3] · right[x − d % 3], wrapping around. Rotating both operands a little
-    needs fewer shuffles than rotating one a lot.
-    """
-
-    def rotated(value: Any, by: int) -> Any:
-        return code.shuffle(value, value, [(lane + by) % WIDTH for lane in range(WIDTH)])
-
-    return [code.call("fmuladd", rotated(left, d - d % 3), rotated(right, -(d % 3)), bands[d]) for d in range(BANDS)]
+def add_bands(code: Code, bands: Any, value: Any) -> Any:
+    """Add the outer product of `value` with itself, for half the work."""
+    operands = [[code.shuffle(value, value, lanes) for lanes in band] for band in _band_lanes()]
+    return [code.call("fmuladd", *pair, band) for pair, band in zip(operands, bands, strict=True)]
 
 
 @instruction(_block)
