@@ -25,20 +25,42 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlencode
 
 import aiohttp
 import numpy as np
 import psutil
+import uvloop
 
 import pmfkit
 from pmfkit.server import schemas
 
 JSON = {"Content-Type": "application/json"}
+LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 WARM_UP = 2_000
 MOST_SECONDS = 300
 LARGE_CLIENTS, LARGE_SECONDS = 48, 3
 DESCRIPTORS, IDLE_CONNECTIONS = 256, 270
+
+
+@dataclass(frozen=True)
+class Client:
+    """One kept-alive connection. aiohttp takes over twice the CPU time, on cores that the server needs."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    @classmethod
+    async def open(cls, url: str) -> "Client":
+        return cls(*await asyncio.open_connection(*url.removeprefix("http://").split(":")))
+
+    async def get(self, path: str) -> tuple[int, bytes]:
+        self.writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        head = await self.reader.readuntil(b"\r\n\r\n")
+        return int(head.split()[1]), await self.reader.readexactly(int(LENGTH.search(head)[1]))
 
 
 async def lists(url: str, server: psutil.Process, served: Path, options: argparse.Namespace) -> None:
@@ -49,46 +71,45 @@ async def lists(url: str, server: psutil.Process, served: Path, options: argpars
     seconds: list[float] = []
     errors: collections.Counter[str] = collections.Counter()
 
-    async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=options.connections)) as session:
+    clients = [await Client.open(url) for _ in range(options.connections)]
 
-        async def load(count: int) -> None:
-            users = iter(ids.gather(rng.integers(len(ids), size=count)).to_list())
+    async def load(count: int) -> None:
+        users = ids.gather(rng.integers(len(ids), size=count))
+        paths = iter([f"/recommend?{urlencode({'user': user})}" for user in users])
 
-            async def connection() -> None:
-                for user in users:
-                    start = time.perf_counter()
-                    try:
-                        async with session.get("/recommend", params={"user": user}) as response:
-                            body = await response.read()
-                        if response.status != 200 or b'"position":1,' not in body:
-                            errors[f"status {response.status}"] += 1
-                    except aiohttp.ClientError as error:
-                        errors[type(error).__name__] += 1
-                    seconds.append(time.perf_counter() - start)
+        async def connection(client: Client) -> None:
+            for path in paths:
+                start = time.perf_counter()
+                status, body = await client.get(path)
+                seconds.append(time.perf_counter() - start)
+                if status != 200 or b'"position":1,' not in body:
+                    errors[f"status {status}"] += 1
 
-            await asyncio.gather(*(connection() for _ in range(options.connections)))
+        await asyncio.gather(*map(connection, clients))
 
-        await load(WARM_UP)
-        seconds.clear()
-        print(f"{'requests':>9} {'per second':>11} {'p99 ms':>7} {'server MB':>10} {'generation':>11} {'stale':>6}")
-        cpu, began, part = sum(server.cpu_times()[:2]), time.perf_counter(), options.requests // 8
-        for stage in range(8):
-            if replacement := {2: bad, 4: good}.get(stage):
-                os.replace(replacement, served)
-            start = time.perf_counter()
-            await load(part)
-            rate, p99 = part / (time.perf_counter() - start), np.percentile(seconds[-part:], 99) * 1e3
-            async with session.get("/health") as response:
-                health = await response.json()
-            print(
-                f"{len(seconds):9,} {rate:11,.0f} {p99:7.1f} {server.memory_info().rss / 1e6:10.1f} "
-                f"{health['generation']:11} {health['stale']!s:>6}"
-            )
+    await load(WARM_UP)
+    seconds.clear()
+    print(f"{'requests':>9} {'per second':>11} {'p99 ms':>7} {'server MB':>10} {'generation':>11} {'stale':>6}")
+    cpu, own_cpu, began = sum(server.cpu_times()[:2]), time.process_time(), time.perf_counter()
+    for stage in range(8):
+        if replacement := {2: bad, 4: good}.get(stage):
+            os.replace(replacement, served)
+        start = time.perf_counter()
+        await load(part := options.requests // 8)
+        rate, p99 = part / (time.perf_counter() - start), np.percentile(seconds[-part:], 99) * 1e3
+        health = json.loads((await clients[0].get("/health"))[1])
+        print(
+            f"{len(seconds):9,} {rate:11,.0f} {p99:7.1f} {server.memory_info().rss / 1e6:10.1f} "
+            f"{health['generation']:11} {health['stale']!s:>6}"
+        )
+    for client in clients:
+        client.writer.close()
     elapsed, cpu = time.perf_counter() - began, sum(server.cpu_times()[:2]) - cpu
     p50, p99, worst = np.percentile(seconds, [50, 99, 100]) * 1e3
     print(f"\n{len(seconds) / elapsed:,.0f} requests a second at {options.connections} connections")
     print(f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, worst {worst:.0f} ms")
-    print(f"{cpu / len(seconds) * 1e6:.0f} µs of the server's CPU time a request")
+    cpu, own_cpu = (1e6 * spent / len(seconds) for spent in (cpu, time.process_time() - own_cpu))
+    print(f"{cpu:.0f} µs of the server's CPU time a request, and {own_cpu:.0f} µs of the client's")
     print(f"{errors.total()} errors across {health['generation'] - 1} model swap", *errors.items())
 
 
@@ -160,6 +181,18 @@ async def measure(url: str, server: psutil.Process, served: Path, options: argpa
             await part(url, server, served, options)
 
 
+@contextlib.contextmanager
+def running(model: Path, *flags: str) -> Iterator[tuple[str, psutil.Process]]:
+    """The address and the process of `pmfkit serve`."""
+    command = [sys.executable, "-m", "pmfkit", "serve", str(model), "--port", "0", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"PMFKIT_TOKEN": ""}) as run:
+        try:
+            url = re.search(r"http://\S+", line := run.stderr.readline()) or sys.exit(line)
+            yield url[0], psutil.Process(run.pid)
+        finally:
+            run.terminate()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
@@ -170,14 +203,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         served = Path(shutil.copy(options.model, Path(folder, "model.pmf")))
-        command = [sys.executable, "-m", "pmfkit", "serve", str(served), "--port", "0"]
-        command += ["--items", options.items] if options.items else []
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"PMFKIT_TOKEN": ""}) as run:
-            try:
-                url = re.search(r"http://\S+", line := run.stderr.readline()) or sys.exit(line)
-                asyncio.run(asyncio.wait_for(measure(url[0], psutil.Process(run.pid), served, options), MOST_SECONDS))
-            finally:
-                run.terminate()
+        with running(served, *(["--items", options.items] if options.items else [])) as (url, server):
+            uvloop.run(asyncio.wait_for(measure(url, server, served, options), MOST_SECONDS))
 
 
 if __name__ == "__main__":

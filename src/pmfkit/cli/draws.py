@@ -8,8 +8,8 @@ import pmfkit
 from pmfkit.cli.shared.groups import grouped
 from pmfkit.cli.shared.options import Items, ModelPath, Noise, Seed, Users
 from pmfkit.cli.shared.output import Output
-from pmfkit.cli.shared.pairs import TimedPairsOptions, Times
-from pmfkit.errors import PmfkitError, silenced
+from pmfkit.cli.shared.pairs import Pairs, TimedPairsOptions, Times, check_one_source
+from pmfkit.errors import silenced
 
 
 @grouped
@@ -17,7 +17,7 @@ def draws(
     model: ModelPath,
     output: Output,
     reading: TimedPairsOptions,
-    pairs: Annotated[str | None, typer.Argument(metavar="[PAIRS]", help="A file of users and items, or -.")] = None,
+    pairs: Pairs = None,
     users: Users = None,
     items: Items = None,
     times: Times = None,
@@ -29,8 +29,7 @@ def draws(
     import polars as pl
 
     output.check(model, pairs)
-    if (users or items) if pairs else not (users and items):
-        raise PmfkitError("give a file of pairs, or --user with --item")
+    check_one_source(pairs, users, items)
     fitted = pmfkit.load(model)
     who, what, when = (users, items, times) if pairs is None else reading.read(pairs, fitted, times)
     drawn = fitted.draws(who, what, n, times=when, noise=noise, seed=seed)

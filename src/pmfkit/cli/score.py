@@ -1,15 +1,11 @@
 """`pmfkit score`"""
 
-from typing import Annotated
-
-import typer
-
 import pmfkit
 from pmfkit.cli.shared.groups import given, grouped
 from pmfkit.cli.shared.options import Items, ModelPath, Novelty, Recency, Users
 from pmfkit.cli.shared.output import Output
+from pmfkit.cli.shared.pairs import Pairs, check_one_source
 from pmfkit.cli.shared.reading import PairsOptions, TitleOptions
-from pmfkit.errors import PmfkitError
 
 
 @grouped
@@ -18,7 +14,7 @@ def score(
     output: Output,
     titles: TitleOptions,
     reading: PairsOptions,
-    pairs: Annotated[str | None, typer.Argument(metavar="[PAIRS]", help="A file of users and items, or -.")] = None,
+    pairs: Pairs = None,
     users: Users = None,
     items: Items = None,
     recency: Recency = True,
@@ -26,8 +22,7 @@ def score(
 ) -> None:
     """Give the relevance of any pairs, as recommend scores them."""
     output.check(model, pairs, titles.titles_path)
-    if (users or items) if pairs else not (users and items):
-        raise PmfkitError("give a file of pairs, or --user with --item")
+    check_one_source(pairs, users, items)
     fitted = pmfkit.load(model)
     who, what = (users, items) if pairs is None else pmfkit.read_pairs(pairs, **given(reading))
     output.table([fitted.score(who, what, recency=recency, novelty=novelty)], titles.read_for(fitted))

@@ -27,7 +27,7 @@ class Titles:
 
     def of(self, items: pl.Series) -> pl.Series:
         """Null where an item has no title."""
-        return self._titles.gather(self._ids.find(items))
+        return self._titles[self._ids.find(items) % len(self._titles)]
 
     def labels(self, items: pl.Series) -> pl.Series:
         """For all of a model's items: each one's title, or else its id. If none has a title, that gets a warning."""

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from pmfkit.errors import PmfkitError
-from pmfkit.io.times import UnreadableTimeError, are_day_numbers, quick_times, to_times
+from pmfkit.io.times import UnreadableTimeError, are_day_numbers, looks_like_dates, quick_times, to_times
 
 _FORMS = "give numbers such as Unix seconds, datetimes, or text such as '2024-01-31 18:30'"
 
@@ -33,6 +33,12 @@ def as_times(times: object) -> pl.Series:
     try:
         return read_times(cells.cast(pl.String) if cells.dtype == pl.Categorical else cells)
     except UnreadableTimeError as error:
+        is_number = (cells := cells.cast(pl.String)).cast(pl.Float64, strict=False).is_not_null()
+        if is_number.any() and looks_like_dates(cells.filter(~is_number).drop_nulls()):
+            number, date = is_number.arg_true()[0], (~is_number & cells.is_not_null()).arg_true()[0]
+            raise PmfkitError(
+                f"times[{number}] is a number and times[{date}] is a date: give them all in one form"
+            ) from None
         raise PmfkitError(f"times[{error.row}]: {error.problem.partition(': set ')[0]}: {_FORMS}") from None
 
 

@@ -6,13 +6,15 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pmfkit import Model, __version__
-from pmfkit.data import Titles
+from pmfkit.data import Ids, Titles, as_ids
 from pmfkit.errors import PmfkitError, silenced
 from pmfkit.io.terminal import quoted
 from pmfkit.server.choices import rating_choices
+from pmfkit.server.queues import LONG_LIST
 from pmfkit.server.refusals import Refusal
 from pmfkit.server.schemas import MAX_N_WITH_REASONS, Info, ListOptions, Order, PredictBody, ScoreBody, VisitorBody
 from pmfkit.server.search import TitleSearch
@@ -21,6 +23,7 @@ Record = dict[str, Any]
 
 _ID_COLUMNS = {"user", "item", "neighbor", "rated_item"}
 _LARGEST_COUNT = 1e9
+_RATINGS_PER_ENTRY = 100
 
 
 @contextlib.contextmanager
@@ -40,6 +43,8 @@ class Answers:
         items, summary = self._items["item"], model.summary()
         labels = items.cast(pl.String) if titles is None else titles.labels(items)
         self._search = TitleSearch(labels, self._items["ratings"].to_numpy())
+        self._counts = [(Ids(table[:, 0]), np.append(table["ratings"], 0)) for table in (model.users, self._items)]
+        """Each side's ids, and how many ratings each has. An unknown id comes last."""
         low, high = summary.scale
         self._scale = (low, high) if model.has_ratings else (min(low, 1), max(high, _LARGEST_COUNT))
         self.info = Info(
@@ -63,6 +68,16 @@ class Answers:
         with _asking("users, items" if asked.times is None else "users, items, times"):
             return {"predictions": self._rows(self._model.predict(**dict(asked)))}
 
+    def size_of(self, asked: PredictBody) -> int:
+        """The length of a list that takes as long. With times, all ratings of its users and items are read."""
+        if asked.times is None or not self._model.has_time_effects:
+            return 0
+        distinct = list(set(asked.users)), list(set(asked.items))
+        if (count := sum(map(len, distinct))) > LONG_LIST:  # Too many to look up on the event loop.
+            return count
+        found = (counts[known.find(ids)].sum() for (known, counts), ids in zip(self._counts, distinct, strict=True))
+        return int(sum(found)) // _RATINGS_PER_ENTRY
+
     def score(self, asked: ScoreBody) -> Record:
         with _asking("users, items"):
             return {"scores": self._rows(self._model.score(**dict(asked)))}
@@ -72,15 +87,14 @@ class Answers:
         self._check_options(asked)
         distinct = list(dict.fromkeys(users))
         with _asking("user"):
-            table = self._model.recommend(distinct, **asked.options, **limits)
+            table = self._model.recommend(ids := as_ids(distinct), **asked.options, **limits)
         # A list may be short or empty, so rows go to their users by id.
-        known = self._model.knows_users(distinct).tolist()
+        known = self._model.knows_users(ids).tolist()
         answers: dict[str, Record] = {
             str(u): {"known_user": k, "items": []} for u, k in zip(distinct, known, strict=True)
         }
-        for row in self._rows(table):
-            del row["known_user"]
-            answers[row.pop("user")]["items"].append(row)
+        for user, row in zip(_values(table["user"]), self._rows(table, "user", "known_user"), strict=True):
+            answers[user]["items"].append(row)
         return [answers[str(user)] for user in users]
 
     def recommend_for(self, asked: VisitorBody) -> Record:
@@ -92,14 +106,13 @@ class Answers:
             table = self._model.recommend_for(asked.ratings, level=asked.level, **asked.options, **asked.limits)
             rows: dict[str, Record] = {row["item"]: row | {"because": []} for row in self._rows(table)}
             if asked.explain and rows and known.any():
-                for reason in self._rows(self._explained(asked, table["item"])):
-                    reason.pop("title", None)
+                for reason in self._rows(self._explained(asked, table["item"]), "title"):
                     rows[reason.pop("item")]["because"].append(reason)
         return {"unknown_items": unknown, "items": list(rows.values())}
 
     def similar(self, item: int | str, n: int, **limits: Any) -> Record:
         with _asking("item", 404):
-            return {"items": self._rows(self._model.similar_items([item], n, **limits).drop("item"))}
+            return {"items": self._rows(self._model.similar_items([item], n, **limits), "item", "title")}
 
     def search(self, query: str, n: int) -> Record:
         return {"items": self._rows(self._items[self._search.find(query, n)])}
@@ -129,10 +142,10 @@ class Answers:
             if not low <= rating <= high:
                 raise Refusal("ratings", f"{rating:g} for {quoted(item)} is outside the scale {low:g} to {high:g}")
 
-    def _rows(self, table: pl.DataFrame) -> list[Record]:
+    def _rows(self, table: pl.DataFrame, *left_out: str) -> list[Record]:
         table = table if self._titles is None else self._titles.beside(table)
-        names, columns = table.columns, map(_values, table.get_columns())
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        columns = {column.name: _values(column) for column in table.get_columns() if column.name not in left_out}
+        return list(map(dict, map(zip, itertools.repeat(tuple(columns)), zip(*columns.values(), strict=True))))
 
     def _warm_up(self) -> None:
         item, users = self._items["item"][0], self._model.users["user"].head(1).to_list()  # A model may have none.
@@ -147,12 +160,13 @@ class Answers:
         if users:
             self.score(ScoreBody(users=users, items=[item]))
         if users and self._model.has_ratings:
-            self.predict(PredictBody(users=users, items=[item]))
+            for times in None, [0]:
+                self.predict(PredictBody(users=users, items=[item], times=times))
         self.similar(item, 1)
         self.search("a", 1)
 
 
-def _values(column: pl.Series) -> Iterable[object]:
+def _values(column: pl.Series) -> Iterable[Any]:
     """With ids as text."""
     if column.name == "reasons":
         return [list(map(str, ids)) for ids in column.to_list()]

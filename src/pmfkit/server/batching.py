@@ -14,12 +14,14 @@ from pmfkit.server.refusals import Refusal
 from pmfkit.server.routes import as_json
 from pmfkit.server.schemas import UserQuery
 
+_MOST_USERS = 64  # The call's fixed cost is then a small share, and no request is kept waiting for long.
+
 
 class Batcher:
     """A short cut for `GET /recommend`: FastAPI's way to a route costs more than a list does.
 
-    Nothing waits for a batch to fill: it is whatever came in during one turn of the event loop. The call runs on the
-    loop itself, since handing it to a thread costs more than it does, in waiting for the GIL.
+    No timer waits for a batch to fill: it is whatever has come in once the event loop finds no more. The call runs on
+    the loop itself, since handing it to a thread costs more than it does, in waiting for the GIL.
     """
 
     def __init__(self, app: ASGIApp, live: Live) -> None:
@@ -40,9 +42,16 @@ class Batcher:
     def _join(self, answers: Answers, asked: UserQuery) -> asyncio.Future[Record]:
         loop, shared = asyncio.get_running_loop(), (answers, *asked.options.values())
         if shared not in self._waiting:
-            loop.call_soon(self._answer, answers, asked, shared)
+            loop.call_soon(self._gather, answers, asked, shared, (0, 0))
         self._waiting.setdefault(shared, []).append((asked.user, future := loop.create_future()))
         return future
+
+    def _gather(self, answers: Answers, first: UserQuery, shared: object, sizes: tuple[int, int]) -> None:
+        """`sizes` are from the loop's last two turns, as a request takes two to get here from its socket."""
+        if sizes[0] < (size := len(self._waiting[shared])) < _MOST_USERS:
+            asyncio.get_running_loop().call_soon(self._gather, answers, first, shared, (sizes[1], size))
+        else:
+            self._answer(answers, first, shared)
 
     def _answer(self, answers: Answers, first: UserQuery, shared: object) -> None:
         waiting = [(user, future) for user, future in self._waiting.pop(shared) if not future.cancelled()]

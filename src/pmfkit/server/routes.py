@@ -47,7 +47,7 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
     @app.post("/predict", response_model=schemas.Predictions)
     async def predict(asked: schemas.PredictBody) -> Response:
         """The rating that each user would give the item beside it, with an interval."""
-        return await queued(lambda answers: answers.predict(asked))
+        return await queued(lambda answers: answers.predict(asked), live.answers.size_of(asked))
 
     @app.post("/score", response_model=schemas.Scores)
     async def score(asked: schemas.ScoreBody) -> Response:

@@ -8,10 +8,17 @@ import typer
 import pmfkit
 from pmfkit.cli.shared.groups import given, option
 from pmfkit.cli.shared.reading import COLUMN, PairsOptions
+from pmfkit.errors import PmfkitError
 
 Times = Annotated[
     list[str] | None, typer.Option("--time", metavar="TIME", help="When the rating is given: one for all, or one each.")
 ]
+Pairs = Annotated[str | None, typer.Argument(metavar="[PAIRS]", help="A file of users and items, or -.")]
+
+
+def check_one_source(pairs: str | None, users: list[str] | None, items: list[str] | None) -> None:
+    if (users or items) if pairs else not (users and items):
+        raise PmfkitError("give a file of pairs, or --user with --item")
 
 
 @dataclass(frozen=True)
