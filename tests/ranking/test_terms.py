@@ -116,26 +116,29 @@ def scorer_of(picked, rank, rng):
     )
 
 
-@pytest.mark.parametrize(("items", "longest", "rank", "n"), [(3, 2, 1, 3), (70, 20, 19, 70), (601, 590, 7, 5)])
-def test_the_scan_finds_the_best_by_the_formula(items, longest, rank, n):
+@pytest.mark.parametrize(
+    ("items", "longest", "rank", "n"), [(3, 2, 1, 3), (70, 20, 19, 70), (601, 590, 7, 5), (700, 9, 2, 3)]
+)
+def test_the_scan_finds_the_best_by_the_formula(items, longest, rank, n, monkeypatch):
+    monkeypatch.setattr("pmfkit.kernels.blending._HEAD", 64)
     rng = np.random.default_rng(0)
-    scorer, picked = scorer_of(history(300, items, longest, weighted=True), rank, rng)
+    scorer, picked = scorer_of(history(110, items, longest, weighted=True), rank, rng)
     values = [(picked.vectors @ scorer.exposure.vectors[1].T).clip(0) + scorer.signals[0].levels]
     for signal in scorer.signals[1:]:
         spread = (
             None if isinstance(signal, Shared) else dense(picked.picks, signal.weights(picked)) @ dense(signal.table)
         )
-        values.append(np.tile(signal.values, (300, 1)) if spread is None else spread)
+        values.append(np.tile(signal.values, (110, 1)) if spread is None else spread)
     z, context, blend = np.log(2 * np.array(values, np.float64) + 1), scorer.context(picked), scorer.blend
     factors = np.concatenate([z, np.tile(context.T[:, :, None], items)])
     wanted = (
         np.einsum("tij,ts,sij->ij", z, blend.weights, factors, optimize=True) + (context @ blend.intercepts)[:, None]
     )
-    pairs = sparse([items] * 300, items, rng)
+    pairs = sparse([items] * 110, items, rng)
     np.testing.assert_allclose(scorer.log_scores(picked, pairs, 2), wanted.ravel(), atol=2e-4)
 
-    rows = [rng.standard_normal((count, 4), np.float32) / 2 for count in (300, items)]
-    liking = Liking(*rows, *(1 + rng.random(count, np.float32) for count in (300, 300, items)))
+    rows = [rng.standard_normal((count, 4), np.float32) / 2 for count in (110, items)]
+    liking = Liking(*rows, *(1 + rng.random(count, np.float32) for count in (110, 110, items)))
     margins = rows[0][:, :-1] @ rows[1][:, :-1].T + rows[0][:, -1:] + rows[1][:, -1] - liking.thresholds[:, None]
     shifts = np.where(rng.random(items) < 0.1, -np.inf, rng.random(items))
     wanted += log_ndtr(margins / np.outer(liking.user_stds, liking.item_stds)) + shifts
@@ -160,13 +163,13 @@ def test_a_signals_credits_add_up_to_its_score():
 def test_the_fit_recovers_the_weights_and_finds_the_useless_signal():
     rng, truth = np.random.default_rng(0), np.zeros((3, 3 + CONTEXT), np.float32)
     truth[0, [0, 1, 3]], truth[1, [3, 4]] = (-0.2, 0.3, 1), (0.7, -0.4)
-    logs, context = rng.standard_normal((3, 8000, 10), np.float32), rng.standard_normal((8000, CONTEXT), np.float32)
+    logs, context = rng.standard_normal((4000, 3, 32), np.float32), rng.standard_normal((4000, CONTEXT), np.float32)
     context[:, 0] = 1
-    logits = np.einsum("tim,ts,sim->im", logs, truth[:, :3], logs) + np.einsum(
-        "tim,tu,iu->im", logs, truth[:, 3:], context
+    logits = np.einsum("itm,ts,ism->im", logs, truth[:, :3], logs) + np.einsum(
+        "itm,tu,iu->im", logs, truth[:, 3:], context
     )
-    picked = np.eye(10, dtype=np.float32)[(logits + rng.gumbel(size=logits.shape)).argmax(axis=1)]
-    estimate = fit_weights([Choices(logs, context, picked, picked > -1)], np.zeros_like(truth), 10, 1)
+    picked = np.eye(32, dtype=np.float32)[(logits + rng.gumbel(size=logits.shape)).argmax(axis=1)]
+    estimate = fit_weights(Choices(logs, context, picked, 0 * picked), np.zeros_like(truth), 10, 1)
     np.testing.assert_allclose(estimate.weights, truth, atol=0.07)
     assert abs(estimate.worth(np.arange(3) == 2)) < 0.001 < 0.1 < estimate.worth(np.arange(3) == 1)
 

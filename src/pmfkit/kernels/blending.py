@@ -1,58 +1,76 @@
-"""The best n items for each user under a blend of ranking signals. Every item is scored, so the lists are exact.
+"""The best n items for each user under a blend of ranking signals. The lists are exact.
 
 Signal 0 is a dot product, the next are sums of rows of item-item tables, and the rest are the same for every user.
 With z_t = log(gain_t · x_t + floor_t), an item's log score is a quadratic in z. A table's signal has a floor of 1,
 and so adds nothing to the many items that a user's rows do not reach. Those take a short sum, and the rest a long one.
+
+The dot product costs the most. It cannot pass the product of the vectors' lengths, which bounds the score. Past the
+most popular items, it is worked out only where that bound could enter the list. The reached items go first, since
+they raise the bar.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
+from pmfkit.kernels.item_item import Matrix, prefetch_entries
 from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.normals import logarithm
-from pmfkit.kernels.pairs import score
+from pmfkit.kernels.pairs import dot, score
 from pmfkit.kernels.simd import (
     CACHE_LINE,
+    INT64,
     WIDTH,
     Code,
     aligned_zeros,
+    greatest,
     instruction,
     lanes_above,
     load,
     lowest_bit,
     maximum,
+    minimum,
     prefetch,
+    splat,
     store,
     vector,
 )
-from pmfkit.kernels.tiles import add_outer, add_scaled, store_tile, zero_tile
+from pmfkit.kernels.tiles import add_scaled, store_tile, zero_tile
 from pmfkit.kernels.top import sift_down, sort_heap
 
-GROUP = 64  # The users who share one pass over the items' vectors.
-BLOCK = WIDTH * WIDTH  # The reached items that are blended at a time.
-_STRETCH = 256  # The items whose vectors stay in the second-level cache while the group passes.
+PANEL = 2 * WIDTH  # The items that meet a few users in registers.
+STRETCH = 64  # The items that one bound dismisses, and one word's bits close.
+MOST_TABLES = 8
+_HEAD = 10_240  # So many of these items are needed that it is cheaper to multiply them all, in tiles.
+_FEW = 6  # Their twelve sums and three operands fill the registers.
+_BLOCK = WIDTH * WIDTH  # The reached items that are blended at a time.
+_ROUNDING = 1e-3  # More than float32 can take from a bound.
 _HOPELESS = np.float32(-10)  # Lower still, the chance of liking would underflow and leave no order.
+
+# Rows of `Formula.columns`: the part of the log score that no user changes, where −∞ closes a place; what is added to
+# the dot product once it is clipped at 0; the vector's length; what the shared signals add to the slope of z_0; and
+# the first of their z.
+BASES, LEVELS, LENGTHS, TILTS, SHARED = range(5)
 
 
 class Items(NamedTuple):
-    """The item side, in the order of the scan."""
+    """Places are in the order of the scan, and padded to whole stretches."""
 
-    panels: np.ndarray  # (panels · rank, WIDTH): the vectors, transposed in groups of WIDTH.
-    levels: np.ndarray  # (1, places): what is added to the dot product once it is clipped at 0.
-    offsets: np.ndarray  # The tables, one under the other. Their rows are by item, and their columns by place.
-    indexes: np.ndarray  # (1, entries)
-    values: np.ndarray
-    first_rows: np.ndarray  # Where each signal's table starts.
-    shared: np.ndarray  # (signals, places): the z that are the same for every user.
-    gains: np.ndarray
-    floors: np.ndarray
-    bend: np.float32  # The weight of z_0².
-    tilts: np.ndarray  # (1, places): what the shared signals add to the slope of z_0.
-    weights: np.ndarray  # (tables' signals, signals): of each product, counted once.
+    vectors: np.ndarray  # By item.
+    panels: np.ndarray  # (panels · rank, PANEL): by place, and transposed in groups.
     items: np.ndarray  # The item at each place.
     places: np.ndarray  # The place of each item.
+
+
+class Formula(NamedTuple):
+    gains: np.ndarray
+    floors: np.ndarray
+    weights: np.ndarray  # (signals that depend on the user, signals): of each product, counted once.
+    columns: np.ndarray  # (SHARED + the other signals, places)
+    lows: np.ndarray  # Their least in each stretch, padded to whole vectors.
+    highs: np.ndarray
 
 
 class Users(NamedTuple):
@@ -75,29 +93,71 @@ class Liking(NamedTuple):
     item_stds: np.ndarray
 
 
+class Found(NamedTuple):
+    scores: np.ndarray  # (users, n): the log scores, best first. They come in as −∞.
+    places: np.ndarray  # They come in as −1.
+
+
 class Workspace(NamedTuple):
-    queries: np.ndarray  # (GROUP / WIDTH · rank, WIDTH)
-    dots: np.ndarray  # (up to GROUP, places): the dot products, and then z_0.
-    scores: np.ndarray  # (1, places): one user's log scores.
-    sums: np.ndarray  # (places, tables' signals), all zeros between users.
-    is_reached: np.ndarray  # Likewise.
-    reached: np.ndarray  # Room for all the places, and one more.
-    logs: np.ndarray  # (signals + 1, BLOCK): z, and then what the tables add.
+    """The items that a user skips or reaches are given slots, from 1 up. All slots are zeros between users."""
+
+    slots: np.ndarray  # Of each item.
+    reached: np.ndarray  # The item in each slot.
+    sums: np.ndarray  # (tables' signals, slots)
+    logs: np.ndarray  # (signals, _BLOCK): the z of some of those.
+    block: np.ndarray  # (SHARED, _BLOCK): their columns.
+    indexes: np.ndarray  # (2, _BLOCK): their places, and which of them could enter the list.
     tile: np.ndarray  # (1, WIDTH, WIDTH)
+    closed: np.ndarray  # (users, stretches): a bit for each place that had a slot.
+    bounds: np.ndarray  # (users, stretches): of the short sums.
+    hopeful: np.ndarray  # Those who could gain from one stretch.
+    dots: np.ndarray  # (users, places): of the head, and of one stretch past it. Then the log scores.
+    head: int
 
 
-def workspace(items: Items, users: int) -> Workspace:
-    length, (tables, signals) = len(items.items), items.weights.shape
+def workspace(formula: Formula, users: int) -> Workspace:
+    length, stretches, (personal, signals) = formula.columns.shape[1], formula.lows.shape[1], formula.weights.shape
     return Workspace(
-        aligned_zeros(GROUP * len(items.panels) // length, WIDTH),
-        aligned_zeros(users, length),
-        aligned_zeros(1, length),
-        aligned_zeros(length, tables),
-        np.zeros(length, np.uint8),
-        np.empty(length + 1, np.uint32),
-        aligned_zeros(signals + 1, BLOCK),
+        np.zeros(length, np.uint32),
+        np.zeros(length + 2, np.uint32),
+        aligned_zeros(personal - 1, length + 3 * WIDTH),
+        aligned_zeros(signals, _BLOCK),
+        aligned_zeros(SHARED, _BLOCK),
+        np.zeros((2, _BLOCK), np.uint32),
         aligned_zeros(1, WIDTH, WIDTH),
+        np.zeros((users, stretches), np.int64),
+        aligned_zeros(users, stretches),
+        np.zeros(users + _FEW, np.int64),
+        aligned_zeros(users, min(length, _HEAD) + STRETCH + PANEL),
+        min(length, _HEAD),
     )
+
+
+_sums = types.UniTuple(vector, 2 * _FEW)
+
+
+def _first_few(code: Code, users: Any) -> list[Any]:
+    return [code.ir.load(code.address(users, INT64(0), INT64(r))) for r in range(_FEW)]
+
+
+@instruction(_sums)
+def _no_dots(code: Code) -> Any:
+    return [code.splat(0.0)] * (2 * _FEW)
+
+
+@instruction(_sums)
+def _add_dots(code: Code, sums: Any, vectors: Any, users: Any, k: Any, panels: Any, row: Any) -> Any:
+    """sums + vectors[users[:_FEW], k] ⊗ panels[row]"""
+    halves = [code.load(panels, row, INT64(start)) for start in (0, WIDTH)]
+    factors = [code.ir.load(code.address(vectors, user, k)) for user in _first_few(code, users)]
+    return [code.call("fmuladd", factors[at // 2], halves[at % 2], old) for at, old in enumerate(sums)]
+
+
+@instruction(types.void)
+def _store_dots(code: Code, dots: Any, users: Any, column: Any, sums: Any) -> None:
+    rows = _first_few(code, users)
+    for at, value in enumerate(sums):
+        code.store(dots, rows[at // 2], code.plus(column, at % 2 * WIDTH), value)
 
 
 @instruction(vector)
@@ -119,129 +179,246 @@ def add_log_likings(liking: Liking, users: np.ndarray, items: np.ndarray, scores
 
 
 @subroutine
-def _dots(items: Items, users: Users, first: int, count: int, work: Workspace) -> None:
-    rank, queries, scratch = users.vectors.shape[1], work.queries, work.tile
-    for user in range(count):
-        for k in range(rank):
-            queries[user // WIDTH * rank + k, user % WIDTH] = users.vectors[first + user, k]
-    for start in range(0, work.dots.shape[1], _STRETCH):
-        for user in range(0, count, WIDTH):
-            for place in range(start, min(start + _STRETCH, work.dots.shape[1]), WIDTH):
-                tile, query, panel = zero_tile(), user // WIDTH * rank, place // WIDTH * rank
-                for k in range(rank):
-                    tile = add_outer(tile, queries, query + k, 0, load(items.panels, panel + k, 0))
-                store_tile(scratch, 0, 0, tile)
-                for r in range(WIDTH):
-                    if user + r < count:
-                        store(work.dots, user + r, place, load(scratch, 0, r))
-
-
-@subroutine
-def _score_all(items: Items, bases: np.ndarray, slopes: np.ndarray, user: int, row: int, work: Workspace) -> None:
-    """As if no table reached any item."""
-    first, slope, gain, floor = 1 + len(items.weights), slopes[user, 0], items.gains[0], items.floors[0]
-    for place in range(0, work.dots.shape[1], WIDTH):
-        z = _log((maximum(load(work.dots, row, place), 0.0) + load(items.levels, 0, place)) * gain + floor)
-        store(work.dots, row, place, z)
-        value = load(bases, 0, place) + z * (z * items.bend + load(items.tilts, 0, place) + slope)
-        for t in range(len(items.shared)):
-            value += load(items.shared, t, place) * slopes[np.uint64(user), np.uint64(first + t)]
-        store(work.scores, 0, place, value)
-
-
-@subroutine
-def _add_rows(items: Items, users: Users, user: int, work: Workspace) -> int:
-    """Returns how many places were reached."""
-    offsets, indexes, values, count, stop = (
-        items.offsets,
-        items.indexes,
-        items.values,
-        np.uint64(0),
-        users.offsets[user + 1],
-    )
-    for t in range(len(users.weights)):
-        for p in range(users.offsets[user], stop):
-            weight, row = users.weights[t, p], items.first_rows[t] + users.items[p]
-            if p + 1 < stop and users.weights[t, p + 1]:
-                ahead = items.first_rows[t] + users.items[p + 1]
-                for q in range(offsets[ahead], offsets[ahead + 1], CACHE_LINE // 4):
-                    prefetch(indexes, 0, q)
-                    prefetch(values, 0, q)
-            for q in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1] if weight else 0)):
-                place = np.uint32(indexes[0, q])
-                work.sums[place, np.uint64(t)] += weight * values[0, q]
-                work.reached[count] = place
-                count += np.uint64(1 - work.is_reached[place])
-                work.is_reached[place] = 1
-    return int(np.int64(count))
-
-
-@subroutine
-def _score_reached(items: Items, slopes: np.ndarray, user: int, row: int, reached: int, work: Workspace) -> None:
-    logs, (tables, signals) = work.logs, items.weights.shape
-    for start in range(0, reached, BLOCK):
-        count = min(BLOCK, reached - start)
-        places = work.reached[start : start + count]
-        for i in range(count):
-            logs[0, i], logs[signals, i], work.is_reached[places[i]] = work.dots[row, places[i]], 0, 0
-        for t in range(tables):
-            for i in range(count):
-                logs[1 + t, i], work.sums[places[i], t] = work.sums[places[i], t], 0
-        for t in range(len(items.shared)):
-            for i in range(count):
-                logs[1 + tables + t, i] = items.shared[t, places[i]]
-        for t in range(1, 1 + tables):
-            for i in range(0, count, WIDTH):
-                store(logs, t, i, _log(load(logs, t, i) * items.gains[t] + 1.0))
-        for t in range(tables):
-            tile, slope = zero_tile(), slopes[user, 1 + t]
-            for s in range(signals):
-                tile = add_scaled(tile, logs, s, items.weights[t, s])
-            store_tile(work.tile, 0, 0, tile)
-            for i in range(0, count, WIDTH):
-                gained = load(logs, 1 + t, i) * (load(work.tile, 0, i // WIDTH) + slope)
-                store(logs, signals, i, load(logs, signals, i) + gained)
-        for i in range(count):
-            work.scores[0, places[i]] += logs[signals, i]
-
-
-@subroutine
-def _choose(items: Items, liking: Liking, user: int, logs: np.ndarray, scores: np.ndarray, places: np.ndarray) -> None:
+def _offer(liking: Liking, user: int, item: int, place: int, value: float, found: Found) -> None:
     """The chance of liking can only lower a score, so it is worked out for few items."""
-    for start in range(0, logs.shape[1], WIDTH):
-        hits = lanes_above(load(logs, 0, start), scores[user, 0])
+    if len(liking.users):
+        value += _log_liking(liking, user, item)
+    if value > found.scores[user, 0]:
+        sift_down(found.scores, found.places, user, found.scores.shape[1], value, place)
+
+
+@subroutine
+def _multiply(items: Items, users: Users, count: int, start: int, work: Workspace) -> None:
+    """Fill the `dots` of the first `count` hopeful users with the stretch at `start`."""
+    hopeful, rank = work.hopeful, users.vectors.shape[1]
+    for at in range(count, count + _FEW):
+        hopeful[at] = hopeful[0]
+    for first in range(0, count, _FEW):
+        for column in range(0, STRETCH, PANEL):
+            sums, panel, few = _no_dots(), (start + column) // PANEL * rank, hopeful[first:]
+            for k in range(rank):
+                sums = _add_dots(sums, users.vectors, few, k, items.panels, panel + k)
+            _store_dots(work.dots, few, min(start, work.head) + column, sums)
+
+
+@subroutine
+def _length(users: Users, user: int) -> float:
+    return np.sqrt(dot(users.vectors, user, users.vectors, user, users.vectors.shape[1]))
+
+
+@subroutine
+def _z0(formula: Formula, dots: Any, levels: Any) -> Any:
+    return _log((maximum(dots, 0.0) + levels) * formula.gains[0] + formula.floors[0])
+
+
+@subroutine
+def _summit(bend: float, slope: Any, low: Any, high: Any) -> Any:
+    """The greatest z (bend · z + slope) for z from `low` to `high`."""
+    z = minimum(maximum(slope * (np.float32(-0.5) / bend), low), high)
+    return maximum(maximum(low * (low * bend + slope), high * (high * bend + slope)), z * (z * bend + slope))
+
+
+@subroutine
+def _slot(work: Workspace, item: int, free: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The item's slot, and the first that is then free. It has no branch to mispredict."""
+    slot = np.uint64(work.slots[item])
+    is_new = np.uint64(slot == 0)
+    slot += is_new * free
+    work.slots[item], work.reached[free] = slot, item
+    return slot, free + is_new
+
+
+@subroutine
+def _add_rows(table: Matrix, users: Users, user: int, t: int, free: np.uint64, work: Workspace) -> np.uint64:
+    (offsets, indexes, values), stop, signal = table, users.offsets[user + 1], np.uint64(t)
+    for p in range(users.offsets[user], stop):
+        weight, row = users.weights[t, p], users.items[p]
+        if p + 2 < stop and users.weights[t, p + 2]:
+            prefetch_entries(indexes, values, offsets[users.items[p + 2]], offsets[users.items[p + 2] + 1])
+        for q in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1] if weight else 0)):
+            slot, free = _slot(work, np.uint32(indexes[q]), free)
+            work.sums[signal, slot] += weight * values[q]
+    return free
+
+
+@subroutine
+def _take(values: np.ndarray, indexes: np.ndarray, out: np.ndarray) -> None:
+    for i in range(np.uint64(len(indexes))):
+        out[i] = values[indexes[i]]
+
+
+@subroutine
+def _blend_block(formula: Formula, slopes: np.ndarray, start: int, places: np.ndarray, work: Workspace) -> None:
+    """Fill `block` for the slots from `start` on. Its bases and tilts then hold all of the long sum but z_0."""
+    logs, block, columns, (personal, signals) = work.logs, work.block, formula.columns, formula.weights.shape
+    for row in range(len(columns)):
+        if row != TILTS:
+            _take(columns[row], places, block[row] if row < SHARED else logs[personal + row - SHARED])
+    for t in range(1, personal):
+        for i in range(0, len(places), WIDTH):
+            store(logs, t, i, _log(load(work.sums, t - 1, start + i) * formula.gains[t] + 1.0))
+    for t in range(signals):
+        tile = zero_tile()
+        for s in range(max(t, 1), signals if t < personal else 0):
+            tile = add_scaled(tile, logs, s, formula.weights[t, s])
+        store_tile(work.tile, 0, 0, tile)
+        for i in range(0, _BLOCK, WIDTH):
+            slope = load(work.tile, 0, i // WIDTH) + slopes[t]
+            store(block, BASES if t else TILTS, i, load(block, BASES, i) + load(logs, t, i) * slope if t else slope)
+
+
+@subroutine
+def _dot_hopeful(
+    items: Items, formula: Formula, users: Users, user: int, chosen: np.ndarray, bar: float, work: Workspace
+) -> None:
+    """logs[0] = the dot products of the `chosen` items, or any that leave their scores under the `bar`."""
+    block, places, dots, count, bend = work.block, work.indexes[0], work.logs[0], 0, formula.weights[0, 0]
+    length, low, rank = _length(users, user), _z0(formula, splat(0.0), splat(0.0)), users.vectors.shape[1]
+    for i in range(np.uint64(len(chosen))):
+        known = work.dots[np.uint64(user), np.uint64(min(places[i], np.uint32(work.head)))]
+        dots[i] = known if places[i] < work.head else block[np.uint64(LENGTHS), i] * length
+    for i in range(0, len(chosen) if len(items.items) > work.head else 0, WIDTH):
+        high = _z0(formula, load(dots, 0, i), load(block, LEVELS, i))
+        bounds = load(block, BASES, i) + _summit(bend, load(block, TILTS, i), low, high)
+        hits = lanes_above(bounds + _ROUNDING, bar) & ((1 << min(len(chosen) - i, WIDTH)) - 1)
         while hits:
-            place = start + lowest_bit(hits)
-            hits &= hits - 1
-            value = logs[0, place]
-            if len(liking.users):
-                value += _log_liking(liking, user, np.int64(items.items[place]))
-            if value > scores[user, 0]:
-                sift_down(scores, places, user, scores.shape[1], value, place)
-    sort_heap(scores, places, user)
+            at, hits = i + lowest_bit(hits), hits & (hits - 1)
+            if places[at] >= work.head:
+                work.indexes[1, count], count = at, count + 1
+                for k in range(0, rank, CACHE_LINE // 4):
+                    prefetch(items.vectors, chosen[at], k)
+    for at in work.indexes[1][:count]:
+        dots[at] = dot(users.vectors, user, items.vectors, np.int64(chosen[at]), rank)
+
+
+@subroutine
+def _offer_reached(
+    items: Items,
+    formula: Formula,
+    users: Users,
+    liking: Liking,
+    user: int,
+    first: int,
+    stop: int,
+    work: Workspace,
+    found: Found,
+) -> None:
+    block, bend = work.block, formula.weights[0, 0]
+    for start in range(first, stop, _BLOCK):
+        chosen = work.reached[start : min(start + _BLOCK, stop)]
+        places = work.indexes[0][: len(chosen)]
+        _take(items.places, chosen, places)
+        _blend_block(formula, users.slopes[user], start, places, work)
+        _dot_hopeful(items, formula, users, user, chosen, found.scores[user, 0], work)
+        for i in range(0, len(chosen), WIDTH):
+            z = _z0(formula, load(work.logs, 0, i), load(block, LEVELS, i))
+            store(block, BASES, i, load(block, BASES, i) + z * (z * bend + load(block, TILTS, i)))
+        for i in range(0, len(chosen), WIDTH):
+            hits = lanes_above(load(block, BASES, i), found.scores[user, 0]) & ((1 << min(len(chosen) - i, WIDTH)) - 1)
+            while hits:
+                at, hits = i + lowest_bit(hits), hits & (hits - 1)
+                _offer(liking, user, np.int64(chosen[at]), np.int64(places[at]), block[BASES, at], found)
+
+
+@subroutine
+def _close(items: Items, user: int, stop: int, work: Workspace) -> None:
+    """Mark the places of the slots in use, and free those."""
+    closed = work.closed[user]
+    for stretch in range(len(closed)):
+        closed[stretch] = 0
+    for item in work.reached[1:stop]:
+        place, work.slots[item] = np.int64(np.uint32(items.places[item])), 0
+        closed[place // STRETCH] |= 1 << place % STRETCH
+    for t in range(len(work.sums)):
+        for start in range(0, stop, WIDTH):
+            store(work.sums, t, start, splat(0.0))
+
+
+@subroutine
+def _bound(formula: Formula, users: Users, user: int, work: Workspace) -> None:
+    """What no short sum of each stretch can pass."""
+    lows, highs, bend, personal = formula.lows, formula.highs, formula.weights[0, 0], len(formula.weights)
+    slopes, length = users.slopes[user], _length(users, user)
+    for stretch in range(lows.shape[1]):
+        peak = splat(highs[LENGTHS, stretch] * length)
+        if stretch * STRETCH < work.head:
+            peak = load(work.dots, user, stretch * STRETCH)
+            for at in range(WIDTH, STRETCH, WIDTH):
+                peak = maximum(load(work.dots, user, stretch * STRETCH + at), peak)
+        work.bounds[user, stretch] = greatest(peak)
+    for at in range(0, lows.shape[1], WIDTH):
+        low = _z0(formula, splat(0.0), load(lows, LEVELS, at))
+        high = _z0(formula, load(work.bounds, user, at), load(highs, LEVELS, at))
+        least, most = load(lows, TILTS, at) + slopes[0], load(highs, TILTS, at) + slopes[0]
+        bound = maximum(_summit(bend, least, low, high), _summit(bend, most, low, high))
+        for t in range(len(lows) - SHARED):
+            slope = slopes[personal + t]
+            bound += maximum(load(lows, SHARED + t, at) * slope, load(highs, SHARED + t, at) * slope)
+        store(work.bounds, user, at, bound + load(highs, BASES, at) + _ROUNDING)
+
+
+@subroutine
+def _short_sums(formula: Formula, slopes: np.ndarray, start: int, dots: np.ndarray) -> None:
+    """Turn the `dots` of the stretch at `start` into log scores."""
+    columns, bend, personal = formula.columns, formula.weights[0, 0], len(formula.weights)
+    for at in range(0, STRETCH, WIDTH):
+        z = _z0(formula, load(dots, 0, at), load(columns, LEVELS, start + at))
+        slope = z * bend + load(columns, TILTS, start + at) + slopes[0]
+        store(dots, 0, at, load(columns, BASES, start + at) + z * slope)
+    for t in range(len(columns) - SHARED):
+        for at in range(0, STRETCH, WIDTH):
+            store(dots, 0, at, load(dots, 0, at) + load(columns, SHARED + t, start + at) * slopes[personal + t])
+
+
+@subroutine
+def _offer_stretch(
+    items: Items, formula: Formula, users: Users, liking: Liking, stretch: int, work: Workspace, found: Found
+) -> None:
+    start, count = stretch * STRETCH, 0
+    for user in range(len(found.scores)):
+        work.hopeful[count] = user
+        count += work.bounds[user, stretch] > found.scores[user, 0]
+    if start >= work.head:
+        _multiply(items, users, count, start, work)
+    for user in work.hopeful[:count]:
+        values, hits = work.dots[user][min(start, work.head) :], 0
+        _short_sums(formula, users.slopes[user], start, values)
+        for at in range(0, STRETCH, WIDTH):
+            hits |= lanes_above(load(values, 0, at), found.scores[user, 0]) << at
+        hits &= ~work.closed[user, stretch]
+        while hits:
+            at = lowest_bit(hits)
+            hits &= ~(1 << at)
+            if values[at] > found.scores[user, 0]:
+                _offer(liking, user, np.int64(items.items[start + at]), start + at, values[at], found)
 
 
 @kernel
 def top_blended(
     items: Items,
-    bases: np.ndarray,
+    tables: tuple[Matrix, ...],
+    formula: Formula,
     users: Users,
     liking: Liking,
     work: Workspace,
-    scores: np.ndarray,
-    places: np.ndarray,
+    found: Found,
 ) -> None:
-    """Fill the log `scores` and their `places`, best first. They come in as −∞ and −1.
-
-    `bases` are the part of each log score that no user changes. One of −∞ closes its place.
-    """
-    for first in range(0, len(scores), GROUP):
-        count = min(GROUP, len(scores) - first)
-        _dots(items, users, first, count, work)
-        for row in range(count):
-            user = first + row
-            _score_all(items, bases, users.slopes, user, row, work)
-            _score_reached(items, users.slopes, user, row, _add_rows(items, users, user, work), work)
-            for p in range(users.skip_offsets[user], users.skip_offsets[user + 1]):
-                work.scores[0, items.places[users.skipped[p]]] = -np.inf
-            _choose(items, liking, user, work.scores, scores, places)
+    """Fill `found`. There are always MOST_TABLES `tables`, so that one compilation serves every blend."""
+    for user in range(len(found.scores)):
+        work.hopeful[user] = user
+    for start in range(0, work.head, STRETCH):
+        _multiply(items, users, len(found.scores), start, work)
+    for user in range(len(found.scores)):
+        free = np.uint64(1)
+        for p in range(users.skip_offsets[user], users.skip_offsets[user + 1]):
+            free = _slot(work, np.uint32(users.skipped[p]), free)[1]
+        first = np.int64(free)
+        for t in range(len(work.sums)):
+            free = _add_rows(tables[t], users, user, t, free, work)
+        _offer_reached(items, formula, users, liking, user, first, np.int64(free), work, found)
+        _close(items, user, np.int64(free), work)
+        _bound(formula, users, user, work)
+    for stretch in range(len(items.items) // STRETCH):
+        _offer_stretch(items, formula, users, liking, stretch, work, found)
+    for user in range(len(found.scores)):
+        sort_heap(found.scores, found.places, user)

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from pmfkit.kernels.jit import kernel, subroutine
-from pmfkit.kernels.simd import INT32, INT64, WIDTH, Code, instruction
+from pmfkit.kernels.simd import CACHE_LINE, INT32, INT64, WIDTH, Code, instruction, prefetch
 
 Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Its offsets, indexes and values."""
@@ -42,6 +42,13 @@ def workspace(columns: int) -> Workspace:
 def _count_lanes_above(code: Code, array: Any, i: Any, j: Any, bar: Any) -> Any:
     above = code.ir.icmp_signed(">", code.load(array, i, j), code.splat(code.ir.trunc(bar, INT32)))
     return code.ir.ctpop(code.ir.zext(code.ir.bitcast(above, ir.IntType(WIDTH)), INT64))
+
+
+@subroutine
+def prefetch_entries(indexes: np.ndarray, values: np.ndarray, start: int, stop: int) -> None:
+    for q in range(start, stop, CACHE_LINE // 4):
+        prefetch(indexes, 0, q)
+        prefetch(values, 0, q)
 
 
 @subroutine
@@ -88,7 +95,10 @@ def _add_row(row: int, left: Matrix, right: Windows, longest: int, work: Workspa
     """Returns how many columns it reached."""
     (offsets, indexes, values), (sums, found), count = left, work, np.uint64(0)
     for p in range(offsets[row], offsets[row + 1]):
-        i = np.uint32(indexes[p])
+        i, ahead = np.uint32(indexes[p]), np.uint32(indexes[min(p + 3, len(indexes) - 1)])
+        for q in range(min(right.stops[ahead] - right.starts[ahead], 4 * CACHE_LINE) * 4 // CACHE_LINE + 1):
+            prefetch(right.indexes, 0, right.starts[ahead] + q * (CACHE_LINE // 4))
+            prefetch(right.values, 0, right.firsts[ahead] + q * (CACHE_LINE // 4))
         start, first, length = right.starts[i], right.firsts[i], right.stops[i] - right.starts[i]
         step, q, weight = 1, 0, values[p]
         if length > longest:

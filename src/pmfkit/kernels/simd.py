@@ -5,6 +5,7 @@ Vectors support `+ - * /`, among themselves and with numbers. `load(array, i, j)
 """
 
 import functools
+import math
 import operator
 import platform
 from collections.abc import Callable
@@ -57,7 +58,7 @@ def padded(length: int) -> int:
 
 def aligned_zeros(*shape: int) -> np.ndarray:
     """A float32 array that starts on a cache line, so that no vector straddles two."""
-    size = 4 * int(np.prod(shape))
+    size = 4 * math.prod(shape)
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(np.float32).reshape(shape)
@@ -85,9 +86,9 @@ class Code:
         return self.ir.add(index, INT64(step))
 
     def address(self, array: Any, i: Any, j: Any) -> Any:
-        """Of `array[i, j]`, or of `array[i, j, 0]` in a C-ordered (..., ..., WIDTH) array."""
+        """Of `array[i, j]`, or of `array[i, j, 0]` in a C-ordered (..., ..., WIDTH) array. A 1-D array is one row."""
         shape = cgutils.unpack_tuple(self.ir, array.shape)
-        offset = self.ir.add(self.ir.mul(i, shape[1]), j)
+        offset = self.ir.add(self.ir.mul(i, shape[1]), j) if len(shape) > 1 else j
         if len(shape) == 3:
             offset = self.ir.mul(offset, INT64(WIDTH))
         return self.ir.gep(array.data, [offset], inbounds=True)
@@ -216,6 +217,15 @@ def lanes_above(code: Code, value: Any, threshold: Any) -> Any:
 @instruction(types.int64)
 def lowest_bit(code: Code, bits: Any) -> Any:
     return code.ir.cttz(bits, cgutils.true_bit)
+
+
+@instruction(types.float32)
+def greatest(code: Code, value: Any) -> Any:
+    """Of the lanes."""
+    step = WIDTH
+    while step := step // 2:
+        value = code.extreme(">", value, code.shuffle(value, value, [lane ^ step for lane in range(WIDTH)]))
+    return code.ir.extract_element(value, INT32(0))
 
 
 @instruction(types.float32)

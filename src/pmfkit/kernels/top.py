@@ -39,17 +39,17 @@ def catalogue(vectors: np.ndarray, bases: np.ndarray, floor: float, promise: np.
 @subroutine
 def sift_down(scores: np.ndarray, places: np.ndarray, row: int, size: int, value: float, place: int) -> None:
     """Replace the root of a heap that keeps its worst entry there. Of equal scores, the later place is worse."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size:
-            left, right = scores[row, child], scores[row, child + 1]
-            child += (right < left) | ((right == left) & (places[row, child + 1] > places[row, child]))
-        if value < scores[row, child] or (value == scores[row, child] and place > places[row, child]):
+    heap, at, one, end = np.uint64(row), np.uint64(0), np.uint64(1), np.uint64(size)
+    while at + at + one < end:
+        child = at + at + one
+        other = min(child + one, end - one)
+        left, right = scores[heap, child], scores[heap, other]
+        child += np.uint64((right < left) | ((right == left) & (places[heap, other] > places[heap, child])))
+        if value < scores[heap, child] or (value == scores[heap, child] and place > places[heap, child]):
             break
-        scores[row, at], places[row, at] = scores[row, child], places[row, child]
+        scores[heap, at], places[heap, at] = scores[heap, child], places[heap, child]
         at = child
-    scores[row, at], places[row, at] = value, place
+    scores[heap, at], places[heap, at] = value, place
 
 
 @subroutine

@@ -192,7 +192,7 @@ class Listing:
         """A visitor's answer says more than the picks that the blend knows, above all while there are few of them."""
         if self.scorer is None or (leaning := audience.leaning) is None:
             return shifts
-        ups, downs = self.scorer.lifts(leaning)[items], self.scorer.lifts(-leaning)[items]
+        ups, downs = self.scorer.lifts(leaning, items)
         return shifts + ups / (1 + audience.interests.counts[0]) - downs
 
     def _rows(self, audience: Audience) -> np.ndarray:

@@ -1,14 +1,17 @@
 """Fit a blend's weights: a softmax over each user's candidate items, which is McFadden's conditional logit."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from pmfkit.kernels import logit
+from pmfkit.kernels.simd import WIDTH, aligned_zeros
 from pmfkit.ranking.blend import CONTEXT
-from pmfkit.threads import run
+from pmfkit.threads import blocks, run
 
+_PARTS = 4
+_USERS_IN_CACHE = 17  # A power of two would put all the rows of their features in the same sets of it.
 _MOST_STEPS = 12
 _SETTLED = 3e-4  # Nats for each pick.
 _CELLS_PER_WEIGHT = 800  # The Hessian only steers the steps, so a sample of the users will do.
@@ -19,41 +22,44 @@ class Choices:
     """Some users, each with as many candidates, of which they went on to pick a few."""
 
     logs: np.ndarray
-    """(signals, users, candidates)"""
+    """(users, signals, candidates), where the candidates are a multiple of 32."""
     context: np.ndarray
     picked: np.ndarray
     """(users, candidates): the weight of each pick."""
-    offered: np.ndarray
-    """(users, candidates): False where a user has run out of them."""
+    bases: np.ndarray
+    """(users, candidates): 0, or far below it where a user has run out of them."""
 
-    def every(self, step: int) -> "Choices":
-        return Choices(self.logs[:, ::step], self.context[::step], self.picked[::step], self.offered[::step])
+    def __len__(self) -> int:
+        return len(self.logs)
 
-    def softmax(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log chances, and each user's log normaliser."""
-        inner = np.tensordot(weights[:, :-CONTEXT], self.logs, 1)
-        inner += (weights[:, -CONTEXT:] @ self.context.T)[:, :, None]
-        logits = np.where(self.offered, np.einsum("tim,tim->im", self.logs, inner), np.float32(-1e9))
-        most = logits.max(axis=1, keepdims=True)
-        normalizers = most + np.log(_exp(logits - most).sum(axis=1, keepdims=True))
-        return logits - normalizers, normalizers[:, 0]
+    def take(self, users: np.ndarray | slice) -> "Choices":
+        return Choices(*(np.ascontiguousarray(array[users]) for array in vars(self).values()))
+
+    def joined(self, other: "Choices") -> "Choices":
+        return Choices(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def softmax(self, weights: np.ndarray) -> tuple[float, logit.Softmax]:
+        """The log likelihood, and what went into it."""
+        users, signals, _ = self.logs.shape
+        normalizers, pulls = np.empty(users, np.float32), np.empty((users, signals), np.float32)
+        out = logit.Softmax(np.empty_like(self.picked), normalizers, pulls, aligned_zeros(signals, signals, WIDTH))
+        slopes = self.context @ weights[:, -CONTEXT:].T
+        return logit.softmax(self.logs, weights, slopes, self.bases, self.picked, out), out
 
     def likelihood(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """Its log, and the gradient of that."""
-        logits, count = self.softmax(weights)[0], len(self.logs)
-        pulls = self.logs * (self.picked - _exp(logits) * self.picked.sum(axis=1, keepdims=True))
-        products = pulls.reshape(count, -1) @ self.logs.reshape(count, -1).T
-        return float(np.vdot(self.picked, logits)), np.hstack([products, pulls.sum(axis=2) @ self.context])
+        value, out = self.softmax(weights)
+        return value, np.hstack([out.products.sum(axis=2), out.pulls.T @ self.context])
 
     def curvature(self, weights: np.ndarray) -> np.ndarray:
         """Minus the Hessian, over the upper triangle of the weights."""
-        chances = _exp(self.softmax(weights)[0])
-        factors = np.concatenate([self.logs, np.broadcast_to(self.context.T[:, :, None], (CONTEXT, *chances.shape))])
-        features = np.concatenate([logs * factors[t:] for t, logs in enumerate(self.logs)])
-        features -= np.einsum("fim,im->fi", features, chances)[:, :, None]
-        features *= np.sqrt(chances * self.picked.sum(axis=1, keepdims=True))
-        features = features.reshape(len(features), -1)
-        return (features @ features.T).astype(np.float64)
+        chances, count = self.softmax(weights)[1].chances, len(_upper(weights)[0])
+        roots, total = np.sqrt(chances * self.picked.sum(axis=1, keepdims=True)), np.zeros((count, count))
+        for b in blocks(len(self), _USERS_IN_CACHE):
+            features = np.empty((count, roots[b].size), np.float32)
+            logit.deviations(self.logs[b], self.context[b], chances[b], roots[b], features)
+            total += features @ features.T
+        return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,24 +91,22 @@ class Estimate:
         return signals[rows] | np.append(signals, [False] * CONTEXT)[columns]
 
 
-def fit_weights(parts: Sequence[Choices], weights: np.ndarray, ridge: float, threads: int) -> Estimate:
+def fit_weights(choices: Choices, weights: np.ndarray, ridge: float, threads: int) -> Estimate:
     """The posterior's mode, by Newton's method from `weights`. A signal's own weight has a twentieth of the `ridge`."""
     upper = _upper(weights)
     ridges = np.where(upper[1] == len(weights), ridge / 20, ridge)
-    step = 1 + sum(part.picked.size for part in parts) // (_CELLS_PER_WEIGHT * max(len(ridges), 50))
-    samples = [part.every(step) for part in parts]
-    picks, sampled = (sum(float(part.picked.sum()) for part in each) for each in (parts, samples))
+    sample = choices.take(slice(None, None, 1 + choices.picked.size // (_CELLS_PER_WEIGHT * max(len(ridges), 50))))
+    picks, parts, samples = float(choices.picked.sum()), _parts(choices), _parts(sample)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = zip(*run(lambda part: part.likelihood(weights), parts, threads), strict=True)
-        return sum(values) - ridges @ weights[upper] ** 2 / 2, np.sum(gradients, axis=0)[upper] - ridges * weights[
-            upper
-        ]
+        pull = ridges * weights[upper]
+        return sum(values) - pull @ weights[upper] / 2, np.sum(gradients, axis=0)[upper] - pull
 
     value, gradient = objective(weights)
     for _ in range(_MOST_STEPS):
         curvatures = run(functools.partial(Choices.curvature, weights=weights), samples, threads)
-        precision, move = sum(curvatures) * picks / sampled + np.diag(ridges), np.zeros_like(weights)
+        precision, move = sum(curvatures) * picks / sample.picked.sum() + np.diag(ridges), np.zeros_like(weights)
         move[upper] = np.linalg.solve(precision, gradient)
         while move[upper] @ gradient > _SETTLED * picks:
             trial = objective(weights + move)
@@ -112,14 +116,13 @@ def fit_weights(parts: Sequence[Choices], weights: np.ndarray, ridge: float, thr
             move /= 2
         else:
             break
-    return Estimate(weights, precision, picks, sum(float(np.square(part.picked).sum()) for part in parts) / picks)
+    return Estimate(weights, precision, picks, float(np.square(choices.picked).sum()) / picks)
+
+
+def _parts(choices: Choices) -> list[Choices]:
+    return [choices.take(block) for block in blocks(len(choices), -(-len(choices) // _PARTS))]
 
 
 def _upper(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows, columns = np.triu_indices(len(weights), m=weights.shape[1])
+    rows, columns = np.nonzero(np.arange(len(weights))[:, None] <= np.arange(weights.shape[1]))
     return rows, columns
-
-
-def _exp(logs: np.ndarray) -> np.ndarray:
-    """Subnormal numbers are slow."""
-    return np.exp(np.maximum(logs, np.float32(-30)))

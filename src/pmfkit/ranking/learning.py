@@ -22,7 +22,7 @@ _PRICE = 0.004  # The nats for each pick that a signal must earn to double the t
 _ENTRY_COST = 30  # Adding an entry of a table takes as long as this many steps of a dot product.
 _RIDGES = 10.0, 100.0  # For any time, and for what is next: the latest picks share a few users and one moment.
 _FEWEST_USERS = 50
-_USERS_PER_TASK = 256
+_USERS_PER_TASK = 512
 
 
 def learn_blend(
@@ -36,22 +36,22 @@ def learn_blend(
     questions = dataclasses.replace(questions, history=dataclasses.replace(questions.history, vectors=vectors))
     questions = questions.with_cold_users() if cold_users else questions
     rough = _rough(relevance, exposure, questions)
-    parts = _choices(rough, questions, threads)
-    if sum(len(part.picked) for part in parts) < _FEWEST_USERS:
+    choices = _choices(rough, questions, threads)
+    if len(choices) < _FEWEST_USERS:
         return None
     prices = (
         _PRICE * np.array([_cost(signal, questions.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
     )
     ridge = _RIDGES[relevance.trend is not None]
-    estimate, kept = _pruned(fit_weights(parts, rough.blend.weights, ridge, threads), prices)
+    estimate, kept = _pruned(fit_weights(choices, rough.blend.weights, ridge, threads), prices)
     blend = dataclasses.replace(rough.blend.only(kept), weights=estimate.weights)
     latest = _choices(rough.under(blend), questions, threads)
-    parts = [dataclasses.replace(part, logs=part.logs[kept]) for part in parts] + latest
-    estimate = fit_weights(parts, blend.weights, ridge, threads)
+    choices = dataclasses.replace(choices, logs=choices.logs[:, kept]).joined(latest)
+    estimate = fit_weights(choices, blend.weights, ridge, threads)
     terms = {term: np.isin(blend.signals, list(own)) for term, own in relevance.signals(exposure).items()}
     earned = {term: max(estimate.worth(own), 0.0) for term, own in terms.items() if own.any()}
-    normalizers = np.concatenate([part.softmax(estimate.weights)[1] for part in latest or parts])
-    contexts = np.vstack([part.context for part in latest or parts], dtype=np.float64)
+    normalizers = (latest or choices).softmax(estimate.weights)[1].normalizers
+    contexts = (latest or choices).context.astype(np.float64)
     intercepts = np.linalg.solve(contexts.T @ contexts + np.diag([0, 1, 1, 1]), -contexts.T @ normalizers)
     return dataclasses.replace(blend, weights=estimate.weights, intercepts=intercepts.astype(np.float32), earned=earned)
 
@@ -78,24 +78,25 @@ def _rough(relevance: Relevance, exposure: Exposure, questions: Questions) -> Sc
     return scorer.under(dataclasses.replace(scorer.blend, gains=gains, floors=floors, weights=weights, ranges=ranges))
 
 
-def _choices(scorer: Scorer, questions: Questions, threads: int) -> list[Choices]:
+def _choices(scorer: Scorer, questions: Questions, threads: int) -> Choices:
     """Each user's best items by `scorer`, if they picked any. Only the top of a list matters."""
     history, answers, count = questions.history, questions.answers, len(scorer.relevance.counts)
-    width = min(_CANDIDATES, count)
-    lists = scorer.top(history, questions.skips, width, np.zeros(count), NO_LIKING, threads)
-    items, picked = np.full((len(history), width), -1, np.int32), np.zeros((len(history), width), np.float32)
+    lists = scorer.top(history, questions.skips, _CANDIDATES, np.zeros(count), NO_LIKING, threads)
+    items, owners = np.full((len(history), _CANDIDATES), -1, np.int32), answers.row_index
     items[lists.queries, lists.positions - 1] = lists.items
-    picked[lists.queries, lists.positions - 1] = answers.places(lists.queries, lists.items)[1]
-    picked /= np.sqrt(np.diff(answers.offsets).clip(1))[:, None]  # Who picks more counts more, but not in proportion.
-    users = np.flatnonzero(picked.any(axis=1))
+    entries, positions = np.divmod(np.flatnonzero(items[owners] == answers.indexes[:, None]), _CANDIDATES)
+    picked, owners = np.zeros(items.shape, np.float32), owners[entries]
+    picked[owners, positions] = np.diff(answers.offsets)[owners] ** -0.5  # Who picks more counts more, to a point.
+    users = np.unique(owners)
+    logs = np.empty((len(users), len(scorer.signals), _CANDIDATES), np.float32)
 
-    def part(block: slice) -> Choices:
-        own, candidates = history.take(users[block]), items[users[block]]
-        pairs = Sparse(np.arange(len(own) + 1) * width, candidates.ravel().clip(0), np.empty(0), None, count)
-        logs = scorer.blend.logs(scorer.values(own, pairs)).reshape(-1, len(own), width)
-        return Choices(logs, scorer.context(own), picked[users[block]], candidates >= 0)
+    def fill(block: slice) -> None:
+        own, candidates = history.take(users[block]), items[users[block]].ravel().clip(0)
+        pairs = Sparse(np.arange(len(own) + 1) * _CANDIDATES, candidates, np.empty(0), None, count)
+        logs[block] = scorer.blend.logs(scorer.values(own, pairs)).reshape(-1, len(own), _CANDIDATES).swapaxes(0, 1)
 
-    return run(part, blocks(len(users), _USERS_PER_TASK), threads)
+    run(fill, blocks(len(users), _USERS_PER_TASK), threads)
+    return Choices(logs, scorer.context(history)[users], picked[users], (items[users] < 0) * np.float32(-1e9))
 
 
 def _cost(signal: Signal, history: History) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.kernels import item_item
-from pmfkit.kernels.item_item import Windows
+from pmfkit.kernels.item_item import Matrix, Windows
 from pmfkit.threads import blocks, run
 
 WIDTH = 100
@@ -23,7 +23,7 @@ def product(
     """The `width` largest entries off the diagonal in each of `rows` of left · right · diag(scales)."""
     if isinstance(right, Sparse):
         right = Windows(right.offsets[:-1], right.offsets[1:], right.offsets[:-1], right.indexes, right.values)
-    count, scales, matrix = len(scales), scales.astype(np.float32), (left.offsets, left.indexes, left.values)
+    count, scales, matrix = len(scales), scales.astype(np.float32), arrays(left)
     width = max(1, min(width, count - 1, max(10, _MOST_ENTRIES // count)))
 
     def part(block: slice) -> Sparse:
@@ -55,6 +55,13 @@ def scaled(table: Sparse, factors: np.ndarray) -> Sparse:
     return dataclasses.replace(
         table, values=table.values * np.repeat(factors.astype(np.float32), np.diff(table.offsets))
     )
+
+
+def arrays(table: Sparse) -> Matrix:
+    """Read-only views, so that kernels see one type wherever a table came from."""
+    offsets, indexes, values = table.offsets.view(), table.indexes.view(), table.values.view()
+    offsets.flags.writeable = indexes.flags.writeable = values.flags.writeable = False
+    return offsets, indexes, values
 
 
 def sums(table: Sparse) -> np.ndarray:
