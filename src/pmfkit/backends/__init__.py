@@ -62,6 +62,8 @@ class Conditional:
     """A Laplace prior on the factors. The rows are then improved from `previous`, with a diagonal precision."""
     nonnegative: bool = False
     """Likewise, with no factor below zero."""
+    inexact: bool = False
+    """A few cheap steps from `previous` will do. The prior is a diagonal Gaussian at zero, and there are no draws."""
 
     @property
     def is_smooth(self) -> bool:

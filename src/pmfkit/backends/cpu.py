@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pmfkit.backends import USERS, Backend, Conditional, Sample, Solution
+from pmfkit.backends.inexact import improved
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import lasso, latent, pairs
 from pmfkit.kernels import rows as kernel
@@ -73,6 +74,8 @@ class RowSolver:
 
     def solve(self, conditional: Conditional) -> Solution:
         """With precision = U Uᵀ and U upper triangular, x·U has the prior precision I, as the kernel wants."""
+        if conditional.inexact:
+            return improved(self.matrix, conditional, self._threads)
         matrix, rank, size, threads = self.matrix, self.rank, len(conditional.precision), self._threads
         root = np.linalg.cholesky(conditional.precision[::-1, ::-1])[::-1, ::-1]
         whiten, unwhiten = np.zeros((2, rank + 1, rank + 1), np.float32)

@@ -184,7 +184,7 @@ _CLASHES = {
 @_checked_keywords
 @dataclass(frozen=True, kw_only=True)
 class ALS(PointEstimate):
-    """The posterior's mode by alternating exact ridge solves. See `PointEstimate` for the shared options.
+    """The posterior's mode by alternating least squares. See `PointEstimate` for the shared options.
 
     Args:
         sweeps: How many to run once λ is known. By default, until the objective stops falling.
@@ -204,6 +204,12 @@ class ALS(PointEstimate):
         if self.nonnegative and (self.constrained or self.prior not in ("gaussian", "laplace")):
             clash = "constrained" if self.constrained else f"prior={self.prior!r}"
             raise PmfkitError(f"nonnegative is not supported with {clash}")
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether a sweep only improves each row, by cheap steps that reach the same optimum sooner."""
+        is_ridge = self.prior in ("gaussian", "nuclear") and not self.constrained
+        return is_ridge and (self.nonnegative or not self.has_fixed_length)
 
 
 @_checked_keywords

@@ -6,17 +6,23 @@ from pmfkit.backends import SIDES, Backend, Conditional
 from pmfkit.methods.point.state import PointState
 from pmfkit.priors.penalties import Penalty
 
+_SEARCH_REACH, _MOST_REACH = 1.3, 1.8
+
 
 class RidgeSweeper:
-    def __init__(self, backend: Backend, biases: bool, nonnegative: bool = False) -> None:
-        self._backend, self._biases, self._nonnegative = backend, biases, nonnegative
+    def __init__(self, backend: Backend, biases: bool, nonnegative: bool = False, inexact: bool = False) -> None:
+        self._backend, self._biases, self._nonnegative, self._inexact = backend, biases, nonnegative, inexact
 
     def advance(self, state: PointState, elapsed: float, rng: np.random.Generator) -> float:
-        state.rows, loss = self.sweep(state.rows, state.priors)
+        """Over-relaxation hastens what is slow to settle and delays what is quick, so it grows as a run goes on."""
+        reach = min(2 - 3 / (state.done + 2), _MOST_REACH) if state.done else _SEARCH_REACH
+        state.rows, loss = self.sweep(state.rows, state.priors, reach if self._inexact else 1.0)
         return loss
 
-    def sweep(self, rows: list[np.ndarray], penalties: list[Penalty]) -> tuple[list[np.ndarray], float]:
-        """The new rows, and half their sum of squared errors."""
+    def sweep(
+        self, rows: list[np.ndarray], penalties: list[Penalty], reach: float = 1.0
+    ) -> tuple[list[np.ndarray], float]:
+        """The new rows, which go `reach` times as far as their solutions, and half their sum of squared errors."""
         rows, size = list(rows), rows[0].shape[1] - 1 + self._biases
         for side in SIDES:
             penalty = penalties[side]
@@ -34,6 +40,8 @@ class RidgeSweeper:
                     previous=rows[side],
                     l1=penalty.l1,
                     nonnegative=self._nonnegative,
+                    inexact=self._inexact,
+                    relaxation=1 - reach,
                 ),
             )
             rows[side] = solution.rows[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pmfkit.backends import SIDES
+from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.backends.cpu import CpuBackend, residuals
 from pmfkit.methods.options import MAX_RANK
 from pmfkit.methods.posterior import Certificate
@@ -16,7 +16,7 @@ from pmfkit.priors.penalties import Penalty
 
 TOLERANCE = 1e-3
 
-_GROWTH = 24
+_BLOCK, _DEPTH = 24, 16  # Of the Krylov space that new dimensions come from.
 _DENSE = 200
 
 
@@ -24,50 +24,75 @@ def is_optimal(certificate: Certificate) -> bool:
     return max(certificate.spectral_ratio - 1, certificate.duality_gap) <= TOLERANCE
 
 
-def examine(
-    backend: CpuBackend, rows: list[np.ndarray], penalties: list[Penalty], lambdas: list[float], biases: bool
-) -> tuple[Certificate, list[np.ndarray]]:
-    """How near to optimal balanced `rows` are, and those rows with new dimensions along any ways down."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.linalg import aslinearoperator
+class Residual:
+    """The weighted errors of `rows` as a sparse matrix, which is the loss's gradient with the sign changed."""
 
-    matrix, penalty = backend.by_user, math.sqrt(lambdas[0] * lambdas[1])
-    errors = residuals(matrix, rows[0], rows[1], backend.threads).astype(np.float64)
-    pulls = errors if matrix.weights is None else errors * matrix.weights
-    residual = csr_array((pulls, matrix.indexes, matrix.offsets), (matrix.rows, matrix.columns))
-    ratio = float(_leading(aslinearoperator(residual), 1)[1][0]) / penalty
+    def __init__(self, backend: CpuBackend, rows: list[np.ndarray], lambdas: list[float]) -> None:
+        self._backend, self._rows, self._lambdas = backend, rows, lambdas
+        self._penalty, weights = math.sqrt(lambdas[0] * lambdas[1]), backend.by_user.weights
+        self._errors = residuals(backend.by_user, rows[USERS], rows[ITEMS], backend.threads)
+        self._weights = np.ones_like(self._errors) if weights is None else weights
+        self._matrix = self._sparse(self._errors * self._weights)
 
-    # The residual, scaled until it is feasible, is a point of the dual problem, and so a bound on the optimum.
-    squares, scale = float(pulls @ errors), 1 / max(ratio, 1)
-    primal = squares / 2 + sum(penalties[side].value(rows[side], backend.counts(side)) for side in SIDES)
-    for side in SIDES if biases else ():
-        squares += float(np.square(residual.sum(axis=1 - side)).sum()) / penalties[side].precision[-1]
-    dual = scale * float(pulls @ matrix.values) - scale**2 * squares / 2
-    certificate = Certificate(ratio, float(max(0.0, primal - dual) / max(primal, 1e-30)))
-    if ratio <= 1 + TOLERANCE:
-        return certificate, rows
+    def certificate(self, penalties: list[Penalty], biases: bool) -> Certificate:
+        """The residual, scaled until it is feasible, is a point of the dual problem, and so a bound on the optimum."""
+        backend, residual = self._backend, self._matrix.astype(np.float64)
+        ratio = _spectral_norm(residual) / self._penalty
+        squares, scale = float(residual.data @ self._errors), 1 / max(ratio, 1)
+        primal = squares / 2 + sum(penalties[side].value(self._rows[side], backend.counts(side)) for side in SIDES)
+        for side in SIDES if biases else ():
+            squares += float(np.square(residual.sum(axis=1 - side)).sum()) / penalties[side].precision[-1]
+        dual = scale * float(residual.data @ backend.by_user.values) - scale**2 * squares / 2
+        return Certificate(ratio, float(max(0.0, primal - dual) / max(primal, 1e-30)))
 
-    left, right = (aslinearoperator(np.linalg.qr(table[:, :-1].astype(np.float64))[0]) for table in rows)
-    outside = aslinearoperator(residual) - left @ (left.T @ aslinearoperator(residual))
-    users, values, items = _leading(outside - outside @ right @ right.T, _GROWTH)
-    count = min(int((values > penalty * (1 + TOLERANCE / 2)).sum()), MAX_RANK + 1 - rows[0].shape[1])
-    lengths = np.sqrt((values[:count] - penalty) * penalty / np.array(lambdas)[:, None])
-    added = users[:, :count] * lengths[0], items[:count].T * lengths[1]
-    grown = [np.hstack([t[:, :-1], new, t[:, -1:]], dtype=np.float32) for t, new in zip(rows, added, strict=True)]
-    return certificate, grown
+    def grown(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """The rows with a new dimension along each way down, as far as the objective falls along it alone."""
+        held = self._rows[ITEMS][:, :-1]
+        users, values, items = _leading_beside(self._matrix, held, self._penalty * (1 + TOLERANCE / 2), rng)
+        curvatures = (np.square(users) * (self._sparse(self._weights) @ np.square(items))).sum(axis=0)
+        strengths, room = (values - self._penalty) / curvatures, MAX_RANK - held.shape[1]
+        added = [
+            new * np.sqrt(strengths * self._penalty / own)
+            for new, own in zip((users, items), self._lambdas, strict=True)
+        ]
+        return [
+            np.hstack([old[:, :-1], new[:, :room], old[:, -1:]], dtype=np.float32)
+            for old, new in zip(self._rows, added, strict=True)
+        ]
+
+    def _sparse(self, values: np.ndarray) -> Any:
+        from scipy.sparse import csr_array
+
+        matrix = self._backend.by_user
+        return csr_array((values, matrix.indexes, matrix.offsets), (matrix.rows, matrix.columns))
 
 
-def _leading(operator: Any, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first singular triples of a linear operator, largest first."""
+def _leading_beside(
+    matrix: Any, held: np.ndarray, least: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Singular triples above `least`, largest first, whose right vectors are orthogonal to `held`.
+
+    They come from one run of block Lanczos, and are rough. But each has uᵀ · matrix · v equal to its value.
+    """
+    basis, block = np.linalg.qr(held)[0], rng.standard_normal((len(held), _BLOCK), np.float32)
+    for _ in range(_DEPTH):
+        block = matrix.T @ (matrix @ block)
+        for _ in range(2):  # Once leaves rounding errors along the basis, which grow.
+            block = np.linalg.qr(block - basis @ (basis.T @ block))[0][:, : len(basis) - basis.shape[1]]
+        basis = np.hstack([basis, block])
+    basis = basis[:, held.shape[1] :]
+    images = matrix @ basis
+    squares, axes = np.linalg.eigh(images.T @ images)
+    above = np.flatnonzero(squares > least**2)[::-1]
+    values = np.sqrt(squares[above])
+    return images @ axes[:, above] / values, values, basis @ axes[:, above]
+
+
+def _spectral_norm(matrix: Any) -> float:
     from scipy.sparse.linalg import svds
 
-    rows, columns = operator.shape
-    if min(rows, columns) <= _DENSE:
-        dense = operator @ np.eye(columns) if columns <= rows else (operator.T @ np.eye(rows)).T
-        left, values, right = np.linalg.svd(dense, full_matrices=False)
-        return left[:, :count], values[:count], right[:count]
-    start = np.random.default_rng(0).standard_normal(min(rows, columns))
-    if not (operator @ start if columns <= rows else operator.T @ start).any():
-        return np.zeros((rows, 1)), np.zeros(1), np.zeros((1, columns))
-    left, values, right = svds(operator, count, ncv=2 * count + 40, tol=math.sqrt(TOLERANCE / 4), v0=start)
-    return left[:, ::-1], values[::-1], right[::-1]
+    if min(matrix.shape) <= _DENSE or not matrix.data.any():
+        gram = matrix.T @ matrix if matrix.shape[1] <= matrix.shape[0] else matrix @ matrix.T
+        return math.sqrt(np.linalg.eigvalsh(gram.toarray())[-1]) if gram.nnz else 0.0
+    start = np.random.default_rng(0).standard_normal(min(matrix.shape))
+    return float(svds(matrix, 1, ncv=42, tol=math.sqrt(TOLERANCE / 4), v0=start, return_singular_vectors=False)[0])

@@ -23,6 +23,8 @@ from pmfkit.priors import penalties
 _HELD_OUT_TO_SEARCH, _HELD_OUT_TO_CALIBRATE = 20_000, 4000  # At most, and at most a tenth of the ratings.
 _FEWEST_TO_SEARCH = 8
 _SOLVES_PER_TRIAL = 3
+# An over-relaxed sweep gains at least twice as much as a plain one, at the same distance from the optimum.
+_SETTLED, _SETTLED_RELAXED, _TOLERABLE = 5e-5, 1e-4, 1e-2
 _LATENT_BIAS_VARIANCE = 0.15
 _PENALTY_RANGE = 1e-9, 1e12  # In standardised units. Beyond it float32 sees no difference, or overflows.
 
@@ -89,7 +91,7 @@ class PointRun:
 
     def _sweeper(self, backend: Backend) -> Sweeper:
         if isinstance(method := self._plan.method, ALS):
-            return RidgeSweeper(backend, method.biases, method.nonnegative)
+            return RidgeSweeper(backend, method.biases, method.nonnegative, method.is_inexact)
         return sgd.GradientSweeper(backend, method, self._task.likelihood.curve, self._task.seed)
 
     def convergence_problem(self) -> str | None:
@@ -118,15 +120,19 @@ def _given_penalties(method: ALS | SGD, task: Task) -> list[float] | None:
 
 
 def _plan(method: ALS | SGD, task: Task, counts: list[np.ndarray], validation: Validation) -> Plan:
+    edge, tolerance = sum(math.sqrt(np.average(side, weights=side)) for side in counts), _TOLERABLE
     if isinstance(method, ALS):
         length, trial_length = method.sweeps, _SOLVES_PER_TRIAL
+        if not length:
+            tolerance = _SETTLED_RELAXED if method.is_inexact else _SETTLED
+        if method.nonnegative:
+            edge /= math.sqrt(2)  # Vectors with no negative entry find that much less in noise.
     else:
         epochs = sgd.default_epochs(int(counts[USERS].sum()))
         length, trial_length = method.epochs or epochs, epochs // 4
-    edge = sum(math.sqrt(np.average(side, weights=side)) for side in counts)
     typical = math.sqrt(counts[USERS].mean() * counts[ITEMS].mean()) if method.regularization_per_rating else 1.0
     between = [_LATENT_BIAS_VARIANCE] * 2 if task.likelihood.latent else penalties.bias_variances(task.backend)
-    return Plan(method, task.likelihood, validation, length, trial_length, edge, typical, between)
+    return Plan(method, task.likelihood, validation, length, trial_length, tolerance, edge, typical, between)
 
 
 def _first_rows(

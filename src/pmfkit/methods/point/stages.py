@@ -19,9 +19,7 @@ _MOST_SWEEPS = 500
 _PATIENCE = 3
 _ALIVE = 1e-3  # The share of the error that factors must add to the scores to count as there.
 _NUCLEAR_CHECK = 10
-# The share by which a sweep may still lower the objective: to go on to all the ratings, to stop, and to call a run
-# of a given length converged.
-_NEARLY_SETTLED, _SETTLED, _TOLERABLE = 1e-3, 5e-5, 1e-2
+_NEARLY_SETTLED = 1e-3  # The share by which a sweep may still lower the objective, to go on to all the ratings.
 
 
 class Stage(ABC):
@@ -156,11 +154,11 @@ class Fitting(Stage):
     def is_over(self, state: PointState, errors: np.ndarray, rng: np.random.Generator) -> bool:
         length = self.plan.length
         is_last = state.stopped_early or state.done >= (length or _MOST_SWEEPS)
-        state.convergence_problem = self._problem(state, is_last)
+        state.convergence_problem = self._problem(state, is_last, rng)
         return is_last or (not length and state.convergence_problem is None)
 
-    def _problem(self, state: PointState, is_last: bool) -> str | None:
-        if state.stopped_early or state.gain <= (_TOLERABLE if self.plan.length else _SETTLED):
+    def _problem(self, state: PointState, is_last: bool, rng: np.random.Generator) -> str | None:
+        if state.stopped_early or state.gain <= self.plan.tolerance:
             return None
         if math.isinf(state.gain):
             return "that is too few to tell whether the objective has settled"
@@ -170,13 +168,14 @@ class Fitting(Stage):
 class Certifying(Fitting):
     """Fitting under the nuclear norm, whose rank grows until the optimum is certified."""
 
-    def _problem(self, state: PointState, is_last: bool) -> str | None:
+    def _problem(self, state: PointState, is_last: bool, rng: np.random.Generator) -> str | None:
         if is_last or state.stage_sweep % _NUCLEAR_CHECK == 0:
-            arguments = state.rows, state.priors, state.strengths.factors, self.plan.method.biases
-            state.certificate, grown = nuclear.examine(local(self.backend), *arguments)
+            residual = nuclear.Residual(local(self.backend), state.rows, state.strengths.factors)
+            state.certificate = residual.certificate(state.priors, self.plan.method.biases)
             if nuclear.is_optimal(state.certificate):
                 return None
-            state.rows = state.rows if is_last else grown
+            if not is_last and state.certificate.spectral_ratio > 1 + nuclear.TOLERANCE:
+                state.rows = residual.grown(rng)
         return "the optimum is not yet certified"
 
 

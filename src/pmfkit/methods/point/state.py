@@ -25,6 +25,8 @@ class Plan:
     """How many sweeps to run once λ is known. None is until the objective settles."""
     trial_length: int
     """How many to run at each λ of a search."""
+    tolerance: float
+    """The share by which the last sweep of a run that has converged may still change the objective."""
     noise_edge: float
     """About the largest singular value of noise. Only real structure survives a λ above it."""
     typical_count: float

@@ -1,0 +1,43 @@
+"""A half-sweep that only improves each row, at a fraction of the cost of solving it."""
+
+import itertools
+
+import numpy as np
+
+from pmfkit.backends import Conditional, Solution
+from pmfkit.data.sparse import Sparse
+from pmfkit.kernels import conjugate
+from pmfkit.kernels.simd import WIDTH, aligned_zeros, padded
+from pmfkit.threads import run
+
+_RATINGS_PER_TASK = 200_000
+
+
+def improved(matrix: Sparse, conditional: Conditional, threads: int) -> Solution:
+    rows, others = conditional.previous, conditional.others
+    assert rows is not None
+    rank, diagonal = others.shape[1] - 1, conditional.precision.diagonal()
+    table, precision = aligned_zeros(matrix.columns, padded(rank)), np.ones((1, padded(rank) + WIDTH), np.float32)
+    table[:, :rank], precision[0, :rank] = others[:, :rank], diagonal[:rank]
+    precision[0, -WIDTH:] = diagonal[-1]
+    quadratic = conjugate.Quadratic(table, np.float32(len(diagonal) > rank), precision)
+    problem = conjugate.Problem(
+        matrix.offsets,
+        matrix.indexes,
+        matrix.values,
+        np.empty(0, np.float32) if matrix.weights is None else matrix.weights,
+        np.full(matrix.rows, conditional.row_weights, np.float32),
+        others[:, rank].copy(),
+        np.float32(0 if conditional.nonnegative else -np.inf),
+        np.float32(1 - conditional.relaxation),
+    )
+    out, errors = np.empty((1, *rows.shape), np.float32), np.empty(matrix.rows, np.float32)
+    longest = int(np.diff(matrix.offsets).max(initial=0))
+    tasks = 4 * threads - 3 + len(matrix.values) // _RATINGS_PER_TASK
+    starts = matrix.offsets.searchsorted(np.arange(tasks) * len(matrix.values) // tasks).tolist()
+
+    def improve(span: tuple[int, int]) -> None:
+        conjugate.improve_rows(problem, quadratic, rows, *span, out[0], errors, conjugate.scratch(rank, longest))
+
+    run(improve, list(itertools.pairwise([*starts, matrix.rows])), threads)
+    return Solution(out, errors)
