@@ -111,6 +111,7 @@ def test_a_path_must_be_one(path):
         (lambda: Gibbs(rnak=3), "Gibbs has no argument 'rnak': did you mean rank"),
         (lambda: ALS(epochs=3), "ALS has no argument 'epochs'"),
         (lambda: fitted("gibbs").predict(1, 2, levle=0.5), "did you mean level"),
+        (lambda: fitted("gibbs").recommend_for({}, novlty=1), "Model.recommend_for has no .* did you mean novelty"),
         (lambda: pmfkit.complete(np.eye(3), sead=1), "did you mean seed"),
         (lambda: pmfkit.evaluate(fitted("gibbs"), stars()[1], k=5), "it takes model, test"),
     ],

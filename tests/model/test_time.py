@@ -175,6 +175,7 @@ def test_every_form_of_a_time_means_the_same(model, data):
     [
         ("soon", "'soon' is not a date"),
         ([START, "soon"], r"times\[1\]"),
+        ([START, "2024-01-31"], r"times\[0\] is a number and times\[1\] is a date"),
         ("01/02/2024", "day or the month"),
         (True, "type bool"),
         (float("inf"), "not a time"),

@@ -14,6 +14,8 @@ from support import fitted
 
 import pmfkit
 from pmfkit.server import connections, create_app, queues
+from pmfkit.server.answers import Answers
+from pmfkit.server.schemas import PredictBody
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 UNFINISHED = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 90000\r\n\r\n{"
@@ -54,6 +56,14 @@ def test_large_requests_queue_or_get_503_while_small_ones_pass(monkeypatch, call
     assert {(response.status_code, response.headers["retry-after"]) for response in refused} == {(503, "1")}
     assert "busy" in refused[0].json()["error"]
     assert [response.status_code for response in [small, *rest]] == [200] * (1 + answered)
+
+
+def test_a_timed_prediction_is_as_large_as_the_ratings_that_it_reads(monkeypatch):
+    monkeypatch.setattr(pmfkit.Model, "has_time_effects", True)
+    answers, items = Answers(model := fitted("gibbs"), None), model.items.sort("ratings")["item"].to_list()
+    asked = [(items[:5], [1]), (items[-90:], None), (items[-90:], [1]), (items, [1])]
+    sizes = [answers.size_of(PredictBody(users=["nobody"], items=some, times=times)) for some, times in asked]
+    assert [size > queues.LONG_LIST for size in sizes] == [False, False, True, True]
 
 
 @pytest.fixture

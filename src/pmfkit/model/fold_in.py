@@ -13,7 +13,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, USERS, Conditional, Solution
 from pmfkit.backends.cpu import RowSolver, residuals
-from pmfkit.data.sparse import Sparse
+from pmfkit.data.sparse import Sparse, stretches
 from pmfkit.kernels import pairs
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
@@ -25,6 +25,8 @@ from pmfkit.ranking import exposure
 
 _ITERATIONS = 7  # More solves, for a likelihood that one does not fit.
 _FEWEST_FAR = 3
+_MANY_PICKS = 100_000  # Fewer take no time worth saving.
+_MOST_OLD_PICKS = 48
 _GAUSSIAN_SHAPE = 1e12
 
 
@@ -266,6 +268,21 @@ def _noise(fitted: Fitted, histories: Histories, errors: np.ndarray) -> np.ndarr
     return noise.astype(np.float32)
 
 
+def _thinned(picks: Sparse, histories: Histories) -> Sparse:
+    """The pending picks, and a few of each row's others, evenly spaced and weighted to stand for all.
+
+    Those only add to a precision that the unpicked cells already give a good part of, so a sample is enough.
+    """
+    counts, pending = histories.counts, histories.pending
+    steps = (counts - 1).clip(0) // _MOST_OLD_PICKS + 1
+    kept = -(-counts // steps)
+    spaced = np.repeat(picks.offsets[:-1], kept) + np.repeat(steps, kept) * stretches(np.zeros_like(kept), kept)
+    shares = np.zeros(len(picks.values), np.float32)
+    shares[spaced], shares[pending] = np.repeat(counts / kept.clip(1), kept), 1
+    shares = shares if picks.weights is None else shares * picks.weights
+    return dataclasses.replace(picks, weights=shares).only(np.flatnonzero(shares))
+
+
 def _exposure_change(
     fitted: Fitted, histories: Histories, vectors: np.ndarray, other_vectors: np.ndarray, threads: int
 ) -> np.ndarray:
@@ -279,5 +296,7 @@ def _exposure_change(
     new = picks.only(histories.pending)
     new = dataclasses.replace(new, values=conditional.target[new.indexes])
     picks.values[histories.pending] = residuals(new, exposure.damped(vectors, np.ones(1, np.float32)), others, threads)
-    solver = RowSolver(picks, vectors.shape[1], threads)
+    solver = RowSolver(
+        _thinned(picks, histories) if len(picks.values) > _MANY_PICKS else picks, vectors.shape[1], threads
+    )
     return solver.solve(dataclasses.replace(conditional, target=None)).rows[0, :, :-1]

@@ -41,19 +41,20 @@ class Similarity:
 
     def support(self, items: np.ndarray, lists: Lists) -> np.ndarray:
         """How many users picked or rated both items of each entry."""
-        pairs, (by_item, by_user) = lists.pairs(len(items), len(self._trust)), self._ones
+        pairs, by_user = lists.pairs(len(items), len(self._trust)), self._ones
 
         def part(block: slice) -> np.ndarray:
-            return product_at(by_item.take(items[block]), by_user, pairs.between(block))
+            by_item = self._fitted.places_of(ITEMS, items[block])
+            ones = dataclasses.replace(by_item, values=np.ones(len(by_item.values), np.float32))
+            return product_at(ones, by_user, pairs.between(block))
 
         parts = run(part, blocks(len(items), _ITEMS_PER_TASK) or [slice(0, 0)], thread_count(None))
         return np.concatenate(parts).astype(np.int64)
 
     @functools.cached_property
-    def _ones(self) -> tuple[Sparse, Sparse]:
+    def _ones(self) -> Sparse:
         matrix = self._fitted.ratings.by_user
-        by_user = dataclasses.replace(matrix, values=np.ones(len(matrix.values), np.float32), weights=None)
-        return dataclasses.replace(by_user.transposed(thread_count(None)), values=by_user.values), by_user
+        return dataclasses.replace(matrix, values=np.ones(len(matrix.values), np.float32), weights=None)
 
     @functools.cached_property
     def _trust(self) -> np.ndarray:

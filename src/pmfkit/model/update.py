@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import math
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from pmfkit.model.fitted import Fitted
 from pmfkit.model.fold_in import Histories, fold_in
 from pmfkit.model.reindex import FeatureTables, widened
 from pmfkit.ranking import exposure
+from pmfkit.ranking.relevance import passes_rung
 
 _MUCH_GROWTH = 1.2  # A row whose count grows by more than this has a narrower posterior, and gets new draws.
 _ROUNDS = 4
@@ -118,6 +118,5 @@ def _jobs(old: Fitted, base: Fitted, newer: Ratings, threads: int) -> list[tuple
 def _changes(counts: np.ndarray, added: np.ndarray, changed: np.ndarray) -> np.ndarray:
     """Each row's `_Change`, or -1, given the row of each `added` rating."""
     before = counts - np.bincount(added, minlength=len(counts))
-    # Growth is measured against fixed rungs, so that ratings which trickle in lead to new draws too.
-    stale = changed | (np.diff(np.log1p([before, counts]) // math.log(_MUCH_GROWTH), axis=0)[0] > 0)
+    stale = changed | passes_rung(before, counts, _MUCH_GROWTH)
     return np.select([counts > _MUCH_GROWTH * before, stale, counts > before], list(_Change), -1)

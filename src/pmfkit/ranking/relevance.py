@@ -1,6 +1,7 @@
 """Relevance: the ranking terms, and the blends that make one score of their signals."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +17,13 @@ from pmfkit.ranking.trend import Trend
 
 TERMS: dict[str, type[Term]] = {"neighbors": Neighbors, "order": Order, "trend": Trend}
 """Besides the exposure model and popularity, which every relevance has."""
+
+_RUNG = 1.05  # Fewer new picks than this barely move an item's row, and the most picked rows cost the most to make.
+
+
+def passes_rung(before: np.ndarray, after: np.ndarray, ratio: float) -> np.ndarray:
+    """Whether each count has grown past a power of `ratio`. The rungs are fixed, so that a trickle gets there too."""
+    return np.floor(np.log1p(after) / math.log(ratio)) > np.floor(np.log1p(before) / math.log(ratio))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +71,13 @@ class Relevance:
         return dataclasses.replace(self, counts=np.append(self.counts, 0)[sources], **terms)
 
     def updated(self, sample: History, counts: np.ndarray, users: int, threads: int) -> Self:
-        """The tables' rows are made again for the items whose count has changed, and for those that have met a
-        much more picked item. The blends stay."""
-        picks, stale = sample.picks, counts != self.counts
+        """The tables' rows are made again for the items whose count has fallen or has grown past a rung, and for those
+        that have met a much more picked item, unless they dwarf it. The blends stay."""
+        picks, stale = sample.picks, (counts < self.counts) | passes_rung(self.counts, counts, _RUNG)
         risen = np.flatnonzero((counts > 1.2 * self.counts)[picks.indexes])
-        stale[sample.take(np.unique(picks.offsets.searchsorted(risen, "right") - 1)).picks.indexes] = True
+        owners, firsts = np.unique(picks.offsets.searchsorted(risen, "right") - 1, return_index=True)
+        met, largest = picks.take(owners), np.maximum.reduceat(counts[picks.indexes[risen]], firsts)
+        stale[met.indexes[(_RUNG - 1) * counts[met.indexes] <= largest[met.row_index]]] = True
         rows = np.flatnonzero(stale)
         terms: dict[str, Any] = {name: term.updated(sample, rows, threads) for name, term in self.terms.items()}
         return dataclasses.replace(self, counts=counts, users=users, **terms)
