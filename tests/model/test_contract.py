@@ -108,15 +108,13 @@ def test_saving_and_loading_change_nothing(name, tmp_path):
 def test_the_seed_and_not_the_thread_count_decides(name, tmp_path):
     data = pmfkit.datasets.simulate(4500, 300, 70_000, rank=2, stars=True).ratings
     method = dataclasses.replace(METHODS[name], **{METHODS[name].length_option: 24})
-    files = []
-    for seed, threads in (1, 1), (1, 2), (1, 5), (2, 2):
-        quietly(pmfkit.fit, data, method, seed=seed, threads=threads).save(tmp_path / "model.pmf")
+    runs, files = [(1, 1), (1, 2), (1, 5), (2, 2)], []
+    models = [quietly(pmfkit.fit, data, method, seed=seed, threads=threads) for seed, threads in runs]
+    for model in models[:3]:
+        model.save(tmp_path / "model.pmf")
         files.append((tmp_path / "model.pmf").read_bytes())
     assert files[0] == files[1] == files[2]
-    assert not np.array_equal(
-        predictions(pmfkit.load(tmp_path / "model.pmf"), data),
-        predictions(quietly(pmfkit.fit, data, method, seed=1), data),
-    )
+    assert not np.array_equal(predictions(models[0], data), predictions(models[3], data))
 
 
 @pytest.mark.parametrize("stop", [1, 17, -1])

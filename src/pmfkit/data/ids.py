@@ -66,7 +66,7 @@ class Ids:
 
     def _find_numbers(self, asked: np.ndarray) -> np.ndarray:
         known = self._values.to_numpy()
-        if len(asked) > len(known) // 16 and self._table is not None:
+        if len(asked) > 1000 + len(known) // 16 and self._table is not None:
             return self._table.take(asked - (known[0] - 1), mode="clip")
         places = np.minimum(known.searchsorted(asked), len(known) - 1).astype(np.int32)
         places[known[places] != asked] = -1
