@@ -11,7 +11,7 @@ from support import fitted, quietly, stars
 
 import pmfkit
 from pmfkit import Gibbs, Implicit
-from pmfkit.model import fold_in, patches, update
+from pmfkit.model import exposure_change, patches, update
 
 
 def with_times():
@@ -90,7 +90,7 @@ def test_small_requests_take_no_memory_in_step_with_the_model():
 def test_a_sample_of_long_histories_moves_exposure_nearly_as_they_do(monkeypatch):
     model, newer = fitted("gibbs"), stars()[1].to_frame()[::8]
     exact = model.update(newer).item_vectors.to_numpy()
-    monkeypatch.setattr(fold_in, "_MANY_PICKS", 0)
+    monkeypatch.setattr(exposure_change, "_MANY_PICKS", 0)
     error, change = (np.linalg.norm(m.item_vectors.to_numpy() - exact) for m in (model.update(newer), model))
     assert 0 < error < 0.15 * change
 

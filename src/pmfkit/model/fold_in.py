@@ -6,67 +6,27 @@ fit had learned. A row whose old ratings have changed is solved afresh, since co
 """
 
 import dataclasses
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from pmfkit.backends import ITEMS, USERS, Conditional, Solution
 from pmfkit.backends.cpu import RowSolver, residuals
-from pmfkit.data.sparse import Sparse, stretches
+from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import pairs
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
 from pmfkit.likelihoods.noise import SHAPES, expected_variance
 from pmfkit.methods.posterior import Rows
+from pmfkit.model.exposure_change import exposure_change
 from pmfkit.model.fitted import Fitted
+from pmfkit.model.histories import Histories
 from pmfkit.priors import cold_start, features
 from pmfkit.ranking import exposure
 
 _ITERATIONS = 7  # More solves, for a likelihood that one does not fit.
 _FEWEST_FAR = 3
-_MANY_PICKS = 100_000  # Fewer take no time worth saving.
-_MOST_OLD_PICKS = 48
 _GAUSSIAN_SHAPE = 1e12
-
-
-@dataclass(frozen=True, eq=False)
-class Histories:
-    """All the ratings of some rows of one side, in the user's units, and which of them are new to those rows."""
-
-    side: int
-    rows: np.ndarray
-    """Their indexes in the model. A visitor's is the unknown row's."""
-    matrix: Sparse
-    added: np.ndarray
-    """The places of the new ratings."""
-    changed: np.ndarray
-    """For each row, whether one of its old ratings has changed."""
-
-    @functools.cached_property
-    def counts(self) -> np.ndarray:
-        return np.diff(self.matrix.offsets)
-
-    @functools.cached_property
-    def old_counts(self) -> np.ndarray:
-        return self.counts - np.diff(self.added.searchsorted(self.matrix.offsets))
-
-    @functools.cached_property
-    def afresh(self) -> np.ndarray:
-        """For each row, whether it starts again from its prior."""
-        return (self.old_counts == 0) | self.changed
-
-    @functools.cached_property
-    def pending(self) -> np.ndarray:
-        """The places of the ratings that have to be taken in."""
-        if not self.changed.any():
-            return self.added
-        return np.union1d(self.added, np.flatnonzero(np.repeat(self.changed, self.counts)))
-
-    @functools.cached_property
-    def compacted(self) -> tuple[np.ndarray, Sparse]:
-        """The other side's rows that are rated, and the ratings over just those."""
-        return self.matrix.compacted()
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +42,7 @@ def fold_in(
     """`fitted` has the rows as they were, and `others` is the other side as it is now. Draws are made on request."""
     old_vectors = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
     old_vectors[~histories.afresh] = fitted.exposure.vectors[histories.side][histories.rows[~histories.afresh]]
-    vectors = old_vectors + _exposure_change(fitted, histories, old_vectors, other_vectors, threads)
+    vectors = old_vectors + exposure_change(fitted, histories, old_vectors, other_vectors, threads)
     return _folded(fitted, histories, others, old_vectors, vectors, redraw, threads)
 
 
@@ -266,37 +226,3 @@ def _noise(fitted: Fitted, histories: Histories, errors: np.ndarray) -> np.ndarr
     elif prior.noise_shape and not fitted.likelihood.latent:
         noise = np.where(histories.old_counts, noise, expected_variance(prior.noise_shape, histories.counts, errors))
     return noise.astype(np.float32)
-
-
-def _thinned(picks: Sparse, histories: Histories) -> Sparse:
-    """The pending picks, and a few of each row's others, evenly spaced and weighted to stand for all.
-
-    Those only add to a precision that the unpicked cells already give a good part of, so a sample is enough.
-    """
-    counts, pending = histories.counts, histories.pending
-    steps = (counts - 1).clip(0) // _MOST_OLD_PICKS + 1
-    kept = -(-counts // steps)
-    spaced = np.repeat(picks.offsets[:-1], kept) + np.repeat(steps, kept) * stretches(np.zeros_like(kept), kept)
-    shares = np.zeros(len(picks.values), np.float32)
-    shares[spaced], shares[pending] = np.repeat(counts / kept.clip(1), kept), 1
-    shares = shares if picks.weights is None else shares * picks.weights
-    return dataclasses.replace(picks, weights=shares).only(np.flatnonzero(shares))
-
-
-def _exposure_change(
-    fitted: Fitted, histories: Histories, vectors: np.ndarray, other_vectors: np.ndarray, threads: int
-) -> np.ndarray:
-    """The same correction, for the exposure model."""
-    side, (columns, matrix) = histories.side, histories.compacted
-    picks = fitted.picks(matrix)
-    damping = exposure.damping(fitted.exposure.settings, 1 - side, fitted.counts[1 - side][columns])
-    others = exposure.damped(other_vectors[columns], damping)
-    conditional = exposure.conditional(fitted.exposure.settings, others, damping, fitted.exposure.precisions[side])
-    assert conditional.target is not None
-    new = picks.only(histories.pending)
-    new = dataclasses.replace(new, values=conditional.target[new.indexes])
-    picks.values[histories.pending] = residuals(new, exposure.damped(vectors, np.ones(1, np.float32)), others, threads)
-    solver = RowSolver(
-        _thinned(picks, histories) if len(picks.values) > _MANY_PICKS else picks, vectors.shape[1], threads
-    )
-    return solver.solve(dataclasses.replace(conditional, target=None)).rows[0, :, :-1]

@@ -56,6 +56,10 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.method.name}, fitted to {self.fitted.ratings!r})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the layouts and the scratch memory that lists keep."""
+        return Model, (self._patched,)
+
     @property
     def method(self) -> Method:
         return self._patched.base.training.method

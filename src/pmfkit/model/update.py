@@ -12,7 +12,8 @@ from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.outliers import outlier_note
 from pmfkit.methods.posterior import Rows
 from pmfkit.model.fitted import Fitted
-from pmfkit.model.fold_in import Histories, fold_in
+from pmfkit.model.fold_in import fold_in
+from pmfkit.model.histories import Histories
 from pmfkit.model.reindex import FeatureTables, widened
 from pmfkit.ranking import exposure
 from pmfkit.ranking.relevance import passes_rung
