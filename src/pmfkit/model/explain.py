@@ -34,9 +34,7 @@ class Subject:
 
 def table(fitted: Fitted, subject: Subject, items: Asked, n: int | None) -> pl.DataFrame:
     effects = _effects(fitted, subject, items.indexes)
-    order = np.argsort(-np.abs(effects), axis=1, kind="stable")[
-        :, : None if n is None else checks.whole_number("n", n, 1)
-    ]
+    order = _largest(np.abs(effects), effects.shape[1] if n is None else checks.whole_number("n", n, 1))
     return pl.DataFrame(
         {
             "item": taken(items.ids, np.repeat(np.arange(len(order)), order.shape[1])),
@@ -45,6 +43,14 @@ def table(fitted: Fitted, subject: Subject, items: Asked, n: int | None) -> pl.D
             "effect": np.take_along_axis(effects, order, axis=1).ravel(),
         }
     )
+
+
+def _largest(sizes: np.ndarray, n: int) -> np.ndarray:
+    """The places of each row's `n` largest, in descending order. Sorting the rest would take most of the time."""
+    if n >= sizes.shape[1]:
+        return np.argsort(-sizes, axis=1, kind="stable")
+    places = np.sort(np.argpartition(-sizes, n, axis=1)[:, :n], axis=1)
+    return np.take_along_axis(places, _largest(np.take_along_axis(sizes, places, axis=1), n), axis=1)
 
 
 def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarray:
