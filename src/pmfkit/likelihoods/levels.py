@@ -47,24 +47,27 @@ def bins(levels: np.ndarray, edges: np.ndarray, ratings: np.ndarray) -> tuple[np
 
 def is_stars(sample: np.ndarray) -> bool:
     """Whether ratings are the few values of a scale, with perhaps some strays. Counts thin out and have no top."""
-    levels = np.unique(sample)
+    levels, counts = np.unique(sample, return_counts=True)
     if not 1 < len(levels) <= _MOST_STARS:
         return len(levels) == 1
     if len(sample) < 2 * len(levels):  # They are too few to repeat, so even steps must show it.
         steps = (levels - levels[0]) / np.diff(levels).min()
         return bool(steps[-1] < _MOST_STARS and np.allclose(steps, steps.round()))
-    low, high = joined_levels(sample)
-    joined = sample[(sample >= low) & (sample <= high)]
-    leans_low = np.median(joined) < (2 * joined.min() + joined.max()) / 3
-    return not (
-        leans_low and joined.min() >= 0 and len(np.unique(joined)) > 2 and np.mean(joined == joined.max()) < _LEAST_TOP
-    )
+    low, high = joined_levels(levels, counts)
+    joined = (levels >= low) & (levels <= high)
+    levels, counts = levels[joined], counts[joined]
+    leans_low = levels[_quantiles(counts, 0.5)] < (2 * levels[0] + levels[-1]) / 3
+    return not (leans_low and levels[0] >= 0 and len(levels) > 2 and counts[-1] < _LEAST_TOP * counts.sum())
 
 
-def joined_levels(sample: np.ndarray) -> tuple[float, float]:
+def _quantiles(counts: np.ndarray, shares: float | list[float]) -> np.ndarray:
+    """As places among the levels that have these `counts`."""
+    return counts.cumsum().searchsorted(np.round(np.multiply(shares, counts.sum() - 1)), "right")
+
+
+def joined_levels(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     """The stars that the usual ones lead to, step by step."""
-    levels = np.unique(sample)
-    first, last = levels.searchsorted(np.quantile(sample, [MOST_STRAY, 1 - MOST_STRAY], method="nearest"))
+    first, last = _quantiles(counts, [MOST_STRAY, 1 - MOST_STRAY])
     if len(levels) < 3:
         return -math.inf, math.inf
     step = (

@@ -26,7 +26,7 @@ def has_heavy_tails(sample: np.ndarray) -> bool:
 def suspected(sample: np.ndarray, power: float) -> Range | None:
     """The range beyond which some ratings are suspects, if any are."""
     if is_stars(sample):
-        usual = joined_levels(sample)
+        usual = joined_levels(*np.unique(sample, return_counts=True))
     elif len(values := warped(sample[sample > 0] if power == 0 else sample, power)) and has_heavy_tails(values):
         low, high = _gaussian_bulk(values)
         usual = float(unwarped(np.array(low), power)), float(unwarped(np.array(high), power))

@@ -92,7 +92,9 @@ class PointRun:
     def _sweeper(self, backend: Backend) -> Sweeper:
         if isinstance(method := self._plan.method, ALS):
             return RidgeSweeper(backend, method.biases, method.nonnegative, method.is_inexact)
-        return sgd.GradientSweeper(backend, method, self._task.likelihood.curve, self._task.seed)
+        task = self._task
+        eases = bool(method.penalties) and task.start is None
+        return sgd.GradientSweeper(backend, method, task.likelihood.curve, task.seed, eases)
 
     def convergence_problem(self) -> str | None:
         return self.state.convergence_problem

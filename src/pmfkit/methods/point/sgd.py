@@ -21,6 +21,7 @@ START = 0.35
 
 _RATINGS_PER_VISIT = 14  # A row moves between cores with its cell, so it should have this much to do there.
 _FEWEST_GROUPS, _MOST_GROUPS, _FEWEST_RATINGS_PER_CELL = 4, 64, 2000
+_EASING = 3  # Epochs over which λ comes in. Under all of it, small first factors take twice as long to grow.
 _LARGEST = 1000
 _HEAVIEST = 10  # Typical weights. One step at this weight fits its rating, and a longer one would overshoot.
 
@@ -43,7 +44,11 @@ def first_parameters(task: Task) -> np.ndarray:
 
 
 class GradientSweeper:
-    def __init__(self, backend: Backend, method: SGD, curve: tuple[float, ...] | None, seed: int) -> None:
+    def __init__(
+        self, backend: Backend, method: SGD, curve: tuple[float, ...] | None, seed: int, eases: bool = False
+    ) -> None:
+        """If it `eases`, the factors' penalty starts at zero. It is whole by the last epoch of even a short run."""
+        self._easing = min(_EASING, (method.epochs or math.inf) - 1) if eases else 0
         matrix, rank, rng = local(backend).by_user, method.rank, np.random.default_rng([seed, 3])
         self._curve = None if curve is None else descent.Curve(*np.array(curve, np.float32))
         self._rank, self._counts = rank, [backend.counts(side) for side in SIDES]
@@ -84,8 +89,9 @@ class GradientSweeper:
         self._most_loss = 3 * self._heaviest * len(values)
 
     def advance(self, state: PointState, elapsed: float, rng: np.random.Generator) -> float:
+        share = 1 if state.sweep > self._easing else (state.sweep - 1) / self._easing
         while state.rate > 1e-12:
-            if result := self.epoch(state.rows, state.priors, state.parameters, state.rate * (1 - elapsed), rng):
+            if result := self.epoch(state.rows, state.priors, state.parameters, state.rate * (1 - elapsed), rng, share):
                 state.rows, state.parameters, loss = result
                 return loss
             state.rate /= 2
@@ -93,10 +99,16 @@ class GradientSweeper:
         raise PmfkitError("SGD diverges at any learning_rate: check the weights, or use ALS")
 
     def epoch(
-        self, rows: list[np.ndarray], penalties: list[Penalty], cuts: np.ndarray, rate: float, rng: np.random.Generator
+        self,
+        rows: list[np.ndarray],
+        penalties: list[Penalty],
+        cuts: np.ndarray,
+        rate: float,
+        rng: np.random.Generator,
+        share: float = 1.0,
     ) -> tuple[list[np.ndarray], np.ndarray, float] | None:
-        """The new rows and cuts, and the loss that was met on the way. None if it diverged."""
-        sides = [self._side(side, rows[side], penalties[side], rate / self._heaviest) for side in SIDES]
+        """The new rows and cuts, and the loss that was met on the way, under this `share` of λ. None if it diverged."""
+        sides = [self._side(side, rows[side], penalties[side], rate / self._heaviest, share) for side in SIDES]
         plain = all(penalty.means is None for penalty in penalties)
         margins = _margins(cuts) if cuts.size else None
         parts = self._vectors, self._biases, None if plain else tuple(map(_prior, penalties)), self._curve, margins
@@ -124,14 +136,14 @@ class GradientSweeper:
             cuts = np.vstack([learned, learned.mean(axis=0)])
         return rows, cuts, float(losses.sum())
 
-    def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float) -> descent.Side:
+    def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float, share: float) -> descent.Side:
         factors, terms = self._factors[side], self._terms[side]
         factors[:, : self._rank], terms[:, descent.BIAS] = rows[:, :-1], rows[:, -1]
         shares = np.float32(1) if penalty.per_rating else self._shares[side]
         steps = np.float32(rate) * self._paces[side]
         steps /= 1 + steps * shares * np.float32(penalty.precision.max())  # So that no step shrinks past zero.
         terms[:, descent.STEP] = steps
-        terms[:, descent.SHRINK] = steps * shares * np.float32(penalty.precision[0])
+        terms[:, descent.SHRINK] = steps * shares * np.float32(share * penalty.precision[0])
         terms[:, descent.BIAS_SHRINK] = steps * shares * np.float32(penalty.precision[-1])
         return descent.Side(factors, terms)
 
