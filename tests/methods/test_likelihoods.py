@@ -70,6 +70,26 @@ def test_slips_among_amounts_are_set_aside(every):
     assert len(model.outliers) == -(-len(train) // every)
 
 
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        lambda y, rng: np.exp(0.3 * y) * (1 + rng.pareto(1.5, len(y))),
+        lambda y, rng: rng.poisson(np.exp(0.6 * y - 1.5)),
+        lambda y, rng: np.where(rng.random(len(y)) < 0.2, 30, np.exp(3 + 0.5 * y).round(2)),
+    ],
+    ids=["pareto", "rare counts", "a heap on one price"],
+)
+def test_a_long_tail_is_kept(amounts):
+    assert quietly(pmfkit.fit, as_given(shaped(amounts, 150, 100)[0]), ALS(rank=2)).outliers.is_empty()
+
+
+def test_a_code_among_counts_is_set_aside():
+    train, _ = shaped(lambda y, rng: np.where(rng.random(len(y)) < 0.002, 9999, rng.poisson(np.exp(1 + 0.7 * y))))
+    assert_frame_equal(
+        quietly(pmfkit.fit, given := as_given(train), ALS(rank=2)).outliers, given.to_frame().filter(rating=9999)
+    )
+
+
 def test_a_later_slip_counts_for_nothing():
     model, liked = fitted("gibbs"), dict.fromkeys(range(10, 30), 4)
     with pytest.warns(PmfkitWarning, match="1 rating as far out as 999"):

@@ -23,7 +23,7 @@ from pmfkit.likelihoods.wishes import Wishes
 
 POWERS = (1.0, 0.5, 0.25, 0.0)
 
-_SAMPLE = 20_000
+_SAMPLE, _TAIL_SAMPLE = 20_000, 2_000_000
 _MOST_NEGATIVE = 0.01  # More negative ratings than this are no slips among amounts.
 
 
@@ -44,6 +44,13 @@ class Candidates:
         self._sets_aside = wishes.outliers and not (self._bounds and np.isfinite(self._bounds).all())
         if self._bounds:
             Scale(low=self._bounds[0], high=self._bounds[1]).holding(self._sample)
+        sample = self._sample
+        self._can_warp = sample.max() > 0 and np.mean(sample < 0) <= _MOST_NEGATIVE * self._sets_aside
+        self._are_amounts = self._can_warp and not is_stars(sample) and Shape(sample).is_skewed
+        if self._are_amounts:
+            self._tail_end = outliers.tail_end(
+                _with_ends(values[:: 1 + len(values) // _TAIL_SAMPLE], Shape(sample).ends)
+            )
 
     def ladder(self) -> list[tuple[Form, Form | None]]:
         """For each power, from the mildest: the form that keeps every rating, and any that sets far ones aside."""
@@ -82,22 +89,23 @@ class Candidates:
 
     def _powers(self) -> tuple[float, ...]:
         sample, wishes = self._sample, self._wishes
-        can_warp = sample.max() > 0 and np.mean(sample < 0) <= _MOST_NEGATIVE * self._sets_aside
-        if wishes.power not in (None, 1) and not can_warp:
+        if wishes.power not in (None, 1) and not self._can_warp:
             raise PmfkitError(f"warp={wishes.power:g} needs ratings of 0 or more, and the least is {sample.min():g}")
         if wishes.power is not None:
             return (wishes.power,)
-        is_open = can_warp and wishes.name in (None, "gaussian")
-        return POWERS if is_open and not is_stars(sample) and Shape(sample).is_skewed else (1.0,)
+        return POWERS if self._are_amounts and wishes.name in (None, "gaussian") else (1.0,)
 
     def _forms(self, power: float) -> tuple[Form, Form | None]:
         """A warp has no place for negative ratings. A pile at the bottom is no suspect, and no part of the bulk."""
         lowest = 0.0 if power != 1 and self._sample.min() < 0 else -math.inf
         keeping, kept = Form(power, (lowest, math.inf)), self._sample[self._sample >= lowest]
-        pile = -math.inf if is_stars(kept) else Shape(kept).piles[0]
-        if not self._sets_aside or not (usual := outliers.suspected(kept[kept > pile], power)):
+        if not self._sets_aside:
             return keeping, None
-        return keeping, Form(power, (pile if math.isfinite(pile) else max(usual[0], lowest), usual[1]))
+        pile = -math.inf if is_stars(kept) else Shape(kept).piles[0]
+        low, high = outliers.suspected(kept[kept > pile], power) or OPEN
+        low = pile if math.isfinite(pile) else max(low, lowest)
+        high = self._tail_end if self._are_amounts else high
+        return keeping, Form(power, (low, high)) if low > kept.min() or high < kept.max() else None
 
     def _name(self, shape: Shape, power: float) -> str:
         wishes = self._wishes

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmfkit.io.terminal import counted
 from pmfkit.likelihoods.levels import FEWEST_STEPS, MOST_STRAY, is_stars, joined_levels
-from pmfkit.likelihoods.scale import Range, Scale
+from pmfkit.likelihoods.scale import OPEN, Range, Scale
 from pmfkit.likelihoods.warp import unwarped, warped
 
 _LAPLACE_KURTOSIS = 6.0  # A product of Gaussians has exponential tails, so the model itself can give this much.
@@ -33,6 +33,26 @@ def suspected(sample: np.ndarray, power: float) -> Range | None:
     else:
         return None
     return usual if 0 < np.mean((sample < usual[0]) | (sample > usual[1])) <= MOST_STRAY else None
+
+
+def tail_end(amounts: np.ndarray) -> float:
+    """Above what skewed amounts are suspects. A long tail is theirs by right, so a Gaussian bulk alone cannot say.
+
+    The largest are a Pareto tail, whose logs are exponential, with k strays on top that are as likely in one
+    decade as in another. If the likeliest k is not 0, there may be nearer strays too, beyond a lognormal bulk.
+    """
+    amounts = np.sort(amounts[amounts > 0]).astype(np.float64)[::-1]
+    tail = amounts[amounts >= amounts[int(2 * MOST_STRAY * len(amounts))]]
+    # A heap on a round price has drawn in its neighbours, so the tail starts that much further down.
+    start = amounts[len(tail) + np.sum(tail == tail[-1]) // 2 :].max(initial=tail[-1] / 2)
+    logs = np.log(tail) - np.log(start)
+    strays = np.arange(1 + int(MOST_STRAY * len(amounts)))
+    others = len(logs) - strays
+    means = logs[::-1].cumsum()[::-1][strays] / others
+    fits = others * (np.log(others / means) - 1) + strays * np.log(strays.clip(1) / (1 + logs[0]))
+    if not (count := int(fits.argmax())):
+        return math.inf
+    return min(math.sqrt(amounts[count - 1]) * math.sqrt(amounts[count]), (suspected(amounts, 0) or OPEN)[1])
 
 
 def plausible(scale: Scale, ends: Range) -> Range:

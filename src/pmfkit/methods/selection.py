@@ -25,6 +25,7 @@ _LEAST_TRIED, _MOST_TRIED = 50_000, 2_000_000  # Between those, a tenth of the r
 _FOLDS, _MOST_FOLDS_RUN, _ENOUGH_HELD, _MOST_HELD = 6, 3, 1000, 20_000
 _MOST_SUSPECTS = 100
 _FORESIGHT = math.log(1.5)
+_CAPPED = 0.995  # Errors count up to this quantile, or one huge amount would choose the warp.
 _SAMPLE = 5000
 
 
@@ -37,9 +38,7 @@ def selected(method: Method, matrix: Sparse, bounds: Bounds, seed: int, threads:
         trial = _Trial(
             candidates, matrix, suspects, _RANK if method.rank is None else min(method.rank, _RANK), seed, threads
         )
-        forms = [trial.decided(*rung) for rung in ladder]
-        foreseen = max(form.usual[1] for form in forms)
-        best = trial.best([_with_tail(form, matrix.values, foreseen) for form in forms])
+        best = trial.best([trial.decided(*rung) for rung in ladder])
     elif suspects and is_stars(matrix.values):
         best = suspects
     return (likelihood := candidates.built(best, matrix.values)), candidates.has_far_rows(likelihood)
@@ -105,9 +104,9 @@ class _Trial:
         if len(forms) == 1:
             return forms[0]
         counted = ~np.any([Scale(usual=form.usual).is_outlier(self._held) for form in forms], axis=0)
-        scores = [
-            chances.mean() - np.log(errors[counted].sum() + 1e-300) for chances, errors in map(self._tried, forms)
-        ]
+        chances, errors = np.stack([self._tried(form) for form in forms], axis=1)
+        errors = errors[:, counted].clip(max=np.quantile(errors[:, counted], _CAPPED, axis=1, keepdims=True))
+        scores = chances.mean(axis=1) - np.log(errors.sum(axis=1) + 1e-300)
         return forms[np.argmax(scores)]
 
     def _tried(self, form: Form) -> np.ndarray:
@@ -144,16 +143,6 @@ class _Trial:
         novel = stray_density(distances, float(distances.max(initial=0))) * self._step / self._spread
         singles = np.sum(np.unique(aside, return_counts=True)[1] == 1)
         return np.log((repeats + (singles + 1) * novel) / len(others)), len(aside) / len(others)
-
-
-def _with_tail(form: Form, ratings: np.ndarray, foreseen: float) -> Form:
-    """What another warp has `foreseen` is no outlier, unless a doubling cuts it off from the rest."""
-    low, high = form.usual
-    if high >= foreseen:
-        return form
-    tail = np.sort(ratings[ratings >= ratings[ratings <= high].max()]).astype(np.float64)
-    reach = 2 * tail[:-1][tail[1:] > 2 * tail[:-1]].min(initial=math.inf)
-    return Form(form.power, (low, max(high, min(foreseen, float(reach)))))
 
 
 def _reach(ratings: np.ndarray, held: np.ndarray, gains: np.ndarray, least: float, most: float) -> float:
