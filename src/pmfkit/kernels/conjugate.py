@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmfkit.kernels.jit import kernel, subroutine
+from pmfkit.kernels.jit import inlined, kernel
 from pmfkit.kernels.simd import (
     WIDTH,
     Code,
@@ -88,7 +88,7 @@ def _totals(code: Code, a: Any, b: Any, c: Any, d: Any) -> Any:
     return value
 
 
-@subroutine
+@inlined
 def _score(f: Quadratic, work: Scratch, count: int, source: int) -> None:
     """SCORES = Φ · vectors[source]. Four ratings share each load of the vector."""
     table, vectors, js = f.table, work.vectors, work.neighbors
@@ -103,7 +103,7 @@ def _score(f: Quadratic, work: Scratch, count: int, source: int) -> None:
         store(work.ratings, SCORES, p, _totals(a, b, c, d) + bias)
 
 
-@subroutine
+@inlined
 def _pull(f: Quadratic, work: Scratch, count: int) -> None:
     """PULL = −½∇f at ROW, from its RESIDUALS."""
     table, vectors, ratings, js = f.table, work.vectors, work.ratings, work.neighbors
@@ -122,7 +122,7 @@ def _pull(f: Quadratic, work: Scratch, count: int) -> None:
     vectors[PULL, width] += total(bias) * f.lead
 
 
-@subroutine
+@inlined
 def _precondition(f: Quadratic, work: Scratch, count: int, floor: float) -> None:
     """SCALES inverts the Hessian's diagonal, once the neighbours' CENTER is moved into the bias.
 
@@ -149,7 +149,7 @@ def _precondition(f: Quadratic, work: Scratch, count: int, floor: float) -> None
     vectors[SCALES, width] = 1 / curvature
 
 
-@subroutine
+@inlined
 def _turn(vectors: np.ndarray, width: int, before: float) -> float:
     """The next conjugate DIRECTION, and the slope along it. `before` was the last slope."""
     slopes = shifts = splat(0.0)
@@ -166,7 +166,7 @@ def _turn(vectors: np.ndarray, width: int, before: float) -> float:
     return slope
 
 
-@subroutine
+@inlined
 def _squares(weights: np.ndarray, table: np.ndarray, row: int, length: int) -> float:
     """Σ weights[0] · table[row]²"""
     sums = splat(0.0)
@@ -175,13 +175,13 @@ def _squares(weights: np.ndarray, table: np.ndarray, row: int, length: int) -> f
     return total(sums)
 
 
-@subroutine
+@inlined
 def _add(table: np.ndarray, target: int, times: float, source: int, length: int) -> None:
     for k in range(0, length, WIDTH):
         store(table, target, k, load(table, target, k) + load(table, source, k) * times)
 
 
-@subroutine
+@inlined
 def _descend(f: Quadratic, work: Scratch, count: int, floor: float) -> None:
     """Find the WAY to near the least f over the factors that are free, whether or not they cross the floor."""
     vectors, width, slope, gained = work.vectors, f.table.shape[1], np.float32(np.inf), np.float32(0)
@@ -204,7 +204,7 @@ def _descend(f: Quadratic, work: Scratch, count: int, floor: float) -> None:
         _add(work.ratings, np.int64(RESIDUALS), -length, scores, count)
 
 
-@subroutine
+@inlined
 def _take_up(problem: Problem, f: Quadratic, work: Scratch, rows: np.ndarray, i: int) -> int:
     """Put row i in hand, and return its count."""
     vectors, ratings, rank, width = work.vectors, work.ratings, rows.shape[1] - 1, f.table.shape[1]
@@ -232,7 +232,7 @@ def _take_up(problem: Problem, f: Quadratic, work: Scratch, rows: np.ndarray, i:
     return count
 
 
-@subroutine
+@inlined
 def _land(f: Quadratic, work: Scratch, count: int, floor: float, reach: float) -> None:
     """ROW goes `reach` times its WAY from the START, and then up to the floor."""
     vectors, ratings, width, lifts = work.vectors, work.ratings, f.table.shape[1], splat(0.0)
