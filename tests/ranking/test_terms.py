@@ -7,10 +7,11 @@ import pytest
 from scipy.special import log_ndtr
 from support import sparse
 
-from pmfkit.kernels.blending import Liking
+from pmfkit.backends.cpu import CpuBackend
+from pmfkit.kernels.blend_layout import Liking
 from pmfkit.ranking.blend import CONTEXT, Blend
 from pmfkit.ranking.choices import Choices, fit_weights
-from pmfkit.ranking.exposure import Exposure, Settings, folded_in
+from pmfkit.ranking.exposure import Exposure, Settings, fit_exposure, folded_in, unlearned
 from pmfkit.ranking.history import History
 from pmfkit.ranking.holdout import hold_out
 from pmfkit.ranking.neighbors import Neighbors
@@ -42,19 +43,49 @@ def off_diagonal(matrix):
 def test_neighbors(items):
     picked = history(80, items, 30)
     term, a = Neighbors.fit(picked, 2), dense(picked.picks, 1)
-    n, shared = a.sum(axis=0) + 1, a.T / np.sqrt(a.sum(axis=1) + 1) @ a
-    wanted, found = off_diagonal(shared / np.outer(n**0.65, n**0.35)), dense(term.tables["neighbors"])
+    n, shared = a.sum(axis=0) + 1, a.T / (a.sum(axis=1) + 1) ** 0.45 @ a
+    wanted, found = off_diagonal(shared / np.outer(n**0.7, n**0.3)), dense(term.tables["neighbors"])
     np.testing.assert_allclose(found, wanted * (found > 0), rtol=1e-5)
     np.testing.assert_allclose(np.sort(found)[:, -100:], np.sort(wanted)[:, -100:], rtol=1e-5)
     cosines = shared / np.sqrt(np.outer(*[np.diag(shared)] * 2))
     np.testing.assert_allclose(dense(term.cosines(np.arange(items))), cosines * (found > 0), rtol=1e-5)
     if items < 50:
         near = off_diagonal(shared / np.sqrt(np.outer(n, n)))
-        unit = near / np.linalg.norm(near, axis=1, keepdims=True)
-        np.testing.assert_allclose(dense(term.tables["two hops"]), off_diagonal(near @ near), rtol=1e-4)
-        np.testing.assert_allclose(
-            dense(term.tables["shared neighbors"]), off_diagonal(unit @ unit.T * n**0.1), rtol=1e-4
-        )
+        nearest, lengths = near * (near >= np.sort(near)[:, -20, None]), np.linalg.norm(near, axis=1)
+        shared = nearest @ near.T / np.outer(lengths, lengths) * n**0.1
+        np.testing.assert_allclose(dense(term.tables["two hops"]), off_diagonal(nearest @ near), rtol=1e-4)
+        np.testing.assert_allclose(dense(term.tables["shared neighbors"]), off_diagonal(shared), rtol=1e-4)
+
+
+def test_ties_fill_a_row_and_no_more():
+    everything = sparse([130] * 3, 130, np.random.default_rng(0))
+    table = Neighbors.fit(History(everything, np.ones(390, bool)), 1, ()).tables["neighbors"]
+    assert (np.diff(table.offsets) == 100).all()
+    assert (np.diff(table.indexes.reshape(130, 100)) > 0).all()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Neighbors, "neighbors"), (Order, "nearby")])
+def test_an_update_renews_only_its_rows(kind, name):
+    picked, rows = history(70, 40, 25), np.array([0, 7, 8, 39])
+    old, whole = kind.fit(picked.only(~np.isin(picked.picks.indexes, rows)), 1), kind.fit(picked, 1)
+    wanted = dense(old.tables[name])
+    wanted[rows] = dense(whole.tables[name])[rows]
+    np.testing.assert_allclose(dense(old.updated(picked, rows, 1).tables[name]), wanted, rtol=1e-6)
+    for name, table in kind.fit(picked, 1, asked=rows).tables.items():
+        np.testing.assert_array_equal(dense(table)[rows], dense(whole.tables[name])[rows])
+
+
+def test_a_sample_of_the_users_unlearns_to_the_scale_of_all():
+    picks = history(900, 50, 12).picks
+    whole = fit_exposure(CpuBackend(picks, 1), 0)
+    users, items = whole.vectors
+    some = dataclasses.replace(whole, vectors=(users[::3], items))
+    thrice = CpuBackend(picks.take(np.arange(0, 900, 3).repeat(3)), 1)
+    copies = dataclasses.replace(whole, vectors=(users[::3].repeat(3, axis=0), items))
+    found = unlearned(some, CpuBackend(picks.take(np.arange(0, 900, 3)), 1), picks.column_counts(), 3)
+    np.testing.assert_allclose(
+        found.vectors[1], unlearned(copies, thrice, picks.column_counts(), 1).vectors[1], atol=1e-3
+    )
 
 
 def test_sampling_long_histories_keeps_the_scale(monkeypatch):
@@ -62,7 +93,7 @@ def test_sampling_long_histories_keeps_the_scale(monkeypatch):
     picked = history(200, 60, 50)
     found, a = dense(Neighbors.fit(picked, 1, ()).tables["neighbors"]), dense(picked.picks, 1)
     n = a.sum(axis=0) + 1
-    wanted = a.T / np.sqrt(a.sum(axis=1) + 1) @ a / np.outer(n**0.65, n**0.35)
+    wanted = a.T / (a.sum(axis=1) + 1) ** 0.45 @ a / np.outer(n**0.7, n**0.3)
     assert found.sum() == pytest.approx(off_diagonal(wanted).sum(), rel=0.02)
     assert not np.allclose(found, off_diagonal(wanted), rtol=0.05)
 
@@ -120,7 +151,7 @@ def scorer_of(picked, rank, rng):
     ("items", "longest", "rank", "n"), [(3, 2, 1, 3), (70, 20, 19, 70), (601, 590, 7, 5), (700, 9, 2, 3)]
 )
 def test_the_scan_finds_the_best_by_the_formula(items, longest, rank, n, monkeypatch):
-    monkeypatch.setattr("pmfkit.kernels.blending._HEAD", 64)
+    monkeypatch.setattr("pmfkit.kernels.blend_layout._HEAD", 64)
     rng = np.random.default_rng(0)
     scorer, picked = scorer_of(history(110, items, longest, weighted=True), rank, rng)
     values = [(picked.vectors @ scorer.exposure.vectors[1].T).clip(0) + scorer.signals[0].levels]

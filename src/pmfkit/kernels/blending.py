@@ -10,11 +10,28 @@ they raise the bar.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
 
+from pmfkit.kernels.blend_layout import (
+    BASES,
+    BLOCK,
+    FEW,
+    LENGTHS,
+    LEVELS,
+    PANEL,
+    SHARED,
+    STRETCH,
+    TILTS,
+    Formula,
+    Found,
+    Items,
+    Liking,
+    Users,
+    Workspace,
+)
 from pmfkit.kernels.item_item import Matrix, prefetch_entries
 from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.normals import logarithm
@@ -24,7 +41,6 @@ from pmfkit.kernels.simd import (
     INT64,
     WIDTH,
     Code,
-    aligned_zeros,
     greatest,
     instruction,
     lanes_above,
@@ -40,114 +56,24 @@ from pmfkit.kernels.simd import (
 from pmfkit.kernels.tiles import add_scaled, store_tile, zero_tile
 from pmfkit.kernels.top import sift_down, sort_heap
 
-PANEL = 2 * WIDTH  # The items that meet a few users in registers.
-STRETCH = 64  # The items that one bound dismisses, and one word's bits close.
-MOST_TABLES = 8
-_HEAD = 10_240  # So many of these items are needed that it is cheaper to multiply them all, in tiles.
-_FEW = 6  # Their twelve sums and three operands fill the registers.
-_BLOCK = WIDTH * WIDTH  # The reached items that are blended at a time.
 _ROUNDING = 1e-3  # More than float32 can take from a bound.
 _HOPELESS = np.float32(-10)  # Lower still, the chance of liking would underflow and leave no order.
 
-# Rows of `Formula.columns`: the part of the log score that no user changes, where −∞ closes a place; what is added to
-# the dot product once it is clipped at 0; the vector's length; what the shared signals add to the slope of z_0; and
-# the first of their z.
-BASES, LEVELS, LENGTHS, TILTS, SHARED = range(5)
-
-
-class Items(NamedTuple):
-    """Places are in the order of the scan, and padded to whole stretches."""
-
-    vectors: np.ndarray  # By item.
-    panels: np.ndarray  # (panels · rank, PANEL): by place, and transposed in groups.
-    items: np.ndarray  # The item at each place.
-    places: np.ndarray  # The place of each item.
-
-
-class Formula(NamedTuple):
-    gains: np.ndarray
-    floors: np.ndarray
-    weights: np.ndarray  # (signals that depend on the user, signals): of each product, counted once.
-    columns: np.ndarray  # (SHARED + the other signals, places)
-    lows: np.ndarray  # Their least in each stretch, padded to whole vectors.
-    highs: np.ndarray
-
-
-class Users(NamedTuple):
-    vectors: np.ndarray
-    offsets: np.ndarray  # Of each one's history.
-    items: np.ndarray
-    weights: np.ndarray  # (tables' signals, all the histories' entries)
-    slopes: np.ndarray
-    skip_offsets: np.ndarray
-    skipped: np.ndarray
-
-
-class Liking(NamedTuple):
-    """Multiplies a score by Φ((the pair's score − thresholds[i]) / (user_stds[i] · item_stds[j]))."""
-
-    users: np.ndarray  # One row for each user. Empty to leave the scores alone.
-    items: np.ndarray
-    thresholds: np.ndarray
-    user_stds: np.ndarray
-    item_stds: np.ndarray
-
-
-class Found(NamedTuple):
-    scores: np.ndarray  # (users, n): the log scores, best first. They come in as −∞.
-    places: np.ndarray  # They come in as −1.
-
-
-class Workspace(NamedTuple):
-    """The items that a user skips or reaches are given slots, from 1 up. All slots are zeros between users."""
-
-    slots: np.ndarray  # Of each item.
-    reached: np.ndarray  # The item in each slot.
-    sums: np.ndarray  # (tables' signals, slots)
-    logs: np.ndarray  # (signals, _BLOCK): the z of some of those.
-    block: np.ndarray  # (SHARED, _BLOCK): their columns.
-    indexes: np.ndarray  # (2, _BLOCK): their places, and which of them could enter the list.
-    tile: np.ndarray  # (1, WIDTH, WIDTH)
-    closed: np.ndarray  # (users, stretches): a bit for each place that had a slot.
-    bounds: np.ndarray  # (users, stretches): of the short sums.
-    hopeful: np.ndarray  # Those who could gain from one stretch.
-    dots: np.ndarray  # (users, places): of the head, and of one stretch past it. Then the log scores.
-    head: int
-
-
-def workspace(formula: Formula, users: int) -> Workspace:
-    length, stretches, (personal, signals) = formula.columns.shape[1], formula.lows.shape[1], formula.weights.shape
-    return Workspace(
-        np.zeros(length, np.uint32),
-        np.zeros(length + 2, np.uint32),
-        aligned_zeros(personal - 1, length + 3 * WIDTH),
-        aligned_zeros(signals, _BLOCK),
-        aligned_zeros(SHARED, _BLOCK),
-        np.zeros((2, _BLOCK), np.uint32),
-        aligned_zeros(1, WIDTH, WIDTH),
-        np.zeros((users, stretches), np.int64),
-        aligned_zeros(users, stretches),
-        np.zeros(users + _FEW, np.int64),
-        aligned_zeros(users, min(length, _HEAD) + STRETCH + PANEL),
-        min(length, _HEAD),
-    )
-
-
-_sums = types.UniTuple(vector, 2 * _FEW)
+_sums = types.UniTuple(vector, 2 * FEW)
 
 
 def _first_few(code: Code, users: Any) -> list[Any]:
-    return [code.ir.load(code.address(users, INT64(0), INT64(r))) for r in range(_FEW)]
+    return [code.ir.load(code.address(users, INT64(0), INT64(r))) for r in range(FEW)]
 
 
 @instruction(_sums)
 def _no_dots(code: Code) -> Any:
-    return [code.splat(0.0)] * (2 * _FEW)
+    return [code.splat(0.0)] * (2 * FEW)
 
 
 @instruction(_sums)
 def _add_dots(code: Code, sums: Any, vectors: Any, users: Any, k: Any, panels: Any, row: Any) -> Any:
-    """sums + vectors[users[:_FEW], k] ⊗ panels[row]"""
+    """sums + vectors[users[:FEW], k] ⊗ panels[row]"""
     halves = [code.load(panels, row, INT64(start)) for start in (0, WIDTH)]
     factors = [code.ir.load(code.address(vectors, user, k)) for user in _first_few(code, users)]
     return [code.call("fmuladd", factors[at // 2], halves[at % 2], old) for at, old in enumerate(sums)]
@@ -191,9 +117,9 @@ def _offer(liking: Liking, user: int, item: int, place: int, value: float, found
 def _multiply(items: Items, users: Users, count: int, start: int, work: Workspace) -> None:
     """Fill the `dots` of the first `count` hopeful users with the stretch at `start`."""
     hopeful, rank = work.hopeful, users.vectors.shape[1]
-    for at in range(count, count + _FEW):
+    for at in range(count, count + FEW):
         hopeful[at] = hopeful[0]
-    for first in range(0, count, _FEW):
+    for first in range(0, count, FEW):
         for column in range(0, STRETCH, PANEL):
             sums, panel, few = _no_dots(), (start + column) // PANEL * rank, hopeful[first:]
             for k in range(rank):
@@ -262,7 +188,7 @@ def _blend_block(formula: Formula, slopes: np.ndarray, start: int, places: np.nd
         for s in range(max(t, 1), signals if t < personal else 0):
             tile = add_scaled(tile, logs, s, formula.weights[t, s])
         store_tile(work.tile, 0, 0, tile)
-        for i in range(0, _BLOCK, WIDTH):
+        for i in range(0, BLOCK, WIDTH):
             slope = load(work.tile, 0, i // WIDTH) + slopes[t]
             store(block, BASES if t else TILTS, i, load(block, BASES, i) + load(logs, t, i) * slope if t else slope)
 
@@ -304,8 +230,8 @@ def _offer_reached(
     found: Found,
 ) -> None:
     block, bend = work.block, formula.weights[0, 0]
-    for start in range(first, stop, _BLOCK):
-        chosen = work.reached[start : min(start + _BLOCK, stop)]
+    for start in range(first, stop, BLOCK):
+        chosen = work.reached[start : min(start + BLOCK, stop)]
         places = work.indexes[0][: len(chosen)]
         _take(items.places, chosen, places)
         _blend_block(formula, users.slopes[user], start, places, work)

@@ -175,3 +175,12 @@ def even_weights(offsets: np.ndarray, longest: int, out: np.ndarray) -> None:
             weight = count / ((count + step - 1) // step) / np.sqrt(count + 1)
             for p in range(offsets[row], offsets[row + 1], step):
                 out[p] = weight
+
+
+@kernel
+def copy_rows(source: Matrix, rows: np.ndarray, target: Matrix, places: np.ndarray) -> None:
+    """Each of `rows` goes to the row of `target` beside it in `places`, which is as long."""
+    for at in range(len(rows)):
+        start, to = np.uint64(source[0][rows[at]]), np.uint64(target[0][places[at]])
+        for q in range(np.uint64(source[0][rows[at] + 1]) - start):
+            target[1][to + q], target[2][to + q] = source[1][start + q], source[2][start + q]

@@ -38,7 +38,10 @@ def scores(listing: Listing, users: np.ndarray, items: np.ndarray) -> np.ndarray
 
 def best_users(listing: Listing, items: np.ndarray, n: int) -> Lists:
     """Lists whose queries are `items`, and whose entries are users, with their log scores."""
-    fitted = listing.ranker.fitted
+    fitted, listing = (
+        listing.ranker.fitted,
+        dataclasses.replace(listing, scorer=listing.scorer and listing.scorer.among(items)),
+    )
     best = dataclasses.replace(tables.empty(0), offsets=np.zeros(len(items) + 1, np.int64))
     for block in blocks(len(fitted.ids[USERS]), min(_USERS_PER_BATCH, 1 + _PAIRS_PER_BATCH // max(len(items), 1))):
         users = np.arange(block.start, block.stop, dtype=np.int32)

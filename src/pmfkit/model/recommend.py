@@ -13,6 +13,7 @@ from pmfkit.backends import ITEMS, USERS
 from pmfkit.data.sparse import Sparse, side_by_side
 from pmfkit.errors import PmfkitError
 from pmfkit.kernels import blending, top
+from pmfkit.kernels.blend_layout import Liking
 from pmfkit.kernels.pairs import scores as pair_scores
 from pmfkit.likelihoods.base import Scores
 from pmfkit.model import predict
@@ -205,7 +206,7 @@ class Listing:
             return rows.means
         return self._drawn_items if items is None else self.draw.rows(rows, items)
 
-    def _liking(self, audience: Audience, items: np.ndarray | None = None) -> blending.Liking:
+    def _liking(self, audience: Audience, items: np.ndarray | None = None) -> Liking:
         """Of all items or, to explore, of just these."""
         fitted, posterior = self.ranker.fitted, self.ranker.fitted.posterior
         if not fitted.has_ratings:
@@ -216,7 +217,7 @@ class Listing:
         stds = np.sqrt(np.float32(variance) * audience.rows.noise[audience.indexes])
         which, taste = slice(None) if items is None else items, self.ranker.taste
         rows = self._item_rows(items)
-        liking = blending.Liking(self._rows(audience), rows, thresholds, stds, self.ranker.item_stds[which])
+        liking = Liking(self._rows(audience), rows, thresholds, stds, self.ranker.item_stds[which])
         if not self.options.novelty:
             return liking
         longer = taste.longer(rows, which) if self.draw else taste.items

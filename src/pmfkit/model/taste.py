@@ -15,7 +15,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS
 from pmfkit.data.sparse import Sparse
-from pmfkit.kernels.blending import Liking
+from pmfkit.kernels.blend_layout import Liking
 from pmfkit.model.audience import Audience
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.similar import Similarity

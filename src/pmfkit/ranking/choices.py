@@ -1,5 +1,6 @@
 """Fit a blend's weights: a softmax over each user's candidate items, which is McFadden's conditional logit."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -34,6 +35,9 @@ class Choices:
 
     def take(self, users: np.ndarray | slice) -> "Choices":
         return Choices(*(np.ascontiguousarray(array[users]) for array in vars(self).values()))
+
+    def only(self, signals: np.ndarray) -> "Choices":
+        return dataclasses.replace(self, logs=self.logs.compress(signals, axis=1))
 
     def joined(self, other: "Choices") -> "Choices":
         return Choices(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))

@@ -30,6 +30,7 @@ SWEEPS = 5
 
 _SAMPLE = 1 << 20
 _OVERSHOOT = 0.6  # Going this much further than each solve gets there in half the sweeps.
+_UNLEARNING_OVERSHOOT = 0.4  # Less, since it is kept to the end.
 
 
 @dataclass(frozen=True)
@@ -121,19 +122,25 @@ def start(backend: Backend, seed: int, rank: int, settings: Settings, old: np.nd
     return Exposure((np.zeros((users, rank), np.float32), vectors), (np.eye(rank), np.eye(rank)), penalty, settings)
 
 
-def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
-    """Users go both first and last, so that a visitor with a known user's picks gets that user's vector."""
+def _half_sweep(old: Exposure, backend: Backend, side: int, other_damping: np.ndarray, overshoot: float) -> Exposure:
     vectors, precisions = list(old.vectors), list(old.precisions)
-    for place, side in enumerate([USERS, ITEMS, USERS] if number == 1 else [ITEMS, USERS]):
-        other_damping = damping(old.settings, 1 - side, backend.counts(1 - side))
-        others = damped(vectors[1 - side], other_damping)
-        precisions[side] = _precision(others, old.penalty, backend.threads)
-        solved = backend.solve(side, conditional(old.settings, others, other_damping, precisions[side])).rows[0, :, :-1]
-        overshoot = _OVERSHOOT if number < last and (number > 1 or place == 2) else 0.0
-        vectors[side] = solved + overshoot * (solved - vectors[side])
+    others = damped(vectors[1 - side], other_damping)
+    precisions[side] = _precision(others, old.penalty, backend.threads)
+    solved = backend.solve(side, conditional(old.settings, others, other_damping, precisions[side])).rows[0, :, :-1]
+    vectors[side] = solved - vectors[side]
+    vectors[side] *= overshoot
+    vectors[side] += solved
     return dataclasses.replace(
         old, vectors=(vectors[USERS], vectors[ITEMS]), precisions=(precisions[USERS], precisions[ITEMS])
     )
+
+
+def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
+    """Users go both first and last, so that a visitor with a known user's picks gets that user's vector."""
+    for place, side in enumerate([USERS, ITEMS, USERS] if number == 1 else [ITEMS, USERS]):
+        overshoot = _OVERSHOOT if number < last and (number > 1 or place == 2) else 0.0
+        old = _half_sweep(old, backend, side, damping(old.settings, 1 - side, backend.counts(1 - side)), overshoot)
+    return old
 
 
 def swept(exposure: Exposure, backend: Backend, sweeps: int) -> Exposure:
@@ -142,18 +149,35 @@ def swept(exposure: Exposure, backend: Backend, sweeps: int) -> Exposure:
     return exposure
 
 
+def unlearned(old: Exposure, rest: Backend, counts: np.ndarray, stride: int) -> Exposure:
+    """As if it had been fitted only to `rest`, which has one user in `stride`. Users must then be folded in.
+
+    `counts` are the items', among all users. The more a pick weighs, the longer it takes to forget.
+    """
+    dampings = damping(old.settings, USERS, rest.counts(USERS)) * stride**0.5, damping(old.settings, ITEMS, counts)
+    for step in range(2 * max(2, 1 + round(math.log(old.settings.confidence, 4)))):
+        side = SIDES[step % 2]
+        old = _half_sweep(old, rest, side, dampings[1 - side], _UNLEARNING_OVERSHOOT * (step > 0))
+    precision = _precision(damped(old.vectors[ITEMS], dampings[ITEMS]), old.penalty, rest.threads)
+    return dataclasses.replace(old, precisions=(precision, old.precisions[ITEMS]))
+
+
 def fit_exposure(backend: Backend, seed: int, sweeps: int = SWEEPS) -> Exposure:
     return swept(start(backend, seed, RANK, Settings()), backend, sweeps)
 
 
 def folded_in(exposure: Exposure, counts: np.ndarray, picks: Sparse, threads: int) -> np.ndarray:
     """The vectors of users who made these `picks`. `counts` are the items'."""
+    solver, problem = _fold_in(exposure, counts, picks, threads)
+    return np.ascontiguousarray(solver.solve(problem).rows[0, :, :-1])
+
+
+def _fold_in(exposure: Exposure, counts: np.ndarray, picks: Sparse, threads: int) -> tuple[RowSolver, Conditional]:
     columns, compact = picks.compacted()
     weights = damping(exposure.settings, ITEMS, counts[columns])
     others = damped(exposure.vectors[ITEMS][columns], weights)
     solver = RowSolver(compact, others.shape[1] - 1, threads)
-    solution = solver.solve(conditional(exposure.settings, others, weights, exposure.precisions[USERS]))
-    return np.ascontiguousarray(solution.rows[0, :, :-1])
+    return solver, conditional(exposure.settings, others, weights, exposure.precisions[USERS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,16 +199,26 @@ class Propensity:
         return products.clip(0) + self.levels[pairs.indexes]
 
     def credits(self, history: History, picks: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """A user's vector is P⁻¹ Σ w_j t_j v_j, where P depends on all their picks. Each pick gets its own summand."""
-        settings, vectors, own = self.exposure.settings, self.exposure.vectors[ITEMS], history.picks
-        weights = damping(settings, ITEMS, self.counts[own.indexes]) ** 2 * (1 if own.weights is None else own.weights)
-        pulls = vectors[own.indexes]
-        for user in np.flatnonzero(history.counts):
-            rows = slice(*own.offsets[user : user + 2])
-            weighted = pulls[rows].T * weights[rows]
-            precision = self.exposure.precisions[USERS] + (settings.confidence - 1) * weighted @ pulls[rows]
-            pulls[rows] = settings.confidence * np.linalg.solve(precision, weighted).T
-        return dots_at(pulls, picks.astype(np.int32), vectors, items)
+        """A user's vector is P⁻¹ Σ w_j t_j v_j, where P depends on all their picks. Each pick gets its own summand.
+
+        P⁻¹ v is the vector of a user with those picks, targets of zero, and a prior mean that pulls toward v.
+        """
+        exposure, own, vectors = self.exposure, history.picks, self.exposure.vectors[ITEMS]
+        if not len(picks):
+            return np.empty(0, np.float32)
+        users = own.row_index[picks]
+        is_new = np.diff(users.astype(np.int64) * len(vectors) + items, prepend=-1) != 0
+        solver, usual = _fold_in(exposure, self.counts, own.take(users[is_new]), 1)
+        toward = dataclasses.replace(
+            usual,
+            target=np.zeros(len(usual.others), np.float32),
+            features=vectors[items[is_new]],
+            coefficients=np.linalg.inv(usual.precision),
+        )
+        pulls = np.ascontiguousarray(solver.solve(toward).rows[0, :, :-1])
+        weights = damping(exposure.settings, ITEMS, self.counts[own.indexes]) ** 2 * exposure.settings.confidence
+        weights = weights if own.weights is None else weights * own.weights
+        return weights[picks] * dots_at(pulls, is_new.cumsum(dtype=np.int32) - 1, vectors, own.indexes[picks])
 
 
 def dots_at(left: np.ndarray, rows: np.ndarray, right: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,18 +1,17 @@
 """Fit relevance: the terms without some picks, the blends on those picks, and then the terms that earned a place."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from pmfkit.backends import ITEMS, USERS, Backend
-from pmfkit.data.sparse import offsets_of
+from pmfkit.backends.cpu import CpuBackend
 from pmfkit.ranking.blend import Blend
-from pmfkit.ranking.exposure import Exposure, swept
+from pmfkit.ranking.exposure import Exposure, unlearned
 from pmfkit.ranking.history import History
-from pmfkit.ranking.holdout import hold_out
+from pmfkit.ranking.holdout import Holdout, hold_out
 from pmfkit.ranking.learning import learn_blend
 from pmfkit.ranking.relevance import TERMS, Relevance
 
@@ -32,15 +31,8 @@ def fit_relevance(
     sample = history_of(np.arange(0, len(counts), stride))
     relevance = Relevance(backend.counts(ITEMS), len(counts), stride)
     if len(sample.liked) >= _FEWEST_PICKS:
-        holdout, kept = hold_out(sample, np.random.default_rng([seed, 3])), np.ones(len(sample.liked), bool)
-        kept[holdout.places] = False
-        owners = sample.picks.offsets.searchsorted(holdout.places, "right") - 1
-        rest = backend.without(holdout.places - sample.picks.offsets[owners] + offsets_of(counts)[owners * stride])
-        # After these sweeps it is as if it had never seen those picks. The more a pick weighs, the longer that takes.
-        sweeps = max(2, round(math.log2(exposure.settings.confidence)))
-        blind, trial = swept(exposure, rest, sweeps), dataclasses.replace(relevance, counts=rest.counts(ITEMS))
-        del rest
-        trial = _with_terms(trial, sample.only(kept), None, threads)
+        holdout = hold_out(sample, np.random.default_rng([seed, 3]))
+        trial, blind = _blind(relevance, exposure, sample, holdout, threads)
         timeless = dataclasses.replace(trial, order=None, trend=None)
         relevance = dataclasses.replace(
             relevance,
@@ -49,10 +41,27 @@ def fit_relevance(
         )
     if relevance.upcoming is None:
         sample = dataclasses.replace(sample, times=None)
-    return _with_terms(relevance, sample, {*relevance.blend(True).signals, *relevance.anytime.signals}, threads)
+    wanted = {*relevance.blend(True).signals, *relevance.anytime.signals}
+    return _with_terms(relevance, sample, wanted, None, threads)
 
 
-def _with_terms(relevance: Relevance, history: History, wanted: Collection[str] | None, threads: int) -> Relevance:
+def _blind(
+    relevance: Relevance, exposure: Exposure, sample: History, holdout: Holdout, threads: int
+) -> tuple[Relevance, Exposure]:
+    """The terms and the exposure model without the held-out picks. They are good only for the questions."""
+    kept = np.ones(len(sample.liked), bool)
+    kept[holdout.places] = False
+    counts = relevance.counts - np.bincount(sample.picks.indexes[holdout.places], minlength=len(relevance.counts))
+    rest, users = sample.only(kept), exposure.vectors[USERS][:: relevance.stride]
+    exposure = dataclasses.replace(exposure, vectors=(users, exposure.vectors[ITEMS]))
+    blind = unlearned(exposure, CpuBackend(rest.picks, threads), counts, relevance.stride)
+    asked = sum(each.history.picks.column_counts() for each in (holdout.anytime, holdout.upcoming) if each)
+    return _with_terms(dataclasses.replace(relevance, counts=counts), rest, None, np.flatnonzero(asked), threads), blind
+
+
+def _with_terms(
+    relevance: Relevance, history: History, wanted: Collection[str] | None, asked: np.ndarray | None, threads: int
+) -> Relevance:
     kinds = {name: kind for name, kind in TERMS.items() if history.times is not None or not kind.needs_times}
-    terms: dict[str, Any] = {name: kind.fit(history, threads, wanted) for name, kind in kinds.items()}
+    terms: dict[str, Any] = {name: kind.fit(history, threads, wanted, asked) for name, kind in kinds.items()}
     return dataclasses.replace(relevance, **terms)

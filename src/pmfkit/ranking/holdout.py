@@ -8,8 +8,10 @@ import numpy as np
 from pmfkit.data.sparse import Sparse
 from pmfkit.ranking.history import History, stretches
 
-_SHARE = 0.15  # Of a user's picks, at random.
-_MOST_PICKS, _MOST_USERS = 20_000, 8000
+_SHARES = 0.15, 0.25  # Of a user's picks, at random. More would distort a history, and less would need more users.
+_WANTED_SHARE, _WANTED = 0.06, (12_000, 50_000)  # Of all picks, and the limits of their number.
+_PICKS_PER_USER = 3  # A question costs as much however few answers it has.
+_MOST_USERS = 8000
 _LATEST_SHARE, _MOST_LATEST = 0.1, 12_000  # Of all picks.
 _MOST_TIED = 0.3
 _SHORTENED = 0.15  # The share of questions that are asked again with as few picks as a visitor has.
@@ -25,6 +27,10 @@ class Questions:
     history: History
     skips: Sparse
     answers: Sparse
+
+    def every(self, step: int) -> "Questions":
+        rows = np.arange(0, len(self.history), step)
+        return Questions(self.history.take(rows), self.skips.take(rows), self.answers.take(rows))
 
     def with_cold_users(self) -> "Questions":
         """Some are asked again with their vectors and no picks, as is a user who is known only by attributes."""
@@ -47,10 +53,12 @@ class Holdout:
 def hold_out(history: History, rng: np.random.Generator) -> Holdout:
     """Some users' picks at random and, if there are times, the latest picks of all."""
     offsets, counts = history.picks.offsets, history.counts
-    users = rng.permutation(len(history))[:_MOST_USERS]
-    users = np.sort(users[: 1 + np.searchsorted(_SHARE * counts[users].cumsum(), _MOST_PICKS)])
+    wanted = int(np.clip(_WANTED_SHARE * len(history.liked), *_WANTED))
+    users = rng.permutation(len(history))[: wanted // _PICKS_PER_USER]
+    share = np.clip(wanted / max(counts[users].sum(), 1), *_SHARES)
+    users = np.sort(users[: 1 + np.searchsorted(share * counts[users].cumsum(), wanted)])
     places = stretches(offsets[users], counts[users])
-    hidden, latest = places[rng.random(len(places)) < _SHARE], _latest(history)
+    hidden, latest = places[rng.random(len(places)) < share], _latest(history)
     every = np.union1d(hidden, latest)
 
     def rows(chosen: np.ndarray, users: np.ndarray) -> tuple[History, np.ndarray, np.ndarray]:

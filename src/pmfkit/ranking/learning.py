@@ -17,10 +17,12 @@ from pmfkit.ranking.terms import ItemItem, Shared, Signal
 from pmfkit.threads import blocks, run
 
 _CANDIDATES = 64
+_FIRST_ANSWERS = 3000  # Enough for a blend that only has to choose candidates.
+_DISCOUNT = 0.4  # Each of a user's n answers weighs n to minus this: who picks more counts more, but not in proportion.
 _FLOOR = 0.3  # Of a signal's mean over the held-out picks. Far below it, all values count alike.
 _PRICE = 0.004  # The nats for each pick that a signal must earn to double the time of a list.
 _ENTRY_COST = 30  # Adding an entry of a table takes as long as this many steps of a dot product.
-_RIDGES = 10.0, 100.0  # For any time, and for what is next: the latest picks share a few users and one moment.
+_RIDGES = 3.0, 100.0  # For any time, and for what is next: the latest picks share a few users and one moment.
 _FEWEST_USERS = 50
 _USERS_PER_TASK = 512
 
@@ -28,7 +30,7 @@ _USERS_PER_TASK = 512
 def learn_blend(
     relevance: Relevance, exposure: Exposure, questions: Questions, cold_users: bool, threads: int
 ) -> Blend | None:
-    """The candidates are the best items by a rough blend, and then also by the fitted one, to show it its mistakes.
+    """A rough blend chooses the candidates of some users. The blend fitted to those then chooses everyone's.
 
     None if too few users picked any of them.
     """
@@ -36,22 +38,24 @@ def learn_blend(
     questions = dataclasses.replace(questions, history=dataclasses.replace(questions.history, vectors=vectors))
     questions = questions.with_cold_users() if cold_users else questions
     rough = _rough(relevance, exposure, questions)
-    choices = _choices(rough, questions, threads)
-    if len(choices) < _FEWEST_USERS:
-        return None
-    prices = (
-        _PRICE * np.array([_cost(signal, questions.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
-    )
     ridge = _RIDGES[relevance.trend is not None]
-    estimate, kept = _pruned(fit_weights(choices, rough.blend.weights, ridge, threads), prices)
-    blend = dataclasses.replace(rough.blend.only(kept), weights=estimate.weights)
+    first = _choices(rough, questions.every(1 + len(questions.answers.indexes) // _FIRST_ANSWERS), threads)
+    weights = rough.blend.weights
+    weights = fit_weights(first, weights, ridge, threads).weights if len(first) >= _FEWEST_USERS else weights
+    blend = dataclasses.replace(rough.blend, weights=weights)
     latest = _choices(rough.under(blend), questions, threads)
-    choices = dataclasses.replace(choices, logs=choices.logs[:, kept]).joined(latest)
-    estimate = fit_weights(choices, blend.weights, ridge, threads)
+    if len(latest) < _FEWEST_USERS:
+        return None
+    choices = first.joined(latest)
+    costs = np.array([_cost(signal, questions.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
+    estimate, kept = _pruned(fit_weights(choices, blend.weights, ridge, threads), _PRICE * costs)
+    if not kept.all():
+        choices, latest = choices.only(kept), latest.only(kept)
+        blend, estimate = blend.only(kept), fit_weights(choices, estimate.weights, ridge, threads)
     terms = {term: np.isin(blend.signals, list(own)) for term, own in relevance.signals(exposure).items()}
     earned = {term: max(estimate.worth(own), 0.0) for term, own in terms.items() if own.any()}
-    normalizers = (latest or choices).softmax(estimate.weights)[1].normalizers
-    contexts = (latest or choices).context.astype(np.float64)
+    normalizers = latest.softmax(estimate.weights)[1].normalizers
+    contexts = latest.context.astype(np.float64)
     intercepts = np.linalg.solve(contexts.T @ contexts + np.diag([0, 1, 1, 1]), -contexts.T @ normalizers)
     return dataclasses.replace(blend, weights=estimate.weights, intercepts=intercepts.astype(np.float32), earned=earned)
 
@@ -86,7 +90,7 @@ def _choices(scorer: Scorer, questions: Questions, threads: int) -> Choices:
     items[lists.queries, lists.positions - 1] = lists.items
     entries, positions = np.divmod(np.flatnonzero(items[owners] == answers.indexes[:, None]), _CANDIDATES)
     picked, owners = np.zeros(items.shape, np.float32), owners[entries]
-    picked[owners, positions] = np.diff(answers.offsets)[owners] ** -0.5  # Who picks more counts more, to a point.
+    picked[owners, positions] = np.diff(answers.offsets)[owners] ** -_DISCOUNT
     users = np.unique(owners)
     logs = np.empty((len(users), len(scorer.signals), _CANDIDATES), np.float32)
 

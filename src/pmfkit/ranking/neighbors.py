@@ -11,13 +11,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.sparse import Sparse
 from pmfkit.kernels.item_item import Windows
 from pmfkit.ranking import tables
 from pmfkit.ranking.history import History
 from pmfkit.ranking.terms import ItemItem, Shared, Signal
 
-_NEAR = 50
+_NEAR, _NEAREST = 50, 20
 _FAINT = 0.02
 
 
@@ -26,22 +26,26 @@ class Neighbors:
     needs_times: ClassVar[bool] = False
 
     tables: dict[str, Sparse]
-    """S is "neighbors". With N its nearest entries at b = ½, "two hops" is N N and "shared neighbors" is N Nᵀ."""
+    """S is "neighbors". With N its near entries at b = ½ and M the nearest, "two hops" is M N and "shared neighbors"
+    is M Nᵀ, over the lengths of N's rows."""
     sizes: np.ndarray
     """(3, items): each item's n, its Σ_i A_ij n_i^−a, and its Σ_k N_jk²."""
-    powers: tuple[float, float] = (0.5, 0.35)
+    powers: tuple[float, float] = (0.45, 0.3)
     """a and b"""
     decay: float = 0.5
     """For the signals that follow a user's latest picks."""
 
     @classmethod
-    def fit(cls, history: History, threads: int, wanted: Collection[str] | None = None) -> Self:
+    def fit(
+        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+    ) -> Self:
         further = [name for name in ("two hops", "shared neighbors") if wanted is None or name in wanted]
         items = np.arange(history.picks.columns)
-        return cls({}, np.empty((3, len(items)), np.float32))._renewed(["neighbors", *further], history, items, threads)
+        blank = cls({}, np.empty((3, len(items)), np.float32))
+        return blank._renewed(["neighbors", *further], history, items, items if asked is None else asked, threads)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
-        return self._renewed(self.tables, history, items, threads)
+        return self._renewed(self.tables, history, items, items, threads)
 
     def reindexed(self, sources: np.ndarray) -> Self:
         moved = {name: tables.reindexed(table, sources) for name, table in self.tables.items()}
@@ -69,35 +73,41 @@ class Neighbors:
     def _squared(self) -> Sparse:
         return dataclasses.replace(self.tables["neighbors"], values=np.square(self.tables["neighbors"].values))
 
-    def _renewed(self, names: Collection[str], history: History, rows: np.ndarray, threads: int) -> Self:
+    def _renewed(
+        self, names: Collection[str], history: History, rows: np.ndarray, asked: np.ndarray, threads: int
+    ) -> Self:
+        """The `rows` of S and of the sizes, and the `asked` ones among them of the further tables."""
         (a, b), picks, made = self.powers, history.picks, {}
 
-        def renew(name: str, left: Sparse, right: Sparse | Windows, scales: np.ndarray) -> None:
+        def renew(name: str, rows: np.ndarray, left: Sparse, right: Sparse | Windows, scales: np.ndarray) -> None:
             fresh = tables.product(left, right, scales, rows, tables.WIDTH, threads)
             made[name] = tables.with_rows(self.tables.get(name), rows, fresh)
 
-        sizes, lengths, pickers = self.sizes.copy(), history.counts, tables.by_item(picks, rows, threads)
+        sizes, lengths = self.sizes.copy(), history.counts
+        pickers = tables.in_columns(dataclasses.replace(picks, weights=None), rows).transposed(threads)
         pickers = dataclasses.replace(pickers, values=((lengths + 1.0) ** -a).astype(np.float32)[pickers.indexes])
         counts, masses, cohesions = sizes
         counts[rows], masses[rows] = np.diff(pickers.offsets)[rows] + 1, tables.sums(pickers)[rows]
         ones = np.ones(lengths.max(initial=0), np.float32)
         by_user = Windows(picks.offsets[:-1], picks.offsets[1:], np.zeros_like(lengths), picks.indexes, ones)
-        renew("neighbors", tables.scaled(pickers, counts ** (b - 1)), by_user, counts**-b)
+        renew("neighbors", rows, tables.scaled(pickers, counts ** (b - 1)), by_user, counts**-b)
 
-        # A row of N N takes N's rows of the item's neighbours, and a row of N Nᵀ takes them all.
+        def nearest(items: np.ndarray, width: int) -> Sparse:
+            every = np.arange(len(counts) + 1)
+            diagonal = Sparse(every, every[:-1].astype(np.int32), counts ** (0.5 - b), None, len(counts))
+            found = tables.product(diagonal, made["neighbors"], counts ** (b - 0.5), items, width, threads)
+            return tables.with_rows(None, items, found)
+
+        # A row of M N takes N's rows of the item's neighbours, and a row of M Nᵀ takes them all.
+        first = nearest(asked if len(names) > 1 else asked[:0], _NEAREST)
         needed = np.full(len(counts), "shared neighbors" in names)
-        needed[rows] = True
-        if not needed.all():
-            needed[made["neighbors"].take(rows).indexes] = True
-        sources = np.flatnonzero(needed)
-        diagonal = Sparse(offsets_of(needed), sources.astype(np.int32), counts[sources] ** (0.5 - b), None, len(counts))
-        near = tables.product(diagonal, made["neighbors"], counts ** (b - 0.5), sources, _NEAR, threads)
-        near = dataclasses.replace(near, offsets=near.offsets[diagonal.offsets])
+        needed[rows] = needed[first.indexes] = True
+        near = nearest(np.flatnonzero(needed), _NEAR)
         squares = tables.sums(dataclasses.replace(near, values=np.square(near.values)))
         cohesions[rows] = squares[rows]
         if "two hops" in names:
-            renew("two hops", near, near, np.ones(len(counts)))
+            renew("two hops", asked, first, near, np.ones(len(counts)))
         if "shared neighbors" in names:
-            unit = tables.scaled(near, (squares + 1e-30) ** -0.5)
-            renew("shared neighbors", unit, unit.transposed(threads), counts**0.1)
+            left, right = (tables.scaled(each, (squares + 1e-30) ** -0.5) for each in (first, near))
+            renew("shared neighbors", asked, left, right.transposed(threads), counts**0.1)
         return dataclasses.replace(self, tables=made, sizes=sizes)

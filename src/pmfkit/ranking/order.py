@@ -33,9 +33,11 @@ class Order:
     """For the signals that follow a user's last pick or two, and their last ten or so."""
 
     @classmethod
-    def fit(cls, history: History, threads: int, wanted: Collection[str] | None = None) -> Self:
+    def fit(
+        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+    ) -> Self:
         names = [name for name in ("next", "nearby") if wanted is None or any(name in signal for signal in wanted)]
-        return cls({})._renewed(names, history, np.arange(history.picks.columns), threads)
+        return cls({})._renewed(names, history, np.arange(history.picks.columns) if asked is None else asked, threads)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         return self._renewed(self.tables, history, items, threads)
@@ -55,7 +57,7 @@ class Order:
         history = history.thinned(_MOST_PICKS)
         counts = history.picks.column_counts() + 1.0
         if len(rows) < len(counts):
-            history = history.take(np.unique(tables.by_item(history.picks, rows, threads).indexes))
+            history = history.take(np.unique(tables.in_columns(history.picks, rows).row_index))
         picks, (a, b), reach = history.picks, self.powers, self.reach
         sequence, places = picks.indexes[history.order], np.arange(len(picks.indexes) + 1)
         occurrences = Sparse(places, sequence, np.ones(len(sequence), np.float32), None, picks.columns).transposed()

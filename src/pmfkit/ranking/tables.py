@@ -1,7 +1,6 @@
 """Item-item tables: sparse matrices that keep only the strongest entries of each row."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,14 +39,11 @@ def empty(columns: int) -> Sparse:
     return Sparse(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), None, columns)
 
 
-def by_item(picks: Sparse, items: np.ndarray, threads: int) -> Sparse:
-    """Who made the `picks`. Only the rows of `items` are filled."""
-    picks = dataclasses.replace(picks, weights=None)
-    if len(items) < picks.columns:
-        wanted = np.zeros(picks.columns, bool)
-        wanted[items] = True
-        picks = picks.only(np.flatnonzero(wanted[picks.indexes]))
-    return picks.transposed(threads)
+def in_columns(matrix: Sparse, columns: np.ndarray) -> Sparse:
+    """Without the entries of the other columns."""
+    wanted = np.zeros(matrix.columns, bool)
+    wanted[columns] = True
+    return matrix if wanted.all() else matrix.only(np.flatnonzero(wanted[matrix.indexes]))
 
 
 def scaled(table: Sparse, factors: np.ndarray) -> Sparse:
@@ -79,19 +75,15 @@ def stacked(tables: Sequence[Sparse]) -> Sparse:
 
 
 def with_rows(table: Sparse | None, rows: np.ndarray, fresh: Sparse) -> Sparse:
-    """`table`, with the rows of `fresh` in place of the ascending `rows`. With no table, those are all of them."""
+    """`table`, with the rows of `fresh` in place of the ascending `rows`. With no table, the others are empty."""
     if table is None or len(rows) == table.rows:
-        return fresh
-    counts = np.diff(table.offsets)
+        return dataclasses.replace(fresh, offsets=fresh.offsets[rows.searchsorted(np.arange(fresh.columns + 1))])
+    counts, others = np.diff(table.offsets), np.delete(np.arange(table.rows), rows)
     counts[rows] = np.diff(fresh.offsets)
-    starts, stops = table.offsets[np.append(0, rows + 1)].tolist(), table.offsets[np.append(rows, table.rows)].tolist()
-
-    def spliced(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        kept = (old[start:stop] for start, stop in zip(starts, stops, strict=True))
-        return np.concatenate([*itertools.chain(*zip(kept, np.split(new, fresh.offsets[1:]), strict=True))])
-
-    indexes, values = spliced(table.indexes, fresh.indexes), spliced(table.values, fresh.values)
-    return Sparse(offsets_of(counts), indexes, values, None, table.columns)
+    out = offsets_of(counts), np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.float32)
+    item_item.copy_rows(arrays(table), others, out, others)
+    item_item.copy_rows(arrays(fresh), np.arange(len(rows)), out, rows)
+    return Sparse(*out, None, table.columns)
 
 
 def reindexed(table: Sparse, sources: np.ndarray) -> Sparse:

@@ -32,8 +32,10 @@ class Term(Protocol):
     needs_times: ClassVar[bool]
 
     @classmethod
-    def fit(cls, history: History, threads: int, wanted: Collection[str] | None = None) -> Self:
-        """From everyone's `history`. It need give only the `wanted` signals."""
+    def fit(
+        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+    ) -> Self:
+        """From everyone's `history`. It need give only the `wanted` signals, for users who have only the `asked` items."""
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         """For everyone's `history` as it is now, in which these `items` have news."""

@@ -28,7 +28,9 @@ class Trend:
     """As shares of all picks."""
 
     @classmethod
-    def fit(cls, history: History, threads: int, wanted: Collection[str] | None = None) -> Self:
+    def fit(
+        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+    ) -> Self:
         return cls(np.empty(0), np.empty(0)).updated(history, np.empty(0), threads)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
