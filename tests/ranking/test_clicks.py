@@ -46,6 +46,7 @@ def test_features_place_new_items_and_users(tmp_path):
     model = pmfkit.load(tmp_path / "model.pmf")
     for lists in model.recommend(range(900), n=1, candidates=cold), model.recommend(range(900, 1000), n=3):
         assert (lists["item"] // SIZE == lists["user"] % GENRES).mean() > 0.7, "chance gives 0.1"
+        assert lists["score"].max() < 100, "the blend must not run away on items with no picks"
     later = model.update(item_features=pl.DataFrame({"item": [5000], "genre": ["g3"]}))
     assert (later.recommend_users(5000)["user"] % GENRES == 3).all()
     assert (later.similar_items(5000, n=5)["neighbor"] // SIZE == 3).all()

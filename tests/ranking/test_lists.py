@@ -29,9 +29,10 @@ def test_with_times_a_list_is_what_comes_next():
 def test_the_latest_pick_leads_for_visitors_and_after_an_update():
     model, last = clicks(), log()["time"].max()
     for picks in [40, 100, 190], [190, 100, 40]:
-        assert picks[-1] + 1 in model.recommend_for(picks, n=2)["item"]
         newer = model.update(pl.DataFrame({"user": 9999, "item": picks, "time": last + np.arange(1, 4)}))
-        assert picks[-1] + 1 in newer.recommend(9999, n=2)["item"]
+        for lists in model.recommend_for(picks, n=3), newer.recommend(9999, n=3):
+            assert picks[-1] + 1 in lists["item"]
+            assert picks[0] + 1 not in lists["item"]
     assert_frame_equal(*(model.recommend_for(picks, recency=False) for picks in ([40, 100], [100, 40])))
 
 

@@ -141,7 +141,7 @@ def scorer_of(picked, rank, rng):
     plain = Blend.plain(sorted(signals, key=lambda name: isinstance(signals[name], Shared)))
     weights = np.triu(rng.standard_normal(plain.weights.shape, np.float32) / 20)
     ranges, intercepts = np.array([[0, 0], [3, 6]], np.float32), rng.standard_normal(CONTEXT, np.float32)
-    blend = Blend(plain.signals, plain.gains * 2, plain.floors + 1, weights, intercepts, ranges)
+    blend = Blend(plain.signals, plain.gains * 2, plain.floors + 1, weights, intercepts, ranges, plain.least)
     return Scorer(relevance, exposure, blend), dataclasses.replace(
         picked, vectors=folded_in(exposure, counts, picked.picks, 1)
     )

@@ -241,6 +241,7 @@ def _blend(signals: str) -> Field:
         weights=Array("float32", signals, f"{signals} + 4"),
         intercepts=Array("float32", "context", holds=lambda array: len(array) == 4),
         ranges=Array("float32", "two", "two"),
+        least=Array("float32", signals, holds=_is_not_negative),
         earned=Named(dict.fromkeys(("exposure", "popularity", "neighbors", "order", "trend"), NUMBER)),
     )
 

@@ -27,6 +27,8 @@ class Blend:
     """They make each user's scores add up to about 1."""
     ranges: np.ndarray
     """(2, traits): the least and the most of each trait among the users that it was fitted to."""
+    least: np.ndarray
+    """A signal's lower values count as this, or an item rarer than any in the fit could get any score."""
     earned: dict[str, float] = dataclasses.field(default_factory=dict)
     """What each term adds to the log likelihood of a held-out pick, given the others."""
 
@@ -37,11 +39,12 @@ class Blend:
         weights = np.zeros((count, count + CONTEXT), np.float32)
         weights[:, count] = 1
         ones, zeros = np.ones(count, np.float32), np.zeros(count, np.float32)
-        return cls(tuple(signals), ones, zeros, weights, np.zeros(CONTEXT, np.float32), np.zeros((2, 2), np.float32))
+        intercepts, ranges = np.zeros(CONTEXT, np.float32), np.zeros((2, 2), np.float32)
+        return cls(tuple(signals), ones, zeros, weights, intercepts, ranges, zeros)
 
     def logs(self, values: np.ndarray) -> np.ndarray:
         """z, of (signals, pairs) values."""
-        return np.log(values * self.gains[:, None] + self.floors[:, None])
+        return np.log(np.maximum(values, self.least[:, None]) * self.gains[:, None] + self.floors[:, None])
 
     def context(self, traits: np.ndarray) -> np.ndarray:
         """c, of (users, 2) traits: how many picks each has made, and how long ago the last was."""
@@ -82,5 +85,6 @@ class Blend:
             signals=tuple(itertools.compress(self.signals, kept)),
             gains=self.gains[kept],
             floors=self.floors[kept],
+            least=self.least[kept],
             weights=np.ascontiguousarray(self.weights[kept][:, np.append(kept, [True] * CONTEXT)]),
         )

@@ -79,7 +79,9 @@ def _rough(relevance: Relevance, exposure: Exposure, questions: Questions) -> Sc
     weights = scorer.blend.weights.copy()
     weights[1:] *= np.where(shared, 0.6, 2)[1:, None] / len(shared)
     ranges = np.array([traits.min(axis=0), traits.max(axis=0)], np.float32)
-    return scorer.under(dataclasses.replace(scorer.blend, gains=gains, floors=floors, weights=weights, ranges=ranges))
+    least = [s.values[relevance.counts > 0].min() if isinstance(s, Shared) else 0 for s in scorer.signals]
+    scaled = dataclasses.replace(scorer.blend, gains=gains, floors=floors, least=np.array(least, np.float32))
+    return scorer.under(dataclasses.replace(scaled, weights=weights, ranges=ranges))
 
 
 def _choices(scorer: Scorer, questions: Questions, threads: int) -> Choices:

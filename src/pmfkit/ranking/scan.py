@@ -107,7 +107,7 @@ def _formula(items: Items, blend: Blend, signals: Sequence[Signal]) -> Formula:
     values = [signal.values[order] for signal in signals if isinstance(signal, Shared)]
     columns, personal = aligned_zeros(SHARED + len(values), len(order)), len(signals) - len(values)
     for t, own in enumerate(values, personal):
-        columns[SHARED + t - personal] = np.log(own * blend.gains[t] + blend.floors[t])
+        columns[SHARED + t - personal] = np.log(np.maximum(own, blend.least[t]) * blend.gains[t] + blend.floors[t])
     shared = columns[SHARED:]
     columns[BASES] = np.einsum("tp,tp->p", shared, np.einsum("ts,sp->tp", square[personal:, personal:], shared))
     columns[BASES, len(items.places) :] = -np.inf

@@ -35,7 +35,7 @@ class Term(Protocol):
     def fit(
         cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
     ) -> Self:
-        """From everyone's `history`. It need give only the `wanted` signals, for users who have only the `asked` items."""
+        """From everyone's `history`. It need give only the `wanted` signals, for picks of the `asked` items."""
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         """For everyone's `history` as it is now, in which these `items` have news."""
