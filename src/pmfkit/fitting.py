@@ -165,7 +165,7 @@ def _task(
     machines: Machines,
 ) -> tuple[Task, Backend]:
     """What the method is to fit, and a back end that has the outliers too."""
-    likelihood, far_rows = selected(method, data.by_user, bounds, seed, machines.threads)
+    likelihood = selected(method, data.by_user, bounds, seed, machines.threads)
     unit = exposure.typical_count(data.values) if data.implicit else None
     held = machines.hold(data, functools.partial(_encoded, likelihood, unit))
     users, items = (
@@ -173,7 +173,7 @@ def _task(
     )
     begin = None if start is None else warm_start(start.fitted, data, method, likelihood)
     backend = without_outliers(held, likelihood.scale, data.values)
-    return Task(backend, likelihood, seed, far_rows, (users, items), begin, unit), held
+    return Task(backend, likelihood, seed, (users, items), begin, unit), held
 
 
 def _inputs(method: Method, data: Ratings, task: Task) -> object:

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pmfkit.errors import PmfkitError
 
@@ -99,6 +99,11 @@ def run(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]
         for helper in started:
             helper.result()
     return results
+
+
+def together(first: Callable[[], T], second: Callable[[], R], threads: int) -> tuple[T, R]:
+    one, other = run(lambda call: call(), [first, second], threads)
+    return cast(T, one), cast(R, other)
 
 
 def blocks(length: int, size: int) -> list[slice]:

@@ -18,6 +18,7 @@ from pmfkit.likelihoods.continuous import Continuous
 from pmfkit.likelihoods.gaussian import Gaussian
 from pmfkit.likelihoods.ordinal import Ordinal
 from pmfkit.likelihoods.scale import Scale
+from pmfkit.methods.gibbs import sampler
 from pmfkit.methods.gibbs.sampler import Chain, ChainSide, Sampler
 from pmfkit.priors import hierarchical
 
@@ -101,7 +102,7 @@ def worst_z_score(name, replicates):
     offsets = np.append(0, RATED.sum(axis=1).cumsum())
     backend = CpuBackend(Sparse(offsets, ITEMS.astype(np.int32), np.zeros(len(ITEMS), np.float32), None, 4), 1)
     sample, changes = backend.sample(np.arange(len(ITEMS))), []
-    sampler = Sampler(backend, designs, (True, True), LIKELIHOODS[name], sample)
+    gibbs = Sampler(backend, designs, (True, True), LIKELIHOODS[name], sample)
     for _ in range(replicates):
         rate, sides = rng.gamma(0.5), [prior_side(design, name == "continuous", rng) for design in designs]
         parameters = {"gaussian": np.empty(0), "ordinal": CUTS, "continuous": rng.dirichlet(tails.PRIOR)}[name]
@@ -111,7 +112,7 @@ def worst_z_score(name, replicates):
             backend.matrix(1).values[:] = targets[np.lexsort((USERS, ITEMS))]
             if turn == 0:
                 before = statistics(name, chain, designs, targets)
-            sampler.sweep(chain, rng)
+            gibbs.sweep(chain, rng)
         changes.append(np.subtract(statistics(name, chain, designs, targets), before))
     return np.abs(np.mean(changes, axis=0) / stats.sem(changes)).max()
 
@@ -127,14 +128,14 @@ def spoiled(change):
 
 
 BREAKAGES = {
-    "wishart": ("gaussian", hierarchical, "wishart_root", lambda root: lambda scale, n, rng: root(scale, n + 1, rng)),
+    "wishart": ("gaussian", hierarchical, "wishart_roots", lambda root: lambda scale, n, rng: root(scale, n + 1, rng)),
     "rows": ("gaussian", *spoiled(lambda c: {"precision": 1.25 * c.precision})),
     "row noise": ("gaussian", noise.RowNoiseSampler, "draw", lambda draw: lambda s, old, e, r: draw(s, old, 2 * e, r)),
     "ordinal latents": ("ordinal", *spoiled(lambda c: {"latents": Latents(CUTS + 0.8, is_ordinal=True)})),
     "censoring": ("continuous", *spoiled(lambda c: {"latents": dataclasses.replace(c.latents, cuts=9 * CUTS)})),
     "noise widths": ("continuous", *spoiled(lambda c: {"latents": Latents(CUTS, False, c.latents.shares[::-1])})),
     "shares": ("continuous", tails, "draw_shares", lambda draw: lambda old, e, *rest: draw(old, 2 * e, *rest)),
-    "far rows": ("continuous", hierarchical, "squared_distances", lambda squares: lambda *given: 2 * squares(*given)),
+    "far rows": ("continuous", sampler, "_drawn_firmness", lambda draw: lambda side, d, rng: draw(side, 2 * d, rng)),
 }
 
 

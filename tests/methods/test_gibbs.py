@@ -8,6 +8,8 @@ from support import BASE, predictions, quietly, rmse, stars
 import pmfkit
 from pmfkit import Gibbs
 from pmfkit.datasets import simulate
+from pmfkit.fitting import without_lists
+from pmfkit.methods import memory
 from pmfkit.methods.gibbs.averaging import blend
 
 
@@ -28,6 +30,45 @@ def test_summary_finds_the_rank_the_prior_and_lambda(rank):
     assert summary.lambda_item == pytest.approx((summary.noise_std / summary.item_prior_std) ** 2)
     assert summary.lambda_user == pytest.approx(truth.regularization, rel=0.2)
     assert summary.converged
+
+
+@pytest.mark.parametrize(("rank", "learned"), [(2, 16), (16, 32), (36, 64)])
+def test_the_rank_grows_past_what_is_in_use(rank, learned):
+    train, test = pmfkit.split(simulate(300, 300, 70_000, rank=rank, noise_std=0.3).ratings)
+    with without_lists():
+        model = pmfkit.fit(train, Gibbs(exposure_features=False))
+    assert (model.summary().rank, model.summary().effective_rank) == (learned, rank)
+    assert rmse(model, test) < 0.45
+
+
+@pytest.mark.parametrize(("method", "rank"), [(Gibbs(rank=5), 5), (Gibbs(sweeps=30), 32), (Gibbs(burn_in=5), 32)])
+def test_the_rank_stays_where_it_is_given_or_has_no_room_to_grow(method, rank):
+    with without_lists():
+        assert quietly(pmfkit.fit, simulate(100, 80, 6000, rank=12).ratings, method).summary().rank == rank
+
+
+def test_a_fit_resumes_and_restarts_at_the_rank_that_it_has_grown_to(tmp_path):
+    def interrupt(step):
+        if step.sweep == 45:
+            raise KeyboardInterrupt
+
+    data, method = simulate(100, 80, 6000, rank=14, noise_std=0.5).ratings, Gibbs(sweeps=100)
+    with without_lists():
+        whole = pmfkit.fit(data, method)
+        with pytest.raises(KeyboardInterrupt):
+            pmfkit.fit(data, method, checkpoint=tmp_path / "state", progress=interrupt)
+        resumed, again = pmfkit.fit(data, method, checkpoint=tmp_path / "state"), pmfkit.fit(data, start=whole)
+    assert whole.summary().rank == again.summary().rank == 32
+    np.testing.assert_array_equal(resumed.item_factors, whole.item_factors)
+
+
+def test_a_rank_that_would_outgrow_the_memory_is_refused(monkeypatch):
+    def fill_memory(_):
+        monkeypatch.setattr(memory, "_SURELY_FITS", 0)
+        monkeypatch.setattr(memory, "available", lambda: 0)
+
+    with pytest.raises(pmfkit.PmfkitError, match="lower the rank from 32"):
+        pmfkit.fit(simulate(100, 80, 6000, rank=14, noise_std=0.5).ratings, progress=fill_memory)
 
 
 @pytest.mark.parametrize(("users", "items", "ratings", "rank"), [(200, 100, 20_000, 1), (1000, 500, 40_000, 4)])

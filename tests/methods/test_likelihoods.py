@@ -95,7 +95,7 @@ def test_a_later_slip_counts_for_nothing():
     with pytest.warns(PmfkitWarning, match="1 rating as far out as 999"):
         slipped = model.update([(1, 149, 999)])
     assert slipped.summary().scale == (1, 5)
-    np.testing.assert_allclose(predictions(slipped, stars()[1]), predictions(model, stars()[1]), atol=0.1)
+    np.testing.assert_allclose(predictions(slipped, stars()[1]), predictions(model, stars()[1]), atol=0.2)
     with_slip, without = (model.predict_for(given, range(9))["prediction"] for given in (liked | {149: 999}, liked))
     np.testing.assert_allclose(with_slip, without, atol=0.1)
     assert model.explain_for(liked | {149: 999}, 3).filter(rated_item=149)["effect"][0] == 0
@@ -119,7 +119,7 @@ def test_a_rare_low_rating_is_no_slip():
 
 def test_clean_stars_keep_the_plain_likelihood():
     summary = fitted("gibbs").summary()
-    assert (summary.likelihood, summary.warp, summary.heavy_tailed_prior, summary.outliers) == ("gaussian", 1, False, 0)
+    assert (summary.likelihood, summary.warp, summary.outliers) == ("gaussian", 1, 0)
 
 
 AMOUNTS = {

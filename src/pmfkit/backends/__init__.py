@@ -76,6 +76,8 @@ class Solution:
     """(1 + draws, rows, rank + 1): the mean, then the draws."""
     errors: np.ndarray
     """Each row's weighted sum of squared residuals, at the last of `rows`."""
+    distances: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Likewise, its squared distance from its prior's mean, under `precision`. Only an exact solve gives it."""
 
 
 @dataclass(frozen=True)

@@ -114,12 +114,17 @@ class RowSolver:
             means,
             unwhiten,
         )
-        relaxation = np.float32(conditional.relaxation)
+        relaxation, (errors, distances) = np.float32(conditional.relaxation), np.zeros((2, matrix.rows), np.float32)
         sampling = kernel.Sampling(
-            conditional.key, self._first_row, relaxation, means if previous is None else previous, whiten, spreads
+            conditional.key,
+            self._first_row,
+            relaxation,
+            means if previous is None else previous,
+            whiten,
+            spreads,
+            distances,
         )
         out = np.empty((1 + conditional.draws, matrix.rows, rank + 1), np.float32)
-        errors = np.empty(matrix.rows, np.float32)
         solve: Callable[..., None] = kernel.solve_rows
         setting: object = kernel.short_limit(rank)
         if not conditional.is_smooth:
@@ -130,7 +135,7 @@ class RowSolver:
             run(functools.partial(solve, *shared), self._workspaces, threads)
         if origin is not None:
             out += origin
-        return Solution(out, errors if conditional.prior_weights is None else errors / spreads**2)
+        return Solution(out, errors / spreads**2, distances)
 
     def _whiten_others(self, conditional: Conditional, unwhiten: np.ndarray) -> None:
         """table[j] is the first `rank` numbers of U⁻¹(v_j, 1). The last is the same for every j."""

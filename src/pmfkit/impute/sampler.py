@@ -21,7 +21,7 @@ from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.impute.columns import ColumnLikelihood
 from pmfkit.impute.latent_rows import LatentRows, bounds_of, parameters_of
 from pmfkit.kernels.mixture import Parameters
-from pmfkit.methods.options import Gibbs
+from pmfkit.methods.options import USUAL_RANK, Gibbs
 from pmfkit.methods.posterior import Step
 from pmfkit.priors import mixture
 from pmfkit.threads import run
@@ -122,7 +122,7 @@ class TableRun:
         has_one_cut = [each.kind in ("constant", "binary", "categorical") for each in likelihoods]
         is_probit = np.repeat(has_one_cut, [each.width for each in likelihoods])
         count = max(min(_CELLS_IN_ALL_CHAINS // bounds[0].size, _CHAINS), _FEWEST_CHAINS, method.chains)
-        start = _principal_axes(bounds, min(max(method.rank, 1), len(is_probit)))
+        start = _principal_axes(bounds, min(USUAL_RANK if method.rank is None else max(method.rank, 1), len(is_probit)))
         generators = np.random.default_rng(seed).spawn(count)
         self._chains = [Chain(bounds, is_probit, start, rng, -(-threads // count)) for rng in generators]
         self.kept: list[list[Parameters]] = [[] for _ in generators]

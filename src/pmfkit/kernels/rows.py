@@ -41,7 +41,7 @@ from pmfkit.kernels.tiles import (
 )
 
 # Rows of `Workspace.vectors`.
-DATA, SOLUTION, ANCHOR, SPARE, SCALARS = range(5)
+DATA, SOLUTION, ANCHOR, PRIOR, SPARE, SCALARS = range(6)
 # Cells of its `SCALARS` row.
 TARGET_SQUARES, JITTER, SPREAD = range(3)
 
@@ -78,6 +78,7 @@ class Sampling(NamedTuple):
     previous: np.ndarray  # (rows, rank + 1), not whitened. Unread when a = 0.
     whiten: np.ndarray  # The inverse of `unwhiten`.
     spreads: np.ndarray  # What each row's deviation is multiplied by.
+    distances: np.ndarray  # Filled with each row's |x − m|², at its last draw.
 
 
 class Workspace(NamedTuple):
@@ -313,6 +314,15 @@ def _short_error(work: Workspace, size: int, n: int) -> Any:
     return error
 
 
+@subroutine
+def _distance(vectors: np.ndarray, size: int) -> Any:
+    squares = splat(0.0)
+    for k in range(size):
+        offset = load(vectors, SOLUTION, k) - load(vectors, PRIOR, k)
+        squares += offset * offset
+    return squares
+
+
 @kernel
 def solve_rows(
     problem: Problem,
@@ -346,6 +356,8 @@ def solve_rows(
         for copy in range(len(out)):
             if copy == 0:
                 read_rows(problem.means, rows, batch, vectors, solution)
+                for k in range(size):
+                    store(vectors, PRIOR, k, load(vectors, SOLUTION, k))
             else:
                 for k in range(0, size if is_long else size + longest, 2):
                     first, second = normal_pair(sampling.key, sampling.first_row, rows, batch, (copy << 16) + k)
@@ -372,6 +384,8 @@ def solve_rows(
             transform(vectors, solution, problem.unwhiten, spare)
             write_rows(vectors, spare, rows, batch, out[copy])
         store(vectors, SPARE, 0, _long_error(work, size) if is_long else _short_error(work, size, longest))
+        store(vectors, SPARE, 1, _distance(vectors, size if problem.lead else size - 1))
         for lane in range(WIDTH):
             if rows[batch, lane] >= 0:
                 errors[rows[batch, lane]] = max(vectors[SPARE, 0, lane], 0)
+                sampling.distances[rows[batch, lane]] = vectors[SPARE, 1, lane]

@@ -81,6 +81,10 @@ class Likelihood(ABC):
         """What a half-sweep must draw for each rating, if its target and weight are not plain."""
         return None
 
+    def share_seen(self, targets: np.ndarray) -> float:
+        """Of these, how many are not censored."""
+        return 1.0
+
     @property
     def noise_inflation(self) -> float:
         """The noise's variance, as a multiple of the one that the sampler learns."""

@@ -79,14 +79,6 @@ class Candidates:
                 return Logistic.of(scale, self._wishes.centered)
         return NoRatings(scale)
 
-    def has_far_rows(self, likelihood: Likelihood) -> bool:
-        """Whether the ratings that count reach further than Gaussian rows could take them."""
-        scale = likelihood.scale
-        sample = Shape(self._sample[~scale.is_outlier(self._sample)]).between(scale.limits)
-        if likelihood.latent or not len(sample):
-            return False
-        return not Shape(sample).is_scale if is_stars(sample) else outliers.has_heavy_tails(scale.warped(sample))
-
     def _powers(self) -> tuple[float, ...]:
         sample, wishes = self._sample, self._wishes
         if wishes.power not in (None, 1) and not self._can_warp:

@@ -79,6 +79,10 @@ class Continuous(Likelihood):
             return None
         return Latents(self._cuts if self.censored else np.array(OPEN), is_ordinal=False, shares=shares)
 
+    def share_seen(self, targets: np.ndarray) -> float:
+        hidden = self._distances(targets, np.ones(1), targets)[1]
+        return 1 - hidden.sum() / (len(targets) + 1)
+
     def calibrated(self, scores: Scores, targets: np.ndarray) -> Self:
         """Noise that is not quite Gaussian on the warped scale biases every mean one way (Duan 1983)."""
         if self._is_plain:

@@ -4,6 +4,7 @@
 τ_i ~ Gamma(a, a)   a uniform on SHAPES     and ρ likewise, with its own a
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -49,13 +50,18 @@ def expected_variance(shape: float, counts: np.ndarray | float, squares: np.ndar
     return np.divide(2 * shape + squares, 2 * shape + counts - 2)
 
 
+@functools.lru_cache
+def _constants(count: int) -> np.ndarray:
+    """What a row with `count` residuals adds to each shape's log odds, whatever they are."""
+    return np.array([math.lgamma(a + count / 2) - math.lgamma(a) - count / 2 * math.log(a) for a in SHAPES])
+
+
 class RowNoiseSampler:
     def __init__(self, counts: np.ndarray) -> None:
+        """One count may stand for every row's."""
         self._counts = counts.astype(np.float32)
         distinct, times = np.unique(counts, return_counts=True)
-        log_gamma = np.vectorize(math.lgamma)
-        self._constants = log_gamma(SHAPES[:, None] + distinct / 2) @ times - len(counts) * log_gamma(SHAPES)
-        self._constants -= counts.sum() / 2 * np.log(SHAPES)
+        self._constants = times / len(counts) @ np.array(list(map(_constants, distinct.tolist())))
 
     def draw(self, old: RowNoise, squares: np.ndarray, rng: np.random.Generator) -> RowNoise:
         """a with τ integrated out, then τ, given each row's α Σ ρ e².
@@ -65,11 +71,10 @@ class RowNoiseSampler:
         first = old.shape_index - int(rng.integers(_WINDOW))
         window = range(max(first, 0), min(first + _WINDOW, len(SHAPES)))
         halves = self._counts / 2
-        odds = [
-            self._constants[index] - np.sum((a + halves) * np.log1p(squares / (2 * a)), dtype=np.float64)
-            for index, a in zip(window, SHAPES[window].tolist(), strict=True)
-        ]
+        shapes = SHAPES[window, None].astype(np.float32)
+        terms = (shapes + halves) * np.log(1 + squares / (2 * shapes))
+        odds = len(squares) * self._constants[window] - terms.sum(axis=1, dtype=np.float64)
         index = window[np.argmax(odds + rng.gumbel(size=len(window)))]
         shape = float(SHAPES[index])
-        weights = rng.standard_gamma(shape + halves, dtype=np.float32) / (shape + squares / 2)
+        weights = rng.standard_gamma(shape + halves, len(squares), np.float32) / (shape + squares / 2)
         return RowNoise(weights, expected_variance(shape, self._counts, squares), index)

@@ -8,25 +8,30 @@ from pathlib import Path
 from pmfkit.data import Ratings
 from pmfkit.errors import PmfkitError
 from pmfkit.methods.gibbs.result import draws_kept
-from pmfkit.methods.options import Gibbs, Method
+from pmfkit.methods.options import USUAL_RANK, Gibbs, Method
 from pmfkit.ranking import exposure
 
 _SURELY_FITS = 2**28
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
+def for_rows(rows: int, method: Method, rank: int) -> int:
+    each = 4 * 10 * (rank + 1)
+    if isinstance(method, Gibbs):
+        each = each * method.chains + 4 * draws_kept(rows) * (rank + 1) + 8 * exposure.RANK * method.exposure_features
+    return rows * each
+
+
 def needed(ratings: Ratings, method: Method, is_local: bool = True) -> int:
     """Roughly the bytes that fitting takes here, beyond the ratings themselves. A cluster's driver holds only rows."""
-    rows = len(ratings.users) + len(ratings.items)
-    row_bytes = 4 * 10 * ((method.rank or exposure.RANK) + 1)
-    rating_bytes = 12 if ratings.weights is None else 20
-    if isinstance(method, Gibbs):
-        row_bytes *= method.chains
-        row_bytes += 4 * draws_kept(rows) * (method.rank + 1) + 8 * exposure.RANK * method.exposure_features
-        rating_bytes += 4 * (method.likelihood in ("ordinal", "binary"))
-    else:
-        rating_bytes *= 2
-    return rows * row_bytes + len(ratings) * rating_bytes * is_local
+    each = 12 if ratings.weights is None else 20
+    each += 4 * (method.likelihood in ("ordinal", "binary")) if isinstance(method, Gibbs) else each
+    return for_rows(len(ratings.users) + len(ratings.items), method, _rank(method)) + len(ratings) * each * is_local
+
+
+def _rank(method: Method) -> int:
+    """A sampler that learns a higher one checks again."""
+    return (USUAL_RANK if isinstance(method, Gibbs) else exposure.RANK) if method.rank is None else method.rank
 
 
 def available() -> int:
@@ -52,8 +57,12 @@ def _limit_files() -> Iterator[Path]:
 
 
 def check(ratings: Ratings, method: Method, is_local: bool = True) -> None:
-    if (size := needed(ratings, method, is_local)) > _SURELY_FITS and size > (room := available()):
+    require(needed(ratings, method, is_local), _rank(method))
+
+
+def require(size: int, rank: int) -> None:
+    if size > _SURELY_FITS and size > (room := available()):
         raise PmfkitError(
             f"this fit needs about {size / 1e9:,.1f} GB of memory and {room / 1e9:,.1f} GB is free: "
-            f"lower the rank from {method.rank or exposure.RANK}, or drop the least active users and items"
+            f"lower the rank from {rank}, or drop the least active users and items"
         )

@@ -11,6 +11,8 @@ from pmfkit.likelihoods.wishes import Wishes
 
 MAX_RANK = 512
 MAX_CHAINS = 16
+USUAL_RANK = 32
+"""For a sampler that is given no rank, and cannot learn one."""
 
 T = TypeVar("T")
 Switch = bool | Literal["auto"]
@@ -30,8 +32,9 @@ class Gibbs:
     With `biases`, `user_noise`, `item_noise`, `exposure_features` and `time_effects` off, it is plain Bayesian PMF.
 
     Args:
-        rank: Latent dimensions, not counting the bias. Those that the data does not need shrink away.
-        sweeps: How many to run, burn-in included. By default, until more would gain under 0.1% of RMSE.
+        rank: Latent dimensions, not counting the bias. By default it is learned during burn-in, from 16 to 128.
+            With a given `burn_in`, or under 100 `sweeps`, there is no room for that and it is 32.
+        sweeps: How many to run, burn-in included. By default, until more would gain under 0.2% of RMSE.
         burn_in: How many of them to discard. By default, until the noise stops falling.
         chains: How many to run from different starts, and pool. `summary().r_hat` says whether they agree.
         likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.
@@ -39,7 +42,7 @@ class Gibbs:
         warp: The power that amounts are raised to before fitting: from 1, which is none, to 0, which is the log.
         censoring: Take ratings that are piled on a bound, such as zeros, to lie anywhere beyond it.
         heavy_tails: Let some ratings have much more noise than the rest.
-        heavy_tailed_prior: Let some users and items lie far from the rest.
+        heavy_tailed_prior: Let some users and items lie far from the rest. It is on, except in the plain model.
         outliers: Set aside far ratings that nothing foresees, such as 999 for 5.
         biases: A level for each user and each item.
         user_noise: A noise level for each user.
@@ -51,7 +54,7 @@ class Gibbs:
     name: ClassVar[str] = "gibbs"
     length_option: ClassVar[str] = "sweeps"
 
-    rank: int = 32
+    rank: int | None = None
     sweeps: int | None = None
     burn_in: int | None = None
     chains: int = 1
@@ -69,7 +72,10 @@ class Gibbs:
 
     def __post_init__(self) -> None:
         _check_shape(
-            self, ["biases", "user_noise", "item_noise", "exposure_features", "time_effects"], sweeps=1, burn_in=0
+            self,
+            ["biases", "user_noise", "item_noise", "exposure_features", "time_effects"],
+            sweeps=1,
+            burn_in=0,
         )
         checks.choice("likelihood", self.likelihood, ("auto", "gaussian", "ordinal", "binary"))
         _settle(self, "chains", partial(checks.whole_number, low=1, high=MAX_CHAINS))
@@ -81,6 +87,11 @@ class Gibbs:
             raise PmfkitError(f"warp, censoring and heavy_tails are not supported with likelihood={self.likelihood!r}")
         if self.sweeps is not None and (self.burn_in or 0) >= self.sweeps:
             raise PmfkitError(f"burn_in ({self.burn_in}) must be less than sweeps ({self.sweeps})")
+
+    @property
+    def has_heavy_tailed_prior(self) -> bool:
+        is_plain = not (self.user_noise or self.item_noise or self.exposure_features)
+        return not is_plain if self.heavy_tailed_prior == "auto" else self.heavy_tailed_prior
 
     @property
     def wishes(self) -> Wishes:
@@ -296,6 +307,8 @@ def _check_shape(method: Gibbs | PointEstimate, switches: list[str], **least: in
             raise PmfkitError(f"warp must be 'auto' or a power from 0 (the log) to 1 (none), not {method.warp!r}")
     for name in [*switches, "outliers"]:
         checks.choice(name, getattr(method, name), (True, False))
-    _settle(method, "rank", partial(checks.whole_number, low=1 - method.biases, high=MAX_RANK))
+    _settle(
+        method, "rank", partial(checks.whole_number, low=1 - method.biases, high=MAX_RANK), isinstance(method, Gibbs)
+    )
     for name, low in least.items():
         _settle(method, name, partial(checks.whole_number, low=low), optional=True)

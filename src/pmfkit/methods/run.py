@@ -22,9 +22,14 @@ class Start:
     exposure: Exposure | None = None
     """For a fit that is no more than that."""
 
+    @property
+    def rank(self) -> int:
+        return self.rows[0].shape[1] - 1
+
     def over(self, fresh: list[np.ndarray]) -> list[np.ndarray]:
         """These rows, with `fresh` ones' columns for the dimensions that the earlier model did not use."""
-        return [np.where(old.any(axis=0), old, new) for old, new in zip(self.rows, fresh, strict=True)]
+        tables = [np.insert(old, [-1] * (fresh[0].shape[1] - old.shape[1]), 0, axis=1) for old in self.rows]
+        return [np.where(old.any(axis=0), old, new) for old, new in zip(tables, fresh, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +39,6 @@ class Task:
     backend: Backend
     likelihood: Likelihood
     seed: int
-    far_rows: bool = False
-    """Whether some rows seem to lie far from the rest."""
     attributes: tuple[pl.DataFrame | None, pl.DataFrame | None] = (None, None)
     start: Start | None = None
     count_unit: float | None = None

@@ -29,8 +29,7 @@ _CAPPED = 0.995  # Errors count up to this quantile, or one huge amount would ch
 _SAMPLE = 5000
 
 
-def selected(method: Method, matrix: Sparse, bounds: Bounds, seed: int, threads: int) -> tuple[Likelihood, bool]:
-    """The likelihood, and whether the prior on rows needs heavy tails."""
+def selected(method: Method, matrix: Sparse, bounds: Bounds, seed: int, threads: int) -> Likelihood:
     candidates = Candidates(method.wishes, matrix, bounds)
     ladder = candidates.ladder()
     best, suspects = ladder[0]
@@ -41,7 +40,7 @@ def selected(method: Method, matrix: Sparse, bounds: Bounds, seed: int, threads:
         best = trial.best([trial.decided(*rung) for rung in ladder])
     elif suspects and is_stars(matrix.values):
         best = suspects
-    return (likelihood := candidates.built(best, matrix.values)), candidates.has_far_rows(likelihood)
+    return candidates.built(best, matrix.values)
 
 
 def encoded(likelihood: Likelihood, matrix: Sparse) -> Sparse:
@@ -121,9 +120,7 @@ class _Trial:
         train = self._matrix.without(fold)
         backend = without_outliers(CpuBackend(encoded(likelihood, train), self._threads), scale, train.values)
         held = CpuBackend(encoded(likelihood, self._matrix), 1).sample(fold)
-        likelihood, scores = _short_fit(
-            Task(backend, likelihood, self._seed, self._candidates.has_far_rows(likelihood)), held, self._rank
-        )
+        likelihood, scores = _short_fit(Task(backend, likelihood, self._seed), held, self._rank)
         low, high = ratings - self._step / 2, ratings + self._step / 2
         low[low < scale.low], high[high > scale.high] = -np.inf, np.inf
         chances = np.where(scale.is_outlier(ratings), -np.inf, likelihood.log_chances(scores, low, high))
@@ -164,7 +161,7 @@ def _short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]
     count = int(backend.counts(USERS).sum())
     sample = backend.sample(np.sort(rng.choice(count, min(count, _SAMPLE), replace=False)))
     sampler = Sampler(backend, designs, (True, True), likelihood, sample)
-    chain, drawn, noise = sampler.start(rank, True, task.far_rows, rng), [], np.zeros(len(held.values))
+    chain, drawn, noise = sampler.start(rank, True, True, rng), [], np.zeros(len(held.values))
     before = 0.0
     for block in range(_MOST_BLOCKS):  # Burn-in lasts while the noise falls: the right warp may have none at all.
         for sweep in range(_BLOCK):

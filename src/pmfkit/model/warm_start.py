@@ -18,8 +18,8 @@ def warm_start(old: Fitted, ratings: Ratings, method: Method, likelihood: Likeli
     """A sampler starts from a draw: a mean has too little spread to learn a prior from."""
     if not likelihood.has_ratings:
         return _exposure_start(old, ratings, method.rank)
-    largest = method.rank or 0
     rank, is_same = old.posterior.rows[0].means.shape[1] - 1, old.training.method == method
+    largest = rank if method.rank is None else method.rank
     if rank > largest and getattr(method, "prior", None) != "nuclear":  # That one grows its rank.
         raise PmfkitError(f"the model to start from has rank {rank}: the method's rank cannot be less")
     if (old.scale.power, old.likelihood.latent) != (likelihood.scale.power, likelihood.latent):

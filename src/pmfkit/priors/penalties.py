@@ -150,8 +150,7 @@ def balanced(
 def rescaled(rows: list[np.ndarray], weights: list[np.ndarray | float]) -> list[np.ndarray]:
     """`balanced` with no rotation, which would make factors negative: each dimension is only stretched."""
     users, items = (
-        np.full(len(table), weight, np.float32) @ np.square(table)
-        for table, weight in zip(rows, weights, strict=True)
+        np.full(len(table), weight, np.float32) @ np.square(table) for table, weight in zip(rows, weights, strict=True)
     )
     gains = np.where(users * items > 0, ((items + 1e-30) / (users + 1e-30)) ** 0.25, 1).astype(np.float32)
     gains[-1] = 1

@@ -141,8 +141,6 @@ def _likelihood(summary: Summary) -> str:
     text = f"The likelihood is {_LIKELIHOODS.get(kind, kind)}{comma}{rest}."
     if "censored" in summary.likelihood:
         text += " Censoring takes a rating on that bound to stand for any value beyond it."
-    if summary.heavy_tailed_prior:
-        text += " The prior has heavy tails, so a few users or items may lie far from the rest."
     if summary.outliers:
         text += f" It sets aside {counted(summary.outliers, 'outlier')}."
     return text

@@ -18,6 +18,8 @@ from pmfkit.backends.ray.workers import WorkerPool, results
 from pmfkit.data import Ratings
 from pmfkit.threads import run, thread_count
 
+_BY_ROW = "features", "prior_weights", "row_weights", "previous"
+
 
 class Placement:
     """One set of ratings, spread over the workers by user and by item."""
@@ -100,16 +102,13 @@ class RayBackend:
 
     def solve(self, side: int, conditional: Conditional) -> Solution:
         placement = self._placement
-        by_row = {name: getattr(conditional, name) for name in ("features", "row_weights", "previous")}
-        if conditional.prior_weights is not None:
-            by_row["prior_weights"] = conditional.prior_weights
-        shared = ray.put(
-            dataclasses.replace(conditional, features=None, prior_weights=None, row_weights=1.0, previous=None)
-        )
+        by_row = {name: value for name in _BY_ROW if (value := getattr(conditional, name)) is not None}
+        blanks: dict[str, Any] = dict.fromkeys(by_row)
+        shared = ray.put(dataclasses.replace(conditional, **blanks))
 
         def work(stretches: list[slice]) -> list[Any]:
             # A sampler's features never change, and it goes on from the very rows that the workers drew last.
-            again = [name for name, known in placement.known.get(side, {}).items() if _same(by_row[name], known)]
+            again = [name for name, known in placement.known.get(side, {}).items() if _same(by_row.get(name), known)]
             calls = []
             for worker, span in enumerate(stretches):
                 own = {name: _share(value, span) for name, value in by_row.items() if name not in again}
@@ -121,7 +120,7 @@ class RayBackend:
         rows = np.empty((1 + conditional.draws, stretches[-1].stop, conditional.others.shape[1]), np.float32)
         run(lambda w: np.copyto(rows[:, stretches[w]], parts[w].rows), range(len(parts)), self.threads)
         placement.known[side] = {"features": conditional.features, "previous": rows[-1]}
-        return Solution(rows, np.concatenate([part.errors for part in parts]))
+        return Solution(rows, *np.hstack([(part.errors, part.distances) for part in parts]))
 
     def sample(self, places: np.ndarray) -> Sample:
         part = self._placement.encode(self._placement.ratings.by_user.only(self._among_all(places)))

@@ -27,7 +27,7 @@ class HeldOut:
 class Shard:
     matrix: Sparse
     first_row: int
-    kept: dict[str, np.ndarray] = field(default_factory=dict)
+    kept: dict[str, np.ndarray | None] = field(default_factory=dict)
     """Fields of the last conditional that the next one may use again."""
     solver: RowSolver | None = None
     _rest: tuple[str, Sparse] | None = None
@@ -88,5 +88,5 @@ def solve(
     fields: dict[str, Any] = copy.deepcopy(own) | {name: shard.kept[name] for name in again}
     with serial_blas():
         solution = solver.solve(dataclasses.replace(shared, **fields))
-    shard.kept = {"features": fields["features"], "previous": solution.rows[-1]}
+    shard.kept = {"features": fields.get("features"), "previous": solution.rows[-1]}
     return solution

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-GOOD_ERROR = 0.001
-"""Sampling stops once endless sweeps could lower the RMSE by no more than this share."""
+GOALS = (0.002, 140), (0.015, 300)
+"""The share by which endless sweeps may still lower the RMSE, and how many it is worth keeping to get there."""
 TOLERABLE_ERROR = 0.03
 """A run that ends above this has not converged."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS, Sample
+from pmfkit.kernels.dense import cross
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Likelihood, Scores
 from pmfkit.likelihoods.noise import SHAPES, expected_variance
@@ -115,7 +116,8 @@ class Result:
 
     def _side(self, side: int) -> tuple[Rows, RowPrior, Attributes | None]:
         regressors, own = self._regressors[side], self._chain.sides[side]
-        size, scatter = self._method.rank + self._method.biases, regressors.design.gram / len(own.rows)
+        size, table = len(own.prior.precision), regressors.design.features
+        scatter = cross(table, table, self._threads) / len(table)
         turned = [(draw, turn[:size, :size]) for draw, turn in zip(self._average.draws, self._turns, strict=True)]
         covariance = np.mean([t.T @ np.linalg.inv(draw.precisions[side]) @ t for draw, t in turned], axis=0)
         coefficients = np.array([draw.coefficients[side] @ t for draw, t in turned])

@@ -6,22 +6,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.backends import SIDES
-from pmfkit.likelihoods.noise import NoiseLevel
+from pmfkit.methods import memory
+from pmfkit.methods.gibbs import growth
 from pmfkit.methods.gibbs.averaging import Average, pooled
-from pmfkit.methods.gibbs.convergence import GOOD_ERROR, TOLERABLE_ERROR, TOLERABLE_R_HAT, TRACED_PAIRS, Probe, Trace
+from pmfkit.methods.gibbs.convergence import GOALS, TOLERABLE_ERROR, TOLERABLE_R_HAT, TRACED_PAIRS, Probe, Trace
 from pmfkit.methods.gibbs.diagnostics import r_hat
 from pmfkit.methods.gibbs.regressors import Regressors
 from pmfkit.methods.gibbs.result import Result, draws_kept, typical_noise
 from pmfkit.methods.gibbs.sampler import WARM_UP, Chain, Sampler
-from pmfkit.methods.options import Gibbs
+from pmfkit.methods.options import USUAL_RANK, Gibbs
 from pmfkit.methods.posterior import Posterior, Step
 from pmfkit.methods.run import Task
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
-_FEWEST_KEPT = 90  # Shorter batches hide the slowest changes, in the priors.
-_MOST_KEPT = 300
+_FEWEST_KEPT = 80  # Shorter batches hide the slowest changes, in the priors.
 _MOST_SWEEPS = 1000
+_FEWEST_TO_GROW = 100
 _SAMPLE = 30_000
 
 
@@ -29,7 +30,11 @@ _SAMPLE = 30_000
 class GibbsState:
     chains: list[Chain]
     averages: list[Average]
-    sweep: int = 0
+    warm_up: int
+    """The last sweep of it."""
+    burn_in: int
+    """Likewise, as far as is known."""
+    sweep: int
     trace: Trace = field(default_factory=Trace)
     noise_sum: float = 0.0
     """Of the noise variance over the open block."""
@@ -41,8 +46,12 @@ class GibbsState:
 
     def fits(self, start: "GibbsState") -> bool:
         def shapes(chain: Chain) -> list[object]:
-            arrays = [array for side in chain.sides for array in (side.rows, side.noise.weights, side.prior.precision)]
-            return [chain.parameters.shape, *((array.shape, array.dtype) for array in arrays)]
+            """Apart from the rank, which may have grown."""
+            found: list[object] = [chain.parameters.shape]
+            for side in chain.sides:
+                found += [len(side.rows), side.rows.dtype, side.noise.weights.shape, side.noise.weights.dtype]
+                found += [size - chain.rank for size in (*side.rows.shape[1:], *side.prior.precision.shape)]
+            return found
 
         return list(map(shapes, self.chains)) == list(map(shapes, start.chains))
 
@@ -54,9 +63,7 @@ class GibbsRun:
         self._shares = [(counts / counts.sum()).astype(np.float32) for counts in self._counts]
         self._draws = draws_kept(sum(map(len, self._counts)))
         self._limit = method.sweeps or (method.burn_in or 0) + _MOST_SWEEPS
-        self._warm_up = WARM_UP if task.start is None else 0
-        burn_in = min(_BLOCK if task.start is None else _BLOCK // 2, self._limit // 3)
-        self._burn_in = burn_in if method.burn_in is None else method.burn_in
+        self._learns_rank = method.rank is None and method.burn_in is None and self._limit >= _FEWEST_TO_GROW
 
         self._exposure = None
         if method.exposure_features or any(cells is not None for cells in task.attributes):
@@ -69,39 +76,43 @@ class GibbsRun:
         self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
         designs = [regressors.design for regressors in self._regressors]
         self._sampler = Sampler(backend, designs, (method.user_noise, method.item_noise), task.likelihood, self._sample)
-        chains = [self._first_chain(rng) for _ in range(method.chains)]
-        self.state = GibbsState(chains, [Average() for _ in chains])
+        rank = (growth.FIRST_RANK if self._learns_rank else USUAL_RANK) if method.rank is None else method.rank
+        self.state = self._started(max(rank, task.start.rank if task.start else 0), 0, rng)
 
-    def _first_chain(self, rng: np.random.Generator) -> Chain:
+    def _started(self, rank: int, sweep: int, rng: np.random.Generator) -> GibbsState:
+        """New chains. Those of a higher rank start afresh too: dimensions that join late never catch up."""
         method, start = self._method, self._task.start
-        far_rows = self._task.far_rows if method.heavy_tailed_prior == "auto" else method.heavy_tailed_prior
-        chain = self._sampler.start(method.rank, method.biases, far_rows, rng)
+        chains = [
+            self._sampler.start(rank, method.biases, method.has_heavy_tailed_prior, rng) for _ in range(method.chains)
+        ]
         if start is not None:
-            chain.level = NoiseLevel(1 / start.noise_variance)
-            for side, rows in zip(chain.sides, start.over([side.rows for side in chain.sides]), strict=True):
-                side.rows = rows
-        return chain
+            for chain in chains:
+                self._sampler.move(chain, start.over([side.rows for side in chain.sides]), start.noise_variance, rng)
+        burn_in = min(_BLOCK // 2 if start else _BLOCK, self._limit // 3) if method.burn_in is None else method.burn_in
+        warm_up = 0 if start else WARM_UP
+        return GibbsState(chains, [Average() for _ in chains], sweep + warm_up, sweep + burn_in, sweep)
 
     def step(self) -> Step:
         state, first = self.state, self.state.averages[0]
         state.sweep += 1
         rng, noises = np.random.default_rng([self._task.seed, 2, state.sweep]), []
         for number, (chain, average) in enumerate(zip(state.chains, state.averages, strict=True)):
-            means = self._sampler.sweep(chain, rng, warming=state.sweep <= self._warm_up)
+            means = self._sampler.sweep(chain, rng, warming=state.sweep <= state.warm_up)
             noises.append(
                 typical_noise(1 / chain.level.precision, [s.noise.variances for s in chain.sides], self._shares)
             )
-            if state.sweep > self._burn_in:
+            if state.sweep > state.burn_in:
                 average.add(chain, means, 1 if number else self._draws, self._threads)
         noise = float(np.mean(noises))
-        if state.sweep <= self._burn_in:
+        if state.sweep <= state.burn_in:
             state.noise_before = noise
         else:
             state.noise_sum += noise
             scores = [self._probe.scores([side.rows for side in chain.sides], TRACED_PAIRS) for chain in state.chains]
             state.trace.add_sweep(np.column_stack([np.sqrt(noises), scores]))
             if first.block_sweeps == _BLOCK or state.sweep == self._limit:
-                self._end_block()
+                self._end_block(rng)
+        state = self.state
         return Step(
             stage="sampling" if state.averages[0].sweeps else "burn-in",
             sweep=state.sweep,
@@ -110,7 +121,7 @@ class GibbsRun:
             monte_carlo_error=state.error if math.isfinite(state.error) else None,
         )
 
-    def _end_block(self) -> None:
+    def _end_block(self, rng: np.random.Generator) -> None:
         state, trace = self.state, self.state.trace
         trace.noise_variances.append(state.noise_sum / state.averages[0].block_sweeps)
         state.noise_sum = 0.0
@@ -120,18 +131,28 @@ class GibbsRun:
         state.falling = trace.is_falling(state.noise_before, int(self._counts[0].sum()))
         if state.falling and self._method.burn_in is None and 5 * state.sweep <= 4 * self._limit:
             state.averages, state.trace = [Average() for _ in state.chains], Trace()
-            state.noise_before = trace.noise_variances[-1]
-        state.error = state.trace.error()
-        state.finished = state.sweep >= self._expected_sweeps()
+            state.burn_in, state.noise_before = state.sweep, trace.noise_variances[-1]
+        elif self._learns_rank and len(trace.scores) == 1 and 2 * state.sweep <= self._limit:
+            self._grow(rng)
+        self.state.error = self.state.trace.error()
+        self.state.finished = state.sweep >= self._expected_sweeps()
+
+    def _grow(self, rng: np.random.Generator) -> None:
+        state, method = self.state, self._method
+        noise = state.trace.noise_variances[-1]
+        rank = growth.next_rank(state.averages[0].means, self._counts, noise, method.biases, self._threads)
+        if rank > state.chains[0].rank:
+            memory.require(memory.for_rows(sum(map(len, self._counts)), method, rank), rank)
+            self.state = self._started(rank, state.sweep, rng)
 
     def _expected_sweeps(self) -> int:
         state, average = self.state, self.state.averages[0]
         if self._method.sweeps:
             return self._method.sweeps
         kept = average.sweeps - average.block_sweeps
-        needed = kept * state.error / GOOD_ERROR if math.isfinite(state.error) else 100
-        blocks = math.ceil(max(min(needed, _MOST_KEPT), _FEWEST_KEPT, self._draws) / _BLOCK)
-        return min(max(state.sweep - average.sweeps, self._burn_in) + _BLOCK * blocks, self._limit)
+        needed = [min(kept * state.error / goal, most) for goal, most in GOALS if math.isfinite(state.error)]
+        blocks = math.ceil(max(*needed, _FEWEST_KEPT, self._draws) / _BLOCK)
+        return min(state.burn_in + _BLOCK * blocks, self._limit)
 
     def convergence_problem(self) -> str | None:
         if self.state.falling:

@@ -9,6 +9,7 @@ from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel, RowNoise, RowNoiseSampler
 from pmfkit.priors import hierarchical
 from pmfkit.priors.hierarchical import Design, Hyperparameters
+from pmfkit.threads import together
 
 RELAXATION = -0.6
 """Successive draws of a row fall on opposite sides of its mean, so the average settles several times sooner."""
@@ -35,6 +36,10 @@ class Chain:
     parameters: np.ndarray
     """The likelihood's own."""
 
+    @property
+    def rank(self) -> int:
+        return self.sides[0].rows.shape[1] - 1
+
 
 class Sampler:
     def __init__(
@@ -54,13 +59,22 @@ class Sampler:
 
     def start(self, rank: int, biases: bool, heavy_tailed_prior: bool, rng: np.random.Generator) -> Chain:
         sides = []
+        # Censoring hides how far the scores spread, and a prior that starts too firm can lock them at zero.
+        precision = _START_PRECISION * self._likelihood.share_seen(self._sample.values)
         for design in self._designs:
             rows = _START_SPREAD * rng.standard_normal((len(design.features), rank + 1), np.float32)
             rows[:, rank] = 0
-            prior = Hyperparameters.initial(design, rank + biases, _START_PRECISION)
+            prior = Hyperparameters.initial(design, rank + biases, precision)
             firmness = RowNoise.initial(len(rows)) if heavy_tailed_prior else None
             sides.append(ChainSide(rows, prior, RowNoise.initial(len(rows)), firmness))
         return Chain(sides, NoiseLevel(), self._likelihood.first_parameters(self._sample.values))
+
+    def move(self, chain: Chain, rows: list[np.ndarray], noise_variance: float, rng: np.random.Generator) -> None:
+        """Put a new chain where an earlier fit ended."""
+        chain.level = NoiseLevel(1 / noise_variance)
+        for side, table, design in zip(chain.sides, rows, self._designs, strict=True):
+            side.rows = table
+            _draw_prior(side, design, rng, warming=False)
 
     def sweep(self, chain: Chain, rng: np.random.Generator, warming: bool = False) -> list[np.ndarray]:
         """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
@@ -74,39 +88,47 @@ class Sampler:
 
     def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, warming: bool) -> np.ndarray:
         own, other, design = chain.sides[side], chain.sides[1 - side], self._designs[side]
-        _draw_prior(own, design, rng, warming)
-        solution = self._backend.solve(
-            side,
-            Conditional(
-                others=other.rows,
-                precision=own.prior.precision,
-                features=design.features if len(design.groups) > 1 else None,
-                coefficients=own.prior.coefficients,
-                prior_weights=None if own.firmness is None else own.firmness.weights,
-                row_weights=chain.level.precision * own.noise.weights,
-                other_weights=other.noise.weights,
-                draws=1,
-                relaxation=0.0 if warming else RELAXATION,
-                previous=own.rows,
-                latents=self._likelihood.latents(chain.parameters, warming),
-                key=int(rng.integers(2**63)),
-            ),
+        conditional = Conditional(
+            others=other.rows,
+            precision=own.prior.precision,
+            features=design.features if len(design.groups) > 1 else None,
+            coefficients=own.prior.coefficients,
+            prior_weights=None if own.firmness is None else own.firmness.weights,
+            row_weights=chain.level.precision * own.noise.weights,
+            other_weights=other.noise.weights,
+            draws=1,
+            relaxation=0.0 if warming else RELAXATION,
+            previous=own.rows,
+            latents=self._likelihood.latents(chain.parameters, warming),
+            key=int(rng.integers(2**63)),
+        )
+        # Given the other side's rows, its prior and this side's rows are independent, so neither waits for the other.
+        solution, _ = together(
+            lambda: self._backend.solve(side, conditional),
+            lambda: _draw_prior(other, self._designs[1 - side], rng, warming),
+            self._backend.threads,
         )
         means, own.rows = solution.rows
         least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
         squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
-        if (noise := self._noise[side]) and not warming:
-            own.noise = noise.draw(own.noise, squares, rng)
+        if not warming:
+            noise, apart = self._noise[side], np.random.default_rng(rng.integers(2**63))
+            own.noise, own.firmness = together(
+                lambda: noise.draw(own.noise, squares, rng) if noise else own.noise,
+                lambda: _drawn_firmness(own, solution.distances, apart),
+                self._backend.threads,
+            )
         total = np.sum(own.noise.weights * squares, dtype=np.float64) / chain.level.precision
         chain.level = chain.level.draw(float(total), self._count, rng)
         return means
 
 
+def _drawn_firmness(side: ChainSide, distances: np.ndarray, rng: np.random.Generator) -> RowNoise | None:
+    """A row's distance from its prior's mean is like the squares of as many residuals as it has numbers."""
+    return side.firmness and RowNoiseSampler(np.array([len(side.prior.precision)])).draw(side.firmness, distances, rng)
+
+
 def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, warming: bool) -> None:
-    rows = side.rows
-    if side.firmness is not None:
-        squares = hierarchical.squared_distances(side.prior, design, rows)
-        side.firmness = RowNoiseSampler(np.full(len(rows), len(side.prior.precision))).draw(side.firmness, squares, rng)
-        roots = np.sqrt(side.firmness.weights)
-        design, rows = design.weighted(roots), rows * roots[:, None]
-    side.prior = hierarchical.draw(side.prior, design, rows, rng, hold_precision=warming)
+    weights = np.ones(len(side.rows), np.float32) if side.firmness is None else side.firmness.weights
+    moments = design.moments(side.rows[:, : len(side.prior.precision)], weights)
+    side.prior = hierarchical.draw(side.prior, design, moments, rng, hold_precision=warming)
