@@ -18,7 +18,6 @@ from pmfkit.likelihoods.continuous import Continuous
 from pmfkit.likelihoods.gaussian import Gaussian
 from pmfkit.likelihoods.ordinal import Ordinal
 from pmfkit.likelihoods.scale import Scale
-from pmfkit.methods.gibbs import sampler
 from pmfkit.methods.gibbs.sampler import Chain, ChainSide, Sampler
 from pmfkit.priors import hierarchical
 
@@ -127,6 +126,10 @@ def spoiled(change):
     return CpuBackend, "solve", lambda solve: lambda b, side, c: solve(b, side, dataclasses.replace(c, **change(c)))
 
 
+def far_out(solution):
+    return dataclasses.replace(solution, distances=2 * solution.distances)
+
+
 BREAKAGES = {
     "wishart": ("gaussian", hierarchical, "wishart_roots", lambda root: lambda scale, n, rng: root(scale, n + 1, rng)),
     "rows": ("gaussian", *spoiled(lambda c: {"precision": 1.25 * c.precision})),
@@ -135,7 +138,7 @@ BREAKAGES = {
     "censoring": ("continuous", *spoiled(lambda c: {"latents": dataclasses.replace(c.latents, cuts=9 * CUTS)})),
     "noise widths": ("continuous", *spoiled(lambda c: {"latents": Latents(CUTS, False, c.latents.shares[::-1])})),
     "shares": ("continuous", tails, "draw_shares", lambda draw: lambda old, e, *rest: draw(old, 2 * e, *rest)),
-    "far rows": ("continuous", sampler, "_drawn_firmness", lambda draw: lambda side, d, rng: draw(side, 2 * d, rng)),
+    "far rows": ("continuous", CpuBackend, "solve", lambda solve: lambda *given: far_out(solve(*given))),
 }
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.lanes import factor_plus_identity, read_rows, row_products, solve_lower, solve_upper, write_rows
 from pmfkit.kernels.latent import truncated_normal
-from pmfkit.kernels.normals import logarithm, normal_pair, threefry, uniform
+from pmfkit.kernels.normals import log, normal_pair, threefry, uniform
 from pmfkit.kernels.simd import (
     INT32,
     INT64,
@@ -79,11 +79,6 @@ def scratch(rank: int, columns: int) -> Scratch:
 
 
 @instruction(vector)
-def _log(code: Code, x: Any) -> Any:
-    return logarithm(code, x)
-
-
-@instruction(vector)
 def _uniform(code: Code, key: Any, streams: Any, batch: Any, counter: Any) -> Any:
     bits, _ = threefry(code, key, code.load(streams, batch, INT64(0)), code.splat(code.ir.trunc(counter, INT32)))
     return code.extreme("<", uniform(code, bits), 1 - 2.0**-23)
@@ -119,9 +114,9 @@ def _choose(parameters: Parameters, key: int, streams: np.ndarray, batch: int, w
         factor_plus_identity(factor, size, splat(_JITTER))
         last = load(factor, size - 1, size - 1)
         score = parameters.log_weights[k] - 0.5 / (last * last)
-        score -= _log(0.0 - _log(_uniform(key, streams, batch, _GUMBEL + k)))
+        score -= log(0.0 - log(_uniform(key, streams, batch, _GUMBEL + k)))
         for d in range(size - 1):
-            score += _log(load(factor, d, d))
+            score += log(load(factor, d, d))
         lead = score - best
         best, label = maximum(score, best), _if_positive(lead, splat(np.float32(k)), label)
         for i in range(size):

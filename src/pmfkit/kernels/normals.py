@@ -53,6 +53,11 @@ def logarithm(code: Code, x: Any) -> Any:
     return code.call("fmuladd", b.sitofp(exponent, FLOATS), math.log(2), series)
 
 
+@instruction(vector)
+def log(code: Code, value: Any) -> Any:
+    return logarithm(code, value)
+
+
 @instruction(types.UniTuple(vector, 2))
 def normal_pair(code: Code, key: Any, first_row: Any, rows: Any, batch: Any, counter: Any) -> Any:
     """Two independent normal numbers for each of first_row + rows[batch], by the Box–Muller transform."""

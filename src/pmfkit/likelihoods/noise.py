@@ -4,11 +4,13 @@
 τ_i ~ Gamma(a, a)   a uniform on SHAPES     and ρ likewise, with its own a
 """
 
-import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
+
+from pmfkit.kernels import gammas
+from pmfkit.kernels.simd import WIDTH
 
 SHAPES = np.geomspace(3, 200, 24)
 """Under 3, a few rows that repeat one value pull the whole fit toward no noise at all."""
@@ -50,18 +52,19 @@ def expected_variance(shape: float, counts: np.ndarray | float, squares: np.ndar
     return np.divide(2 * shape + squares, 2 * shape + counts - 2)
 
 
-@functools.lru_cache
 def _constants(count: int) -> np.ndarray:
     """What a row with `count` residuals adds to each shape's log odds, whatever they are."""
     return np.array([math.lgamma(a + count / 2) - math.lgamma(a) - count / 2 * math.log(a) for a in SHAPES])
 
 
+def _in_vectors(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values, np.zeros(-len(values) % WIDTH)], dtype=np.float32).reshape(-1, WIDTH)
+
+
 class RowNoiseSampler:
     def __init__(self, counts: np.ndarray) -> None:
-        """One count may stand for every row's."""
-        self._counts = counts.astype(np.float32)
-        distinct, times = np.unique(counts, return_counts=True)
-        self._constants = times / len(counts) @ np.array(list(map(_constants, distinct.tolist())))
+        self._counts, (distinct, times) = _in_vectors(counts), np.unique(counts, return_counts=True)
+        self._constants = times @ np.array(list(map(_constants, distinct.tolist())))
 
     def draw(self, old: RowNoise, squares: np.ndarray, rng: np.random.Generator) -> RowNoise:
         """a with τ integrated out, then τ, given each row's α Σ ρ e².
@@ -69,12 +72,11 @@ class RowNoiseSampler:
         a moves within a window placed at random around it, which is a valid Gibbs step on part of the grid.
         """
         first = old.shape_index - int(rng.integers(_WINDOW))
-        window = range(max(first, 0), min(first + _WINDOW, len(SHAPES)))
-        halves = self._counts / 2
-        shapes = SHAPES[window, None].astype(np.float32)
-        terms = (shapes + halves) * np.log(1 + squares / (2 * shapes))
-        odds = len(squares) * self._constants[window] - terms.sum(axis=1, dtype=np.float64)
-        index = window[np.argmax(odds + rng.gumbel(size=len(window)))]
-        shape = float(SHAPES[index])
-        weights = rng.standard_gamma(shape + halves, len(squares), np.float32) / (shape + squares / 2)
-        return RowNoise(weights, expected_variance(shape, self._counts, squares), index)
+        window = slice(max(first, 0), first + _WINDOW)
+        losses = -self._constants[window]
+        gammas.misfits(SHAPES[window], self._counts, _in_vectors(squares), losses)
+        index = window.start + int(np.argmax(rng.gumbel(size=len(losses)) - losses))
+        shape, drawn, work = float(SHAPES[index]), np.empty_like(self._counts), np.empty((1, WIDTH), np.float32)
+        gammas.draw_gammas(shape + self._counts / 2, int(rng.integers(2**63)), gammas.LANES, work, drawn)
+        weights = drawn.ravel()[: len(squares)] / (shape + squares / 2)
+        return RowNoise(weights, expected_variance(shape, self._counts.ravel()[: len(squares)], squares), index)

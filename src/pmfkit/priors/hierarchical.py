@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.kernels.dense import added, by_blocks
+from pmfkit.kernels.dense import joint_moments
 
 EXTRA_FREEDOM = 8
 SCALE_SHAPE, SCALE_RATE = 2.0, 3.0
@@ -29,16 +29,6 @@ class Design:
     groups: np.ndarray
     rates: np.ndarray
     threads: int
-
-    def moments(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Σ s_i z_i z_iᵀ, where z_i is f_i and then x_i."""
-
-        def part(block: slice) -> np.ndarray:
-            joined = np.hstack([self.features[block], rows[block]])
-            joined *= np.sqrt(weights[block, None])
-            return joined.T @ joined
-
-        return added(by_blocks(part, len(rows), self.threads))
 
 
 @dataclass(frozen=True)
@@ -59,13 +49,19 @@ class Hyperparameters:
 
 
 def draw(
-    old: Hyperparameters, design: Design, moments: np.ndarray, rng: np.random.Generator, hold_precision: bool
+    old: Hyperparameters,
+    design: Design,
+    rows: np.ndarray,
+    firmness: np.ndarray,
+    rng: np.random.Generator,
+    hold_precision: bool,
 ) -> Hyperparameters:
-    """Λ with B integrated out, then B, κ and ψ, each from its conditional given the rows' `moments`.
+    """Λ with B integrated out, then B, κ and ψ, each from its conditional given the rows and their s.
 
     One Cholesky factor holds the whole regression: of the features, what they explain, and what is left.
     """
     (count, size), freedom = old.coefficients.shape, len(old.precision) + EXTRA_FREEDOM
+    moments = joint_moments(design.features, rows, firmness, design.threads)[: count + size, : count + size]
     ridges = np.append(old.shrinkage[design.groups], np.full(size, old.scale))
     factor = np.linalg.cholesky(moments + np.diag(ridges + _JITTER * moments.diagonal()))
     if hold_precision:

@@ -1,5 +1,6 @@
 """One sweep of the Gibbs sampler. Users and items are the same code with the sides swapped."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +57,8 @@ class Sampler:
         self._counts = [backend.counts(side).astype(np.float32) for side in SIDES]
         self._count = int(backend.counts(0).sum())
         self._noise = [RowNoiseSampler(backend.counts(side)) if row_noise[side] else None for side in SIDES]
+        # A row's distance from its prior's mean is like the squares of as many residuals as the row has numbers.
+        self._firmness = functools.cache(lambda side, size: RowNoiseSampler(np.full(len(designs[side].features), size)))
 
     def start(self, rank: int, biases: bool, heavy_tailed_prior: bool, rng: np.random.Generator) -> Chain:
         sides = []
@@ -111,24 +114,15 @@ class Sampler:
         means, own.rows = solution.rows
         least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
         squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
-        if not warming:
-            noise, apart = self._noise[side], np.random.default_rng(rng.integers(2**63))
-            own.noise, own.firmness = together(
-                lambda: noise.draw(own.noise, squares, rng) if noise else own.noise,
-                lambda: _drawn_firmness(own, solution.distances, apart),
-                self._backend.threads,
-            )
+        if (noise := self._noise[side]) and not warming:
+            own.noise = noise.draw(own.noise, squares, rng)
+        if own.firmness is not None and not warming:
+            own.firmness = self._firmness(side, len(own.prior.precision)).draw(own.firmness, solution.distances, rng)
         total = np.sum(own.noise.weights * squares, dtype=np.float64) / chain.level.precision
         chain.level = chain.level.draw(float(total), self._count, rng)
         return means
 
 
-def _drawn_firmness(side: ChainSide, distances: np.ndarray, rng: np.random.Generator) -> RowNoise | None:
-    """A row's distance from its prior's mean is like the squares of as many residuals as it has numbers."""
-    return side.firmness and RowNoiseSampler(np.array([len(side.prior.precision)])).draw(side.firmness, distances, rng)
-
-
 def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, warming: bool) -> None:
     weights = np.ones(len(side.rows), np.float32) if side.firmness is None else side.firmness.weights
-    moments = design.moments(side.rows[:, : len(side.prior.precision)], weights)
-    side.prior = hierarchical.draw(side.prior, design, moments, rng, hold_precision=warming)
+    side.prior = hierarchical.draw(side.prior, design, side.rows, weights, rng, hold_precision=warming)

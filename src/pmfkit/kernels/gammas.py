@@ -1,0 +1,37 @@
+"""The weights of rows, each of which has a Gamma(a, a) prior and some squared residuals. Arrays are (n, WIDTH)."""
+
+import numpy as np
+
+from pmfkit.kernels.jit import kernel
+from pmfkit.kernels.normals import log, normal_pair
+from pmfkit.kernels.simd import WIDTH, lanes_above, load, maximum, sqrt, store, total
+
+LANES = np.arange(WIDTH, dtype=np.int32)[None]
+
+
+@kernel
+def misfits(shapes: np.ndarray, counts: np.ndarray, squares: np.ndarray, out: np.ndarray) -> None:
+    """Add Σ (a + count/2) · log(1 + squares/2a) to `out`, for each a of `shapes`."""
+    for place in range(len(shapes)):
+        shape, summed = shapes[place], 0.0
+        for i in range(len(squares)):
+            summed += total((load(counts, i, 0) * 0.5 + shape) * log(load(squares, i, 0) * (0.5 / shape) + 1.0))
+        out[place] += summed
+
+
+@kernel
+def draw_gammas(shapes: np.ndarray, key: int, lanes: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    """Standard gamma numbers for shapes of 1 or more (Marsaglia and Tsang 2000). `lanes` is LANES."""
+    for i in range(len(shapes)):
+        d, waiting, counter = load(shapes, i, 0) - 1 / 3, (1 << WIDTH) - 1, 0
+        while waiting:
+            x = normal_pair(key, i * WIDTH, lanes, 0, counter)[0]
+            y, z = normal_pair(key, i * WIDTH, lanes, 0, counter + 1)  # −(y² + z²)/2 is the log of a uniform number.
+            root = maximum(x / sqrt(d * 9.0) + 1.0, 1e-10)
+            v = root * root * root
+            refused = lanes_above(d * (v - 1.0 - log(v)), (x * x + y * y + z * z) * 0.5)
+            store(work, 0, 0, d * v)
+            for lane in range(WIDTH):
+                if waiting >> lane & 1:
+                    out[i, lane] = work[0, lane]
+            waiting, counter = waiting & refused, counter + 2

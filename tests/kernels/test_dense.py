@@ -1,0 +1,34 @@
+"""The kernels of the priors, against float64 formulas and SciPy."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pmfkit.kernels import dense, gammas
+from pmfkit.kernels.simd import WIDTH
+
+
+@pytest.mark.parametrize(("rows", "left", "right"), [(1, 1, 1), (70, 3, 38), (7001, 66, 17), (130, 300, 32)])
+def test_joint_moments_match_the_formula_on_any_threads(rows, left, right):
+    rng = np.random.default_rng(0)
+    tables = [rng.standard_normal((rows, width), np.float32) for width in (left, right)]
+    weights, joined = rng.random(rows, np.float32), np.hstack(tables, dtype=np.float64)
+    found = dense.joint_moments(*tables, weights, 1)
+    np.testing.assert_allclose(found, joined.T * weights @ joined, atol=2e-6 * rows)
+    np.testing.assert_array_equal(found, dense.joint_moments(*tables, weights, 3))
+
+
+@pytest.mark.parametrize("shape", [1, 3, 7.5, 300, 100_000])
+def test_gamma_numbers_follow_their_distribution(shape):
+    shapes = np.full((200_000 // WIDTH, WIDTH), shape, np.float32)
+    drawn = np.empty_like(shapes)
+    gammas.draw_gammas(shapes, 5, gammas.LANES, np.empty((1, WIDTH), np.float32), drawn)
+    assert stats.kstest(drawn.ravel(), stats.gamma(shape).cdf).pvalue > 1e-3
+
+
+def test_misfits_match_the_formula():
+    counts, squares = np.random.default_rng(0).exponential(30, (2, 500, WIDTH)).astype(np.float32)
+    shapes, found = np.array([3.0, 200.0]), np.ones(2)
+    gammas.misfits(shapes, counts, squares, found)
+    expected = [1 + np.sum((a + counts / 2) * np.log1p(squares.astype(float) / (2 * a))) for a in shapes]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
