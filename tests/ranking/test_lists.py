@@ -28,11 +28,13 @@ def test_with_times_a_list_is_what_comes_next():
 
 def test_the_latest_pick_leads_for_visitors_and_after_an_update():
     model, last = clicks(), log()["time"].max()
-    for picks in [40, 100, 190], [190, 100, 40]:
-        newer = model.update(pl.DataFrame({"user": 9999, "item": picks, "time": last + np.arange(1, 4)}))
-        for lists in model.recommend_for(picks, n=3), newer.recommend(9999, n=3):
-            assert picks[-1] + 1 in lists["item"]
-            assert picks[0] + 1 not in lists["item"]
+    visits = [picks[::way] for picks in np.arange(5, 60, 6)[:, None] + [0, 60, 130] for way in (1, -1)]
+    users = np.arange(len(visits)) + 9000
+    news = {"user": users.repeat(3), "item": np.concatenate(visits), "time": last + np.tile([1, 2, 3], len(visits))}
+    known = model.update(pl.DataFrame(news)).recommend(users, n=2).partition_by("user")
+    for lists in known, [model.recommend_for(picks.tolist(), n=2) for picks in visits]:
+        follows = np.mean([np.isin(picks + 1, own["item"]) for picks, own in zip(visits, lists, strict=True)], axis=0)
+        assert follows[0] < 0.3 < 0.7 < follows[-1]
     assert_frame_equal(*(model.recommend_for(picks, recency=False) for picks in ([40, 100], [100, 40])))
 
 

@@ -17,7 +17,9 @@ from pmfkit.ranking.terms import ItemItem, Shared, Signal
 from pmfkit.threads import blocks, run
 
 _CANDIDATES = 64
-_FIRST_ANSWERS = 3000  # Enough for a blend that only has to choose candidates.
+_SOME_ANSWERS = 2000  # Enough to choose candidates by, or to show a blend its mistakes.
+_MOST_CHECKS = 4
+_MISTAKEN = 0.03  # The nats for each pick that a blend gains from seeing its own lists, if they were wrong.
 _DISCOUNT = 0.4  # Each of a user's n answers weighs n to minus this: who picks more counts more, but not in proportion.
 _FLOOR = 0.3  # Of a signal's mean over the held-out picks. Far below it, all values count alike.
 _PRICE = 0.004  # The nats for each pick that a signal must earn to double the time of a list.
@@ -31,6 +33,7 @@ def learn_blend(
     relevance: Relevance, exposure: Exposure, questions: Questions, cold_users: bool, threads: int
 ) -> Blend | None:
     """A rough blend chooses the candidates of some users. The blend fitted to those then chooses everyone's.
+    It may still favour items unlike any of those, so it is fitted to some of its own lists too, until that adds little.
 
     None if too few users picked any of them.
     """
@@ -39,7 +42,8 @@ def learn_blend(
     questions = questions.with_cold_users() if cold_users else questions
     rough = _rough(relevance, exposure, questions)
     ridge = _RIDGES[relevance.trend is not None]
-    first = _choices(rough, questions.every(1 + len(questions.answers.indexes) // _FIRST_ANSWERS), threads)
+    some = questions.every(1 + len(questions.answers.indexes) // _SOME_ANSWERS)
+    first = _choices(rough, some, threads)
     weights = rough.blend.weights
     weights = fit_weights(first, weights, ridge, threads).weights if len(first) >= _FEWEST_USERS else weights
     blend = dataclasses.replace(rough.blend, weights=weights)
@@ -49,9 +53,13 @@ def learn_blend(
     choices = first.joined(latest)
     costs = np.array([_cost(signal, questions.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
     estimate, kept = _pruned(fit_weights(choices, blend.weights, ridge, threads), _PRICE * costs)
-    if not kept.all():
-        choices, latest = choices.only(kept), latest.only(kept)
-        blend, estimate = blend.only(kept), fit_weights(choices, estimate.weights, ridge, threads)
+    choices, latest, blend = choices.only(kept), latest.only(kept), blend.only(kept)
+    for _ in range(_MOST_CHECKS):
+        weights = estimate.weights
+        own = _choices(rough.under(dataclasses.replace(blend, weights=weights)), some, threads)
+        estimate = fit_weights(choices := choices.joined(own), weights, ridge, threads)
+        if own.softmax(estimate.weights)[0] - own.softmax(weights)[0] <= _MISTAKEN * own.picked.sum():
+            break
     terms = {term: np.isin(blend.signals, list(own)) for term, own in relevance.signals(exposure).items()}
     earned = {term: max(estimate.worth(own), 0.0) for term, own in terms.items() if own.any()}
     normalizers = latest.softmax(estimate.weights)[1].normalizers
