@@ -35,9 +35,10 @@ def test_any_number_of_workers(nodes, folder, workers, assert_same_model):
         ALS(rank=4, sweeps=4, regularization=2.0, prior="laplace"),
         ALS(rank=4, sweeps=4, regularization=5.0, prior="diagonal"),
         ALS(rank=4, sweeps=4, prior="ard"),
+        ALS(rank=4, sweeps=4, nonnegative=True),
         Implicit(rank=6, sweeps=3),
     ],
-    ids=["ordinal", "plain", "searched", "per rating", "laplace", "diagonal", "ard", "implicit"],
+    ids=["ordinal", "plain", "searched", "per rating", "laplace", "diagonal", "ard", "non-negative", "implicit"],
 )
 def test_each_method(two, folder, method, assert_same_model):
     assert_same_model(pmfkit.fit(folder, method, seed=2, backend=two), pmfkit.fit(folder, method, seed=2))

@@ -146,6 +146,14 @@ def test_amounts_are_predicted_in_their_own_units_and_add_up(name, method, tmp_p
         assert 0.87 < result.coverage < 0.97  # An interval that starts at a pile holds all of it.
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_amounts_that_are_all_noise_are_predicted_by_their_mean(seed):
+    amounts = np.random.default_rng(seed).lognormal(0, 1.2, (80, 60))
+    found = quietly(pmfkit.fit, amounts, ALS(rank=4)).predict(*np.indices((80, 60)).reshape(2, -1))["prediction"]
+    assert found.mean() == pytest.approx(amounts.mean(), rel=0.04)
+    assert found.std() < 0.1 * amounts.mean()
+
+
 @pytest.mark.parametrize("name", ["lognormal", "zeros"])
 def test_visitors_and_updates_follow_the_learned_likelihood(name):
     train, test = shaped(AMOUNTS[name][0])

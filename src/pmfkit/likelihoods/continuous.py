@@ -93,9 +93,14 @@ class Continuous(Likelihood):
         means = [dataclasses.replace(self, smearing=each).moments(scores)[0] for each in _SMEARINGS]
         smearings = np.geomspace(_SMEARINGS[0], _SMEARINGS[-1], 61)
         totals = np.polyval(np.polyfit(_SMEARINGS, np.sum(means, axis=1), len(_SMEARINGS) - 1), smearings)
+        # These ratings are a sample. What no prediction follows of their luck, against the mean of all, is taken out.
+        # Squaring leaves strong fits nearly alone, where one large amount can set that slope.
+        deviations = ratings - ratings.mean()
+        unforeseen = np.clip((ratings - means[1]) @ deviations / (deviations @ deviations or 1), 0, 1)
+        wanted = ratings.sum() - unforeseen**2 * (ratings - self.scale.mean).sum()
         # A total that is off by no more than chance, or by too little to matter, asks for little change.
         leeway = np.linalg.norm(means[1] - ratings) + _TOLERANCE * np.abs(ratings).sum()
-        misfit = np.square((totals - ratings.sum()) / leeway) + np.square(np.log(smearings) / _SMEARING_SPREAD)
+        misfit = np.square((totals - wanted) / leeway) + np.square(np.log(smearings) / _SMEARING_SPREAD)
         return dataclasses.replace(self, smearing=float(smearings[misfit.argmin()]))
 
     @property

@@ -25,7 +25,7 @@ _LEAST_TRIED, _MOST_TRIED = 50_000, 2_000_000  # Between those, a tenth of the r
 _FOLDS, _MOST_FOLDS_RUN, _ENOUGH_HELD, _MOST_HELD = 6, 3, 1000, 20_000
 _MOST_SUSPECTS = 100
 _FORESIGHT = math.log(1.5)
-_CAPPED = 0.995  # Errors count up to this quantile, or one huge amount would choose the warp.
+_CAPPED = 0.998  # Errors count up to this quantile, or one huge amount would choose the warp.
 _SAMPLE = 5000
 
 

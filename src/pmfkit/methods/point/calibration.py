@@ -55,6 +55,8 @@ class Validation:
         users, items = (1 + _EXCESSES[:, None] / (1 + counts) for counts in self._counts)
         variances = (squares / users) @ (1 / items).T / len(self)
         losses = np.log(variances) + np.log(users).mean(axis=1)[:, None] + np.log(items).mean(axis=1)
+        # Where all counts are alike, any excess fits as well as any other. A prior of 1/(1 + excess) then prefers none.
+        losses += 2 * np.add.outer(np.log1p(_EXCESSES), np.log1p(_EXCESSES)) / len(self)
         best = np.unravel_index(losses.argmin(), losses.shape)
         excesses = float(_EXCESSES[best[0]]), float(_EXCESSES[best[1]])
         return Calibration(float(variances[best]), excesses, float(squares.mean()))

@@ -96,6 +96,9 @@ class RidgeSearch(_Path):
             state.strengths.biases = self.plan.bias_penalties(max(float(errors.mean()), 1e-6))
         if not super().is_over(state, errors, rng):
             return False
+        if self.plan.method.prior == "gaussian" and state.search.penalty in state.search.tried[: state.search.dead]:
+            # No factor is left, so λ may as well be higher. Biases are shrunk no more than it says.
+            state.strengths.factors = [max(state.search.penalty, *state.strengths.biases)] * 2
         if self.plan.method.prior == "ard":
             state.strengths.noise = float(state.search.errors[state.search.best].mean()) + 1e-12
         if self.plan.method.prior == "laplace":
