@@ -30,7 +30,7 @@ SWEEPS = 5
 
 _SAMPLE = 1 << 20
 _OVERSHOOT = 0.6  # Going this much further than each solve gets there in half the sweeps.
-_UNLEARNING_OVERSHOOT = 0.4  # Less, since it is kept to the end.
+_UNLEARNING_OVERSHOOTS = 0.8, 0.4  # And for the last solve, which nothing corrects.
 
 
 @dataclass(frozen=True)
@@ -155,9 +155,9 @@ def unlearned(old: Exposure, rest: Backend, counts: np.ndarray, stride: int) -> 
     `counts` are the items', among all users. The more a pick weighs, the longer it takes to forget.
     """
     dampings = damping(old.settings, USERS, rest.counts(USERS)) * stride**0.5, damping(old.settings, ITEMS, counts)
-    for step in range(2 * max(2, 1 + round(math.log(old.settings.confidence, 4)))):
-        side = SIDES[step % 2]
-        old = _half_sweep(old, rest, side, dampings[1 - side], _UNLEARNING_OVERSHOOT * (step > 0))
+    sweeps, (usual, last) = max(2, 1 + round(math.log(old.settings.confidence, 4))), _UNLEARNING_OVERSHOOTS
+    for side, overshoot in zip(SIDES * sweeps, [0.0, *[usual] * (2 * sweeps - 2), last], strict=True):
+        old = _half_sweep(old, rest, side, dampings[1 - side], overshoot)
     precision = _precision(damped(old.vectors[ITEMS], dampings[ITEMS]), old.penalty, rest.threads)
     return dataclasses.replace(old, precisions=(precision, old.precisions[ITEMS]))
 
