@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from common import THREADS, Table, duration, timed, warm_up
 
 import pmfkit
@@ -23,31 +24,36 @@ def simulate(millions: int, folder: Path) -> None:
     ratings.to_frame().write_parquet(folder / "ratings.parquet")
 
 
-def fit(_: int, folder: Path) -> dict[str, float]:
-    """The serial share is the part of the sweeps' time that is not spent in calls that are shared among threads."""
-    start, stamps, shared, run = time.perf_counter(), [], [0.0], pmfkit.threads.run
+def fit(_: int, folder: Path) -> dict[str, Any]:
+    """The serial share is the part of the sweeps' time in which no call is under way that any number of threads
+    could share. Two different jobs side by side do not count as one."""
+    start, stamps, edges, run = time.perf_counter(), [], [], pmfkit.threads.run
 
     def counting(function: Any, tasks: Any, threads: int) -> Any:
-        result, seconds = timed(run, function, tasks, threads)
-        shared[0] += seconds * (min(threads, len(tasks)) > 1)
+        is_shared = int(min(threads, len(tasks)) > 1)
+        edges.append((time.perf_counter(), is_shared))
+        result = run(function, tasks, threads)
+        edges.append((time.perf_counter(), -is_shared))
         return result
 
     pmfkit.fit  # noqa: B018 (This imports the modules that are about to be patched.)
     for name, module in list(sys.modules.items()):
-        if name.startswith("pmfkit.") and getattr(module, "run", None) is run:
+        if name.startswith("pmfkit.") and module is not pmfkit.threads and getattr(module, "run", None) is run:
             module.run = counting
     model = pmfkit.fit(
         folder / "ratings.parquet",
         threads=THREADS,
-        progress=lambda _: stamps.append((time.perf_counter(), shared[0])),
+        progress=lambda _: stamps.append(time.perf_counter()),
     )
     model.save(folder / "model.pmf")
-    (first, shared_first), (last, shared_last), summary = stamps[0], stamps[-1], model.summary()
+    first, last, summary = stamps[0], stamps[-1], model.summary()
+    times, changes = np.array(sorted(edges)).T
+    shared = np.diff(times.clip(first, last))[changes.cumsum()[:-1] > 0].sum()
     return {
         "seconds": time.perf_counter() - start,
-        "sweeps": summary.sweeps,
+        "sweeps": f"{summary.sweeps}, to rank {summary.rank}",
         "sweep": (last - first) / (len(stamps) - 1),
-        "serial": 1 - (shared_last - shared_first) / (last - first),
+        "serial": 1 - shared / (last - first),
         "factors": 4 * summary.rank * (summary.users + summary.items),
     }
 

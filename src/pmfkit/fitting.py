@@ -136,7 +136,8 @@ def fit(
         fitted = Fitted(data, posterior, Training(method, seed, history, run.convergence_problem(), today, run.trace()))
         del run, saver, task  # Fitting relevance needs their memory, and that of the targets.
         fitted = with_time_effects(fitted, machines.threads)
-        if posterior.exposure is not None and _wants_lists.get():
+        can_wait = posterior.exposure is None or (isinstance(method, Gibbs) and method.is_brief and machines.is_local)
+        if _wants_lists.get() and not can_wait:
             held = machines.hold(data, fitted.picks) if machines.is_local else held
             fitted = fitted.with_relevance(held)
         fitted = widened(fitted, data, tables) if any(tables) else fitted

@@ -52,9 +52,11 @@ def expected_variance(shape: float, counts: np.ndarray | float, squares: np.ndar
     return np.divide(2 * shape + squares, 2 * shape + counts - 2)
 
 
-def _constants(count: int) -> np.ndarray:
-    """What a row with `count` residuals adds to each shape's log odds, whatever they are."""
-    return np.array([math.lgamma(a + count / 2) - math.lgamma(a) - count / 2 * math.log(a) for a in SHAPES])
+def _constants(counts: np.ndarray) -> np.ndarray:
+    """What a row with each of `counts` residuals adds to each shape's log odds, whatever they are."""
+    grid = np.append(0, counts / 2)[:, None] + SHAPES
+    logs = np.fromiter(map(math.lgamma, grid.ravel().tolist()), float).reshape(grid.shape)
+    return logs[1:] - logs[0] - np.outer(counts / 2, np.log(SHAPES))
 
 
 def _in_vectors(values: np.ndarray) -> np.ndarray:
@@ -64,7 +66,7 @@ def _in_vectors(values: np.ndarray) -> np.ndarray:
 class RowNoiseSampler:
     def __init__(self, counts: np.ndarray) -> None:
         self._counts, (distinct, times) = _in_vectors(counts), np.unique(counts, return_counts=True)
-        self._constants = times @ np.array(list(map(_constants, distinct.tolist())))
+        self._constants = times @ _constants(distinct)
 
     def draw(self, old: RowNoise, squares: np.ndarray, rng: np.random.Generator) -> RowNoise:
         """a with τ integrated out, then τ, given each row's α Σ ρ e².

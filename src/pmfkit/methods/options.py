@@ -13,6 +13,7 @@ MAX_RANK = 512
 MAX_CHAINS = 16
 USUAL_RANK = 32
 """For a sampler that is given no rank, and cannot learn one."""
+_BRIEF = 100
 
 T = TypeVar("T")
 Switch = bool | Literal["auto"]
@@ -34,7 +35,8 @@ class Gibbs:
     Args:
         rank: Latent dimensions, not counting the bias. By default it is learned during burn-in, from 16 to 128.
             With a given `burn_in`, or under 100 `sweeps`, there is no room for that and it is 32.
-        sweeps: How many to run, burn-in included. By default, until more would gain under 0.2% of RMSE.
+        sweeps: How many to run, burn-in included. By default, until more would gain under 0.15% of RMSE.
+            Under 100, it is a quick fit, which leaves the ranking terms until they are first needed.
         burn_in: How many of them to discard. By default, until the noise stops falling.
         chains: How many to run from different starts, and pool. `summary().r_hat` says whether they agree.
         likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.
@@ -87,6 +89,10 @@ class Gibbs:
             raise PmfkitError(f"warp, censoring and heavy_tails are not supported with likelihood={self.likelihood!r}")
         if self.sweeps is not None and (self.burn_in or 0) >= self.sweeps:
             raise PmfkitError(f"burn_in ({self.burn_in}) must be less than sweeps ({self.sweeps})")
+
+    @property
+    def is_brief(self) -> bool:
+        return self.sweeps is not None and self.sweeps < _BRIEF
 
     @property
     def has_heavy_tailed_prior(self) -> bool:

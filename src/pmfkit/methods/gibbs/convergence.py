@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-GOALS = (0.002, 140), (0.015, 300)
+GOALS = (0.0015, 140), (0.015, 300)
 """The share by which endless sweeps may still lower the RMSE, and how many it is worth keeping to get there."""
 TOLERABLE_ERROR = 0.03
 """A run that ends above this has not converged."""

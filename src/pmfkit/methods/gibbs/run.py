@@ -20,9 +20,8 @@ from pmfkit.methods.run import Task
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
-_FEWEST_KEPT = 80  # Shorter batches hide the slowest changes, in the priors.
+_FEWEST_KEPT = 50  # Shorter batches hide the slowest changes, in the priors.
 _MOST_SWEEPS = 1000
-_FEWEST_TO_GROW = 100
 _SAMPLE = 30_000
 
 
@@ -63,7 +62,7 @@ class GibbsRun:
         self._shares = [(counts / counts.sum()).astype(np.float32) for counts in self._counts]
         self._draws = draws_kept(sum(map(len, self._counts)))
         self._limit = method.sweeps or (method.burn_in or 0) + _MOST_SWEEPS
-        self._learns_rank = method.rank is None and method.burn_in is None and self._limit >= _FEWEST_TO_GROW
+        self._learns_rank = method.rank is None and method.burn_in is None and not method.is_brief
 
         self._exposure = None
         if method.exposure_features or any(cells is not None for cells in task.attributes):
