@@ -98,7 +98,7 @@ def test_workers_hold_only_their_shards_and_are_sent_nothing_twice(two, folder, 
     pmfkit.fit(folder, GIBBS, backend=two, progress=lambda _: ends.append(len(calls)))
     assert [matrix for function, *given in calls if function is shards.hold_users for matrix in given[:1]] == [None] * 2
     last_sweep = [given[-2] for function, *given in calls[ends[-2] : ends[-1]] if function is shards.solve]
-    assert [list(own) for own in last_sweep] == [["row_weights"]] * 4
+    assert [list(own) for own in last_sweep] == [["prior_weights", "row_weights"]] * 4
 
     def sizes(worker):
         return [len(worker.held[side].matrix.values) for side in SIDES]

@@ -62,13 +62,17 @@ def test_a_fit_resumes_and_restarts_at_the_rank_that_it_has_grown_to(tmp_path):
     np.testing.assert_array_equal(resumed.item_factors, whole.item_factors)
 
 
-def test_a_rank_that_would_outgrow_the_memory_is_refused(monkeypatch):
+def test_a_rank_that_would_outgrow_the_memory_is_not_taken(monkeypatch):
     def fill_memory(_):
         monkeypatch.setattr(memory, "_SURELY_FITS", 0)
         monkeypatch.setattr(memory, "available", lambda: 0)
 
-    with pytest.raises(pmfkit.PmfkitError, match="lower the rank from 32"):
-        pmfkit.fit(simulate(100, 80, 6000, rank=14, noise_std=0.5).ratings, progress=fill_memory)
+    ratings = simulate(100, 80, 6000, rank=14, noise_std=0.5).ratings
+    with pytest.warns(pmfkit.PmfkitWarning, match="stays at 16: 32 would"):
+        model = pmfkit.fit(ratings, progress=fill_memory)
+    assert model.summary().rank == 16
+    monkeypatch.undo()
+    assert pmfkit.fit(ratings, Gibbs(sweeps=60), start=model).summary().rank == 16
 
 
 @pytest.mark.parametrize(("users", "items", "ratings", "rank"), [(200, 100, 20_000, 1), (1000, 500, 40_000, 4)])

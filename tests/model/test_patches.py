@@ -104,3 +104,5 @@ def test_a_later_return_takes_back_a_purchase():
     assert none.users.filter(user=5)["ratings"].item() == 0
     assert none.items["item"].equals(model.items["item"])
     assert none.recommend(5)["item"].equals(quietly(none.recommend, -1)["item"])
+    with pytest.raises(pmfkit.PmfkitError, match="take back all"):
+        model.update(table.with_columns(quantity=-2))

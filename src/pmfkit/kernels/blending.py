@@ -34,7 +34,7 @@ from pmfkit.kernels.blend_layout import (
 )
 from pmfkit.kernels.item_item import Matrix, prefetch_entries
 from pmfkit.kernels.jit import kernel, subroutine
-from pmfkit.kernels.normals import logarithm
+from pmfkit.kernels.normals import log
 from pmfkit.kernels.pairs import dot, score
 from pmfkit.kernels.simd import (
     CACHE_LINE,
@@ -86,11 +86,6 @@ def _store_dots(code: Code, dots: Any, users: Any, column: Any, sums: Any) -> No
         code.store(dots, rows[at // 2], code.plus(column, at % 2 * WIDTH), value)
 
 
-@instruction(vector)
-def _log(code: Code, value: Any) -> Any:
-    return logarithm(code, value)
-
-
 @subroutine
 def _log_liking(liking: Liking, user: int, item: int) -> float:
     margin = score(liking.users, user, liking.items, item) - liking.thresholds[user]
@@ -134,7 +129,7 @@ def _length(users: Users, user: int) -> float:
 
 @subroutine
 def _z0(formula: Formula, dots: Any, levels: Any) -> Any:
-    return _log((maximum(dots, 0.0) + levels) * formula.gains[0] + formula.floors[0])
+    return log((maximum(dots, 0.0) + levels) * formula.gains[0] + formula.floors[0])
 
 
 @subroutine
@@ -182,7 +177,7 @@ def _blend_block(formula: Formula, slopes: np.ndarray, start: int, places: np.nd
             _take(columns[row], places, block[row] if row < SHARED else logs[personal + row - SHARED])
     for t in range(1, personal):
         for i in range(0, len(places), WIDTH):
-            store(logs, t, i, _log(load(work.sums, t - 1, start + i) * formula.gains[t] + 1.0))
+            store(logs, t, i, log(load(work.sums, t - 1, start + i) * formula.gains[t] + 1.0))
     for t in range(signals):
         tile = zero_tile()
         for s in range(max(t, 1), signals if t < personal else 0):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
-from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.kernels import top
 from pmfkit.methods.options import Implicit
 from pmfkit.methods.posterior import Posterior, Rows, Spreads, Step
@@ -16,7 +16,6 @@ from pmfkit.priors import attributes
 from pmfkit.priors.row_prior import RowPrior
 from pmfkit.ranking import exposure
 from pmfkit.ranking.exposure import Exposure, Propensity, Settings
-from pmfkit.ranking.history import stretches
 from pmfkit.ranking.top_n import top_lists
 
 _FEWEST_HELD_OUT, _MOST_USERS, _HELD_SHARE = 1000, 6000, 0.15

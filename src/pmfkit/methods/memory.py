@@ -56,13 +56,13 @@ def _limit_files() -> Iterator[Path]:
                     yield _CGROUPS / "memory" / group / "memory.limit_in_bytes"
 
 
+def has_room(size: int) -> bool:
+    return size <= _SURELY_FITS or size <= available()
+
+
 def check(ratings: Ratings, method: Method, is_local: bool = True) -> None:
-    require(needed(ratings, method, is_local), _rank(method))
-
-
-def require(size: int, rank: int) -> None:
-    if size > _SURELY_FITS and size > (room := available()):
+    if not has_room(size := needed(ratings, method, is_local)):
         raise PmfkitError(
-            f"this fit needs about {size / 1e9:,.1f} GB of memory and {room / 1e9:,.1f} GB is free: "
-            f"lower the rank from {rank}, or drop the least active users and items"
+            f"this fit needs about {size / 1e9:,.1f} GB of memory and {available() / 1e9:,.1f} GB is free: "
+            f"lower the rank from {_rank(method)}, or drop the least active users and items"
         )

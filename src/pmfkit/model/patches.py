@@ -8,6 +8,7 @@ something needs it.
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,9 @@ _RATINGS_PER_PART = 10_000  # Patching a whole model of this many costs about as
 class Patched:
     def __init__(self, base: Fitted, patch: Fitted | None = None) -> None:
         self.base, self._patch, self._parts_cut = base, patch, 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Patched, (self.base, self._patch)
 
     @functools.cached_property
     def whole(self) -> Fitted:

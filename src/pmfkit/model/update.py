@@ -7,7 +7,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ids, Ratings
-from pmfkit.errors import warn
+from pmfkit.errors import PmfkitError, warn
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.outliers import outlier_note
 from pmfkit.methods.posterior import Rows
@@ -68,7 +68,8 @@ def _merged(old: Fitted, newer: Ratings) -> Ratings:
     older = old.ratings
     if older.weights is not None or newer.weights is not None:
         older, newer = (part.filled(weight=old.scale.weight) for part in (older, newer))
-    merged = older.merged(newer)
+    if not (merged := older.merged(newer)):
+        raise PmfkitError("these returns take back all that the model has, which would leave nothing to go on")
     return merged.under(*map(Ids.union, (merged.users, merged.items), old.ids)) if newer.returns else merged
 
 

@@ -69,11 +69,9 @@ def _from_2(tree: Tree) -> Tree:
 
 def _exposure_alone(ratings: Tree, items: int) -> Tree:
     """Relevance was the exposure model's propensity, and similarity the cosine of factors."""
-    blend = {"signals": ["exposure"], "gains": [1], "floors": [0], "weights": [[0, 1, 0, 0, 0]], "earned": {}}
-    blend |= {"intercepts": [0] * 4, "ranges": [[0, 0]] * 2}
-    blend |= {
-        name: np.array(blend[name], np.float32) for name in ("gains", "floors", "weights", "intercepts", "ranges")
-    }
+    arrays: Tree = {"gains": [1], "floors": [0], "least": [0], "weights": [[0, 1, 0, 0, 0]], "intercepts": [0] * 4}
+    blend: Tree = {name: np.array(value, np.float32) for name, value in arrays.items()}
+    blend |= {"signals": ["exposure"], "ranges": np.zeros((2, 2), np.float32), "earned": {}}
     counts = np.zeros(items, np.int64)
     np.add.at(counts, ratings["item_index"], 1)
     relevance = {"counts": counts, "users": len(ratings["offsets"]) - 1, "stride": 1, "anytime": blend}

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.data.sparse import Sparse, offsets_of
-from pmfkit.data.sparse import stretches as stretches
+from pmfkit.data.sparse import Sparse, offsets_of, stretches
 
 
 @dataclass(frozen=True, eq=False)

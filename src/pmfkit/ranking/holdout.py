@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.data.sparse import Sparse
-from pmfkit.ranking.history import History, stretches
+from pmfkit.data.sparse import Sparse, stretches
+from pmfkit.ranking.history import History
 
 _SHARES = 0.15, 0.25  # Of a user's picks, at random. More would distort a history, and less would need more users.
 _WANTED_SHARE, _WANTED = 0.06, (12_000, 50_000)  # Of all picks, and the limits of their number.

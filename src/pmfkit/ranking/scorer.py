@@ -8,12 +8,12 @@ import itertools
 import numpy as np
 
 from pmfkit.backends import ITEMS
-from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.kernels.blend_layout import Liking
 from pmfkit.ranking import tables
 from pmfkit.ranking.blend import Blend
 from pmfkit.ranking.exposure import Exposure, Propensity
-from pmfkit.ranking.history import History, stretches
+from pmfkit.ranking.history import History
 from pmfkit.ranking.relevance import Relevance
 from pmfkit.ranking.scan import Scan, laid_out
 from pmfkit.ranking.terms import ItemItem, Signal

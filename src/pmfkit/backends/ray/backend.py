@@ -120,7 +120,7 @@ class RayBackend:
         rows = np.empty((1 + conditional.draws, stretches[-1].stop, conditional.others.shape[1]), np.float32)
         run(lambda w: np.copyto(rows[:, stretches[w]], parts[w].rows), range(len(parts)), self.threads)
         placement.known[side] = {"features": conditional.features, "previous": rows[-1]}
-        return Solution(rows, *np.hstack([(part.errors, part.distances) for part in parts]))
+        return Solution(rows, np.hstack([part.errors for part in parts]), np.hstack([part.distances for part in parts]))
 
     def sample(self, places: np.ndarray) -> Sample:
         part = self._placement.encode(self._placement.ratings.by_user.only(self._among_all(places)))

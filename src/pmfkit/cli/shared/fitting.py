@@ -34,7 +34,7 @@ def _setting(name: str, text: str, metavar: str | None = None) -> typer.models.O
 @dataclass(frozen=True)
 class MethodOptions:
     method: Annotated[str | None, option("gibbs (the default), als, sgd or implicit.", "NAME")] = None
-    rank: Annotated[int | None, _setting("rank", "Latent dimensions.")] = None
+    rank: Annotated[int | None, _setting("rank", "Latent dimensions, which gibbs and implicit learn.")] = None
     sweeps: Annotated[int | None, _setting("sweeps", "How many sweeps to run.")] = None
     burn_in: Annotated[int | None, _setting("burn_in", "How many sweeps to discard.")] = None
     chains: Annotated[int | None, _setting("chains", "How many chains to run, for R-hat.")] = None

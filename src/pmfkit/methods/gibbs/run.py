@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.backends import SIDES
+from pmfkit.errors import warn
 from pmfkit.methods import memory
 from pmfkit.methods.gibbs import growth
 from pmfkit.methods.gibbs.averaging import Average, pooled
@@ -75,11 +76,11 @@ class GibbsRun:
         self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
         designs = [regressors.design for regressors in self._regressors]
         self._sampler = Sampler(backend, designs, (method.user_noise, method.item_noise), task.likelihood, self._sample)
-        rank = (growth.FIRST_RANK if self._learns_rank else USUAL_RANK) if method.rank is None else method.rank
-        self.state = self._started(max(rank, task.start.rank if task.start else 0), 0, rng)
+        rank = task.start.rank if task.start else growth.FIRST_RANK if self._learns_rank else USUAL_RANK
+        self.state = self._started(rank if method.rank is None else method.rank, 0, rng)
 
     def _started(self, rank: int, sweep: int, rng: np.random.Generator) -> GibbsState:
-        """New chains. Those of a higher rank start afresh too: dimensions that join late never catch up."""
+        """New chains. A higher rank takes nothing from the lower one's: dimensions that join late never catch up."""
         method, start = self._method, self._task.start
         chains = [
             self._sampler.start(rank, method.biases, method.has_heavy_tailed_prior, rng) for _ in range(method.chains)
@@ -140,9 +141,11 @@ class GibbsRun:
         state, method = self.state, self._method
         noise = state.trace.noise_variances[-1]
         rank = growth.next_rank(state.averages[0].means, self._counts, noise, method.biases, self._threads)
-        if rank > state.chains[0].rank:
-            memory.require(memory.for_rows(sum(map(len, self._counts)), method, rank), rank)
+        rows, old = sum(map(len, self._counts)), state.chains[0].rank
+        if rank > old and memory.has_room(memory.for_rows(rows, method, rank)):
             self.state = self._started(rank, state.sweep, rng)
+        elif rank > old:
+            warn(f"the rank stays at {old}: {rank} would predict better, but there is too little memory for it")
 
     def _expected_sweeps(self) -> int:
         state, average = self.state, self.state.averages[0]
