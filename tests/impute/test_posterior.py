@@ -86,8 +86,8 @@ def test_values_missing_at_random_leave_no_bias(shift):
     gappy += shift
     least_squares = design[blank] @ np.linalg.lstsq(design[~blank], gappy[~blank, 0])[0]
     gappy[blank, 0] = np.nan
-    result = pmfkit.complete(gappy)
-    assert result.values[blank, 0].mean() == pytest.approx(least_squares.mean(), abs=0.025)
+    result, other = (pmfkit.complete(gappy, seed=seed) for seed in (0, 1))  # A seed moves the mean by about 0.012.
+    assert (result.values + other.values)[blank, 0].mean() / 2 == pytest.approx(least_squares.mean(), abs=0.025)
 
     # Rubin's variance between imputations must count the doubt about the regression, as well as the noise.
     leverage = design[blank].mean(axis=0) @ np.linalg.solve(

@@ -9,13 +9,14 @@ from pmfkit.kernels.simd import WIDTH
 
 
 @pytest.mark.parametrize(("rows", "left", "right"), [(1, 1, 1), (70, 3, 38), (7001, 66, 17), (130, 300, 32)])
-def test_joint_moments_match_the_formula_on_any_threads(rows, left, right):
+def test_products_match_the_formula_on_any_threads(rows, left, right):
     rng = np.random.default_rng(0)
     tables = [rng.standard_normal((rows, width), np.float32) for width in (left, right)]
     weights, joined = rng.random(rows, np.float32), np.hstack(tables, dtype=np.float64)
-    found = dense.joint_moments(*tables, weights, 1)
-    np.testing.assert_allclose(found, joined.T * weights @ joined, atol=2e-6 * rows)
-    np.testing.assert_array_equal(found, dense.joint_moments(*tables, weights, 3))
+    found = dense.weighted_cross(tables[1], weights, tables, 1)
+    np.testing.assert_allclose(found, joined[:, left:].T * weights @ joined, atol=2e-6 * rows)
+    np.testing.assert_array_equal(found, dense.weighted_cross(tables[1], weights, tables, 3))
+    np.testing.assert_allclose(dense.product(tables[1], found / rows, 2), tables[1] @ found / rows, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [1, 3, 7.5, 300, 100_000])

@@ -18,6 +18,7 @@ def test_noise_is_recovered_and_intervals_are_honest(noise):
     train, test = pmfkit.split(simulate(noise_std=noise, seed=1).ratings)
     model = pmfkit.fit(train)
     assert model.summary().noise_std == pytest.approx(noise, rel=0.05)
+    assert model.summary().rank == 16 or noise < 0.01
     assert 0.88 < pmfkit.evaluate(model, test).coverage < 0.92
 
 

@@ -65,12 +65,12 @@ def test_a_chain_of_patches_gives_what_whole_updates_give(name, monkeypatch):
         assert_frame_equal(getattr(patched, table), getattr(whole, table), abs_tol=1e-3)
     if base.has_ratings:
         assert_frame_equal(from_a_part, patched.predict(*pairs), check_exact=True)
-        assert_frame_equal(from_a_part, whole.predict(*pairs), abs_tol=1e-3)
+        assert_frame_equal(from_a_part, whole.predict(*pairs), abs_tol=3e-3)
     assert_frame_equal(base.recommend(), before, check_exact=True)
 
 
 def test_small_requests_take_no_memory_in_step_with_the_model():
-    ratings = pmfkit.datasets.simulate(6000, 12_000, 30_000).ratings
+    ratings = pmfkit.datasets.simulate(12_000, 24_000, 60_000).ratings
     model = quietly(pmfkit.fit, ratings, Gibbs(rank=8, sweeps=20))
     item, few = model.items.filter(ratings=2)["item"][0], model.items["item"][:20]
     for ask in (

@@ -10,7 +10,7 @@ from pmfkit.backends.inexact import improved
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import lasso, latent, pairs
 from pmfkit.kernels import rows as kernel
-from pmfkit.kernels.dense import by_blocks, product
+from pmfkit.kernels.dense import by_blocks, multiply, product
 from pmfkit.kernels.simd import WIDTH, aligned_zeros, padded
 from pmfkit.threads import blocks, run
 
@@ -144,7 +144,7 @@ class RowSolver:
         transform[:, :rank] = unwhiten[:rank].T
 
         def whiten(block: slice) -> None:
-            np.matmul(others[block, :rank], transform[:rank], out=self._table[block])
+            multiply(others[block, :rank], transform[:rank], self._table[block])
             self._table[block] += transform[rank]
             self._terms[block, 0] = others[block, rank]
 

@@ -5,15 +5,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from pmfkit.kernels.jit import kernel, subroutine
-from pmfkit.kernels.simd import WIDTH, aligned_zeros, load, padded, store
-from pmfkit.kernels.tiles import HALF, add_wide_outer, add_wide_tile, zero_tile
 from pmfkit.threads import blocks, run
 
 R = TypeVar("R")
 
 _BLOCK_ROWS = 3000
-_CHUNK = 64  # Rows, which stay in the first-level cache.
+_SLAB = 256  # Rows. BLAS multiplies so few where they lie, and would first copy more.
 
 
 def by_blocks(function: Callable[[slice], R], rows: int, threads: int) -> list[R]:
@@ -26,54 +23,35 @@ def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
     """tall · small, in float32."""
     small = small.astype(np.float32, copy=False)
     out = np.empty((len(tall), small.shape[1]), np.float32)
-    by_blocks(lambda block: np.matmul(tall[block], small, out=out[block]), len(tall), threads)
+    by_blocks(lambda block: multiply(tall[block], small, out[block]), len(tall), threads)
     return out
+
+
+def multiply(tall: np.ndarray, small: np.ndarray, out: np.ndarray) -> None:
+    for source, target in zip(_slabs(tall), _slabs(out), strict=True):
+        np.matmul(source, small, out=target)
 
 
 def cross(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
     """leftᵀ · right, with the blocks added in float64."""
-    parts = by_blocks(lambda block: left[block].T @ right[block], len(left), threads)
-    return added(parts)
+    return added(by_blocks(lambda block: left[block].T @ right[block], len(left), threads))
 
 
-def joint_moments(left: np.ndarray, right: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
-    """Σ weights[i] · z zᵀ, where z is left[i] and then right[i]. BLAS would need a weighted copy of both."""
-    size = left.shape[1] + right.shape[1]
-    width = padded(size) + WIDTH
+def weighted_cross(left: np.ndarray, weights: np.ndarray, rights: Sequence[np.ndarray], threads: int) -> np.ndarray:
+    """leftᵀ · diag(weights) · each of `rights`, side by side."""
 
     def part(block: slice) -> np.ndarray:
-        out = aligned_zeros(width, width)
-        _add_moments(left[block], right[block], np.sqrt(weights[block]), aligned_zeros(_CHUNK, width), out)
-        return out[:size, :size]
+        slabs, rest = _slabs(np.einsum("ik,i->ik", left[block], weights[block]))
+        pairs = (_slabs(right[block]) for right in rights)
+        return np.hstack([(slabs.mT @ most).sum(axis=0) + rest.T @ last for most, last in pairs])
 
-    lower = np.tril(added(by_blocks(part, len(left), threads)))
-    return lower + np.tril(lower, -1).T
-
-
-@kernel
-def _add_moments(left: np.ndarray, right: np.ndarray, roots: np.ndarray, chunk: np.ndarray, out: np.ndarray) -> None:
-    """To the lower triangle of `out`, and a little beyond."""
-    size = left.shape[1] + right.shape[1]
-    for start in range(0, len(roots), len(chunk)):
-        count = min(len(chunk), len(roots) - start)
-        _copy_scaled(left[start:], roots[start:], count, chunk, np.int64(0))
-        _copy_scaled(right[start:], roots[start:], count, chunk, left.shape[1])
-        for column in range(0, size, 2 * WIDTH):
-            for row in range(column, size, HALF):
-                tile = zero_tile()
-                for p in range(count):
-                    tile = add_wide_outer(tile, chunk, p, row, column)
-                add_wide_tile(out, row, column, tile)
+    return added(by_blocks(part, len(left), threads))
 
 
-@subroutine
-def _copy_scaled(table: np.ndarray, factors: np.ndarray, count: int, out: np.ndarray, first: int) -> None:
-    whole = table.shape[1] - table.shape[1] % WIDTH
-    for p in range(count):
-        for k in range(0, whole, WIDTH):
-            store(out, p, first + k, load(table, p, k) * factors[p])
-        for k in range(np.uint64(whole), np.uint64(table.shape[1])):
-            out[p, np.uint64(first) + k] = table[p, k] * factors[p]
+def _slabs(tall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A stack of equal slabs, and the rows that are left."""
+    count = len(tall) // _SLAB
+    return tall[: count * _SLAB].reshape(count, _SLAB, tall.shape[1]), tall[count * _SLAB :]
 
 
 def added(parts: Sequence[np.ndarray]) -> np.ndarray:

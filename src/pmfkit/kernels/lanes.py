@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pmfkit.kernels.jit import subroutine
-from pmfkit.kernels.simd import WIDTH, lanes_above, load, splat, sqrt, store
+from pmfkit.kernels.simd import CACHE_LINE, WIDTH, lanes_above, load, prefetch, splat, sqrt, store
 from pmfkit.kernels.tiles import (
     BLOCK,
     add_outer,
@@ -100,6 +100,13 @@ def transform(vectors: np.ndarray, x: int, matrix: np.ndarray, y: int) -> None:
         for k in range(column + 1):
             value += load(vectors, x, k) * matrix[np.uint64(k), np.uint64(column)]
         store(vectors, y, column, value)
+
+
+@subroutine
+def prefetch_rows(table: np.ndarray, rows: np.ndarray, batch: int) -> None:
+    for lane in range(WIDTH if len(table) > 1 else 0):
+        for k in range(0, table.shape[1] + CACHE_LINE // 4 - 1, CACHE_LINE // 4):
+            prefetch(table, np.uint32(max(rows[batch, lane], 0)), min(k, table.shape[1] - 1))
 
 
 @subroutine

@@ -16,6 +16,7 @@ from pmfkit.kernels.atomics import take_ticket
 from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.lanes import (
     factor_plus_identity,
+    prefetch_rows,
     read_rows,
     row_products,
     solve_lower,
@@ -352,6 +353,10 @@ def solve_rows(
                 longest = max(longest, offsets[rows[batch, lane] + 1] - offsets[rows[batch, lane]])
                 vectors[SCALARS, SPREAD, lane] = sampling.spreads[rows[batch, lane]] * np.sqrt(1 - relaxation**2)
         is_long = longest > short
+        prefetch_rows(problem.means, rows, batch)
+        prefetch_rows(sampling.previous, rows, batch)
+        for copy in range(len(out)):
+            prefetch_rows(out[copy], rows, batch)
         _factor(problem, work, rows, batch, size - 1, longest, is_long)
         for copy in range(len(out)):
             if copy == 0:

@@ -13,10 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.kernels.dense import joint_moments
+from pmfkit.kernels.dense import weighted_cross
 
 EXTRA_FREEDOM = 8
 SCALE_SHAPE, SCALE_RATE = 2.0, 3.0
+
+RELAXATION = -0.8
+"""B and short rows hold each other in place. Over-relaxing both gets them there in half the sweeps."""
 
 _JITTER = 1e-5  # The moments are float32 sums, and must stay positive definite.
 
@@ -29,6 +32,10 @@ class Design:
     groups: np.ndarray
     rates: np.ndarray
     threads: int
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Σ weights[i] · f fᵀ"""
+        return weighted_cross(self.features, weights, [self.features], self.threads)
 
 
 @dataclass(frozen=True)
@@ -53,23 +60,29 @@ def draw(
     design: Design,
     rows: np.ndarray,
     firmness: np.ndarray,
+    gram: np.ndarray,
     rng: np.random.Generator,
     hold_precision: bool,
 ) -> Hyperparameters:
-    """Λ with B integrated out, then B, κ and ψ, each from its conditional given the rows and their s.
+    """Λ, B, κ and ψ, each from its conditional. `firmness` is the rows' s, and `gram` the design's under that.
 
     One Cholesky factor holds the whole regression: of the features, what they explain, and what is left.
     """
     (count, size), freedom = old.coefficients.shape, len(old.precision) + EXTRA_FREEDOM
-    moments = joint_moments(design.features, rows, firmness, design.threads)[: count + size, : count + size]
+    moments = np.zeros((count + size, count + size))  # Only the lower triangle is read.
+    moments[:count, :count] = gram
+    moments[count:] = weighted_cross(rows, firmness, [design.features, rows], design.threads)[:size, : count + size]
     ridges = np.append(old.shrinkage[design.groups], np.full(size, old.scale))
     factor = np.linalg.cholesky(moments + np.diag(ridges + _JITTER * moments.diagonal()))
+    pull, center = factor[:count, :count].T, factor[count:, :count].T
+    offsets = pull @ old.coefficients - center  # Given Λ, each row of these is N(0, Λ⁻¹).
     if hold_precision:
         root = np.linalg.cholesky(old.precision)
     else:
-        root = wishart_roots(factor[count:, count:], freedom + len(design.features), rng)
-    noise = np.linalg.solve(root.T, rng.standard_normal((size, count)))
-    coefficients = np.linalg.solve(factor[:count, :count].T, (factor[count:, :count] + noise).T)
+        scatter = factor[count:, count:] @ factor[count:, count:].T + offsets.T @ offsets
+        root = wishart_roots(np.linalg.cholesky(scatter), freedom + len(design.features) + count, rng)
+    noise, a = np.linalg.solve(root.T, rng.standard_normal((size, count))).T, 0 if hold_precision else RELAXATION
+    coefficients = np.linalg.solve(pull, center + a * offsets + (1 - a**2) ** 0.5 * noise)
 
     squares = np.bincount(design.groups, np.square(coefficients @ root).sum(axis=1))
     shrinkage = rng.standard_gamma(1 + size * np.bincount(design.groups) / 2) / (design.rates + squares / 2)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-GOALS = (0.0015, 140), (0.015, 300)
-"""The share by which endless sweeps may still lower the RMSE, and how many it is worth keeping to get there."""
 TOLERABLE_ERROR = 0.03
-"""A run that ends above this has not converged."""
+"""A run has not converged if endless sweeps may still lower the RMSE by more than this share."""
+GOALS = (0.0015, 80), (TOLERABLE_ERROR, 300)
+"""Such shares, and how many sweeps it is worth keeping to get to each."""
 
 TOLERABLE_R_HAT = 1.2
 """Likewise for several chains, and the worst of the traced pairs."""

@@ -21,7 +21,8 @@ from pmfkit.methods.run import Task
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
-_FEWEST_KEPT = 50  # Shorter batches hide the slowest changes, in the priors.
+_FIRMING = 5  # After burn-in, the rows' firmness is drawn once in so many sweeps. More often gains nothing.
+_FEWEST_KEPT = 40  # Shorter batches hide the slowest changes, in the priors.
 _MOST_SWEEPS = 1000
 _SAMPLE = 30_000
 
@@ -96,8 +97,9 @@ class GibbsRun:
         state, first = self.state, self.state.averages[0]
         state.sweep += 1
         rng, noises = np.random.default_rng([self._task.seed, 2, state.sweep]), []
+        firms = state.sweep <= state.burn_in or state.sweep % _FIRMING == 0
         for number, (chain, average) in enumerate(zip(state.chains, state.averages, strict=True)):
-            means = self._sampler.sweep(chain, rng, warming=state.sweep <= state.warm_up)
+            means = self._sampler.sweep(chain, rng, state.sweep <= state.warm_up, firms)
             noises.append(
                 typical_noise(1 / chain.level.precision, [s.noise.variances for s in chain.sides], self._shares)
             )
@@ -139,8 +141,8 @@ class GibbsRun:
 
     def _grow(self, rng: np.random.Generator) -> None:
         state, method = self.state, self._method
-        noise = state.trace.noise_variances[-1]
-        rank = growth.next_rank(state.averages[0].means, self._counts, noise, method.biases, self._threads)
+        noise, draw = state.trace.noise_variances[-1], [side.rows for side in state.chains[0].sides]
+        rank = growth.next_rank(state.averages[0].means, draw, self._counts, noise, method.biases, self._threads)
         rows, old = sum(map(len, self._counts)), state.chains[0].rank
         if rank > old and memory.has_room(memory.for_rows(rows, method, rank)):
             self.state = self._started(rank, state.sweep, rng)

@@ -28,6 +28,8 @@ class ChainSide:
     noise: RowNoise
     firmness: RowNoise | None = None
     """For a heavy-tailed prior, what each row's prior precision is multiplied by."""
+    gram: np.ndarray | None = None
+    """The design's, under that. It is most of a prior's cost, so it is kept until the firmness is next drawn."""
 
 
 @dataclass
@@ -79,17 +81,22 @@ class Sampler:
             side.rows = table
             _draw_prior(side, design, rng, warming=False)
 
-    def sweep(self, chain: Chain, rng: np.random.Generator, warming: bool = False) -> list[np.ndarray]:
-        """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
+    def sweep(
+        self, chain: Chain, rng: np.random.Generator, warming: bool = False, firms: bool = True
+    ) -> list[np.ndarray]:
+        """Advance `chain`, and if it `firms`, the rows' firmness too.
+
+        Returns each side's conditional means, which average with less noise than draws.
+        """
         if len(chain.parameters) and not warming:
             (users, items), sample = chain.sides, self._sample
             precisions = chain.level.precision * users.noise.weights[sample.users] * items.noise.weights[sample.items]
             precisions = precisions if sample.weights is None else precisions * sample.weights
             rows = [users.rows, items.rows]
             chain.parameters = self._likelihood.next_parameters(chain.parameters, sample, rows, precisions, rng)
-        return [self._half_sweep(chain, side, rng, warming) for side in SIDES]
+        return [self._half_sweep(chain, side, rng, warming, firms) for side in SIDES]
 
-    def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, warming: bool) -> np.ndarray:
+    def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, warming: bool, firms: bool) -> np.ndarray:
         own, other, design = chain.sides[side], chain.sides[1 - side], self._designs[side]
         conditional = Conditional(
             others=other.rows,
@@ -116,8 +123,9 @@ class Sampler:
         squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
         if (noise := self._noise[side]) and not warming:
             own.noise = noise.draw(own.noise, squares, rng)
-        if own.firmness is not None and not warming:
+        if own.firmness is not None and firms and not warming:
             own.firmness = self._firmness(side, len(own.prior.precision)).draw(own.firmness, solution.distances, rng)
+            own.gram = None
         total = np.sum(own.noise.weights * squares, dtype=np.float64) / chain.level.precision
         chain.level = chain.level.draw(float(total), self._count, rng)
         return means
@@ -125,4 +133,5 @@ class Sampler:
 
 def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, warming: bool) -> None:
     weights = np.ones(len(side.rows), np.float32) if side.firmness is None else side.firmness.weights
-    side.prior = hierarchical.draw(side.prior, design, side.rows, weights, rng, hold_precision=warming)
+    side.gram = design.gram(weights) if side.gram is None else side.gram
+    side.prior = hierarchical.draw(side.prior, design, side.rows, weights, side.gram, rng, hold_precision=warming)
