@@ -1,7 +1,6 @@
 """Each piece of work beside its fastest peer, or beside its floor where there is no peer."""
 
 import argparse
-import dataclasses
 import functools
 import os
 import subprocess
@@ -78,20 +77,24 @@ class Benchmarks:
             self.row(f"ALS, rank 32, 10 sweeps, {self.dense.name}", ours, name, min(peer()[1] for _ in range(3)))
 
     def sgd(self) -> None:
-        """The goal is LIBMF's best RMSE at 20 epochs, over its λ. pmfkit's λ is chosen on a validation split."""
-        lengths = (3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 20, 30)
-        grids = (
-            [(self.dense, (0.045, 0.05, 0.055, 0.06, 0.07)), (self.large, (0.02, 0.035, 0.05))] if self.libmf else []
-        )
-        for split, grid in grids:
-            best, theirs = min((split.rmse(self.libmf(split, penalty)[0]), penalty) for penalty in grid)
-            goal, runs = np.ceil(1000 * best) / 1000, ((n, *self.libmf(split, theirs, n)) for n in lengths)
-            epochs, _, seconds = next(run for run in runs if split.rmse(run[1]) <= goal)
-            methods, held = [SGD(regularization_per_rating=p, epochs=epochs) for p in grid], split.validation
-            ours = min(methods, key=lambda method, held=held: held.rmse(fit(held, method)[0]))
-            method, found = time_to_reach(split, goal, (dataclasses.replace(ours, epochs=n) for n in lengths))
+        """The goal is LIBMF's best RMSE at 20 epochs. Each then runs as few epochs as reach it, at the best λ for that
+        many. LIBMF's is chosen on the test ratings, and pmfkit's on a validation split."""
+        lengths = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 18, 20, 30)
+        grids = (self.dense, (0.04, 0.045, 0.05, 0.055, 0.06, 0.07)), (self.large, (0.02, 0.035, 0.05))
+        for split, grid in grids if self.libmf else ():
+            best, usual = min((split.rmse(found), seconds) for p in grid for found, seconds in [self.libmf(split, p)])
+            goal, held = np.ceil(1000 * best) / 1000, split.validation
+            epochs, theirs = next(
+                (n, p) for n in lengths for p in grid if split.rmse(self.libmf(split, p, n)[0]) <= goal
+            )
+            methods = ([SGD(regularization_per_rating=p, epochs=n) for p in grid] for n in lengths)
+            tuned = (min(own, key=lambda method, held=held: held.rmse(fit(held, method)[0])) for own in methods)
+            method, ours = time_to_reach(split, goal, tuned)
             work = f"SGD to RMSE {goal}, {split.name} ({method and method.epochs} epochs)"
-            self.row(work, found, f"LIBMF ({epochs} epochs)", seconds)
+            self.row(
+                work, ours, f"LIBMF ({epochs} epochs)", min(self.libmf(split, theirs, epochs)[1] for _ in range(3))
+            )
+            self.row("the same", ours, "LIBMF (its usual 20)", usual)
 
     def lists(self) -> None:
         shelf = Split.simulated("10,000 users × 100,000 items", 10_000, 110_000, 2_000_000)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pmfkit.backends import Sample
+from pmfkit.kernels.dense import weighted_cross
 
 _FEWEST_SHARE = 0.01
 _RIDGE = 10  # The votes' mean counts for this many sampled ratings in each dimension.
@@ -24,13 +25,16 @@ def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: S
     row = ((votes / votes.sum()).astype(np.float32) @ rows[side]).astype(np.float64)
     if len(sample.values):
         own, other = (sample.users, sample.items)[:: 1 - 2 * side]
-        scores, design = sample.scores(rows), rows[1 - side][other]
-        scores -= design[:, -1]
+        design = rows[1 - side].take(other, axis=0)
         design[:, -1] = 1
-        weighted = design[:, :size].T * np.float32(votes[own] / counts[own])
-        normal = (weighted @ design[:, :size]).astype(np.float64)
-        normal[np.diag_indices(size)] += _RIDGE * normal.trace() / len(own) + 1e-12
-        row[:size] += np.linalg.solve(normal, weighted @ (scores - design @ row))
+        offsets = rows[side].take(own, axis=0) - row.astype(np.float32)
+        errors, weights = (
+            np.einsum("pk,pk->p", design, offsets)[:, None],
+            (votes / counts.clip(1)).astype(np.float32)[own],
+        )
+        moments = weighted_cross(design, weights, [design, errors], 1)[:size]
+        normal = moments[:, :size] + (_RIDGE * moments[:, :size].trace() / len(own) + 1e-12) * np.eye(size)
+        row[:size] += np.linalg.solve(normal, moments[:, -1])
     return row
 
 

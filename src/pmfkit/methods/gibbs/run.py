@@ -68,7 +68,7 @@ class GibbsRun:
 
         self._exposure = None
         if method.exposure_features or any(cells is not None for cells in task.attributes):
-            self._exposure = exposure.fit_exposure(backend, task.seed, min(exposure.SWEEPS, 1 + self._limit // 12))
+            self._exposure = exposure.fit_exposure(backend, task.seed, min(exposure.SWEEPS, 1 + self._limit // 10))
         vectors = self._exposure.vectors if self._exposure and method.exposure_features else (None, None)
         self._regressors = [Regressors(self._counts[s], vectors[s], task.attributes[s], self._threads) for s in SIDES]
 
@@ -89,7 +89,9 @@ class GibbsRun:
         if start is not None:
             for chain in chains:
                 self._sampler.move(chain, start.over([side.rows for side in chain.sides]), start.noise_variance, rng)
-        burn_in = min(_BLOCK // 2 if start else _BLOCK, self._limit // 3) if method.burn_in is None else method.burn_in
+        burn_in = (
+            min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5) if method.burn_in is None else method.burn_in
+        )
         warm_up = 0 if start else WARM_UP
         return GibbsState(chains, [Average() for _ in chains], sweep + warm_up, sweep + burn_in, sweep)
 
