@@ -206,6 +206,19 @@ def test_a_row_far_from_the_rest_is_predicted_within_its_interval(side, distance
     assert pmfkit.evaluate(model, test.filter(pl.col(side) != 7)).rmse < 0.6
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_row_with_a_course_of_its_own_is_not_written_off_as_noise(seed):
+    rng, years = np.random.default_rng(seed), np.linspace(0, 1, 12)
+    logs = rng.uniform(6, 9, (140, 1)) + rng.uniform(0, 2, (140, 1)) * years + rng.normal(0, 0.1, (140, 12)).cumsum(1)
+    logs[0] = 11.7 - 1.5 * np.sin(2 * years)
+    amounts = np.exp(logs)
+    amounts[1:][rng.random((139, 12)) < 0.2] = amounts[0, 3] = np.nan
+    model = quietly(
+        pmfkit.fit, amounts, Gibbs(warp=1, heavy_tails=True, outliers=False, exposure_features=False), seed=seed
+    )
+    assert 0.7 < model.predict(0, 3)["prediction"].item() / np.exp(logs[0, 3]) < 1.5
+
+
 def test_a_far_visitor_is_believed():
     train, _ = unbiased(300, 200, 0.2)
     found = pmfkit.fit(train, GIBBS).predict_for(dict.fromkeys(range(30), 35.0), range(30, 60))

@@ -81,6 +81,10 @@ class Likelihood(ABC):
         """What a half-sweep must draw for each rating, if its target and weight are not plain."""
         return None
 
+    @property
+    def has_heavy_tails(self) -> bool:
+        return False
+
     def share_seen(self, targets: np.ndarray) -> float:
         """Of these, how many are not censored."""
         return 1.0

@@ -53,7 +53,7 @@ class Continuous(Likelihood):
         return tails.Mixture(self.shares)
 
     def description(self) -> str:
-        parts = ["gaussian" if len(self.shares) == 1 else "heavy-tailed"]
+        parts = ["heavy-tailed" if self.has_heavy_tails else "gaussian"]
         if self.scale.power != 1:
             parts.append(f"after a power warp of {self.scale.power:g}" if self.scale.power else "after a log warp")
         if self.censored:
@@ -62,7 +62,7 @@ class Continuous(Likelihood):
 
     @property
     def parameters(self) -> np.ndarray:
-        return self.shares if len(self.shares) > 1 else np.empty(0)
+        return self.shares if self.has_heavy_tails else np.empty(0)
 
     def next_parameters(
         self, old: np.ndarray, sample: Sample, rows: list[np.ndarray], precisions: np.ndarray, rng: np.random.Generator
@@ -78,6 +78,10 @@ class Continuous(Likelihood):
         if not (self.censored or len(shares)):
             return None
         return Latents(self._cuts if self.censored else np.array(OPEN), is_ordinal=False, shares=shares)
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        return len(self.shares) > 1
 
     def share_seen(self, targets: np.ndarray) -> float:
         hidden = self._distances(targets, np.ones(1), targets)[1]

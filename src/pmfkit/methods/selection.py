@@ -13,7 +13,7 @@ from pmfkit.likelihoods.candidates import Candidates, Form
 from pmfkit.likelihoods.levels import is_stars
 from pmfkit.likelihoods.outliers import stray_density
 from pmfkit.likelihoods.scale import Bounds, Scale
-from pmfkit.methods.gibbs.sampler import WARM_UP, Sampler
+from pmfkit.methods.gibbs.sampler import Sampler
 from pmfkit.methods.options import Method
 from pmfkit.methods.run import Task
 from pmfkit.priors.hierarchical import Design
@@ -165,7 +165,7 @@ def _short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]
     before = 0.0
     for block in range(_MOST_BLOCKS):  # Burn-in lasts while the noise falls: the right warp may have none at all.
         for sweep in range(_BLOCK):
-            sampler.sweep(chain, rng, warming=not block and sweep < WARM_UP)
+            sampler.sweep(chain, rng, warming=not block and sweep < sampler.warm_up(_BLOCK))
         if chain.level.precision < _FALLING * before:
             break
         before = chain.level.precision

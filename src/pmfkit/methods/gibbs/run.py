@@ -14,7 +14,7 @@ from pmfkit.methods.gibbs.convergence import GOALS, TOLERABLE_ERROR, TOLERABLE_R
 from pmfkit.methods.gibbs.diagnostics import r_hat
 from pmfkit.methods.gibbs.regressors import Regressors
 from pmfkit.methods.gibbs.result import Result, draws_kept, typical_noise
-from pmfkit.methods.gibbs.sampler import WARM_UP, Chain, Sampler
+from pmfkit.methods.gibbs.sampler import Chain, Sampler
 from pmfkit.methods.options import USUAL_RANK, Gibbs
 from pmfkit.methods.posterior import Posterior, Step
 from pmfkit.methods.run import Task
@@ -92,7 +92,7 @@ class GibbsRun:
         burn_in = (
             min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5) if method.burn_in is None else method.burn_in
         )
-        warm_up = 0 if start else WARM_UP
+        warm_up = 0 if start else self._sampler.warm_up(burn_in)
         return GibbsState(chains, [Average() for _ in chains], sweep + warm_up, sweep + burn_in, sweep)
 
     def step(self) -> Step:

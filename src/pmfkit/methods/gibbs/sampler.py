@@ -16,7 +16,8 @@ RELAXATION = -0.6
 """Successive draws of a row fall on opposite sides of its mean, so the average settles several times sooner."""
 
 # The rows start as noise. Until they hold some signal, what is learned from them would only lock that in.
-WARM_UP = 3
+# Heavy tails would also write a far row's ratings off as noise for good, so they wait until it has been fitted.
+_WARM_UP, _WARM_UP_FOR_TAILS = 3, 9
 _START_SPREAD = 0.1
 _START_PRECISION = 15.0
 
@@ -61,6 +62,10 @@ class Sampler:
         self._noise = [RowNoiseSampler(backend.counts(side)) if row_noise[side] else None for side in SIDES]
         # A row's distance from its prior's mean is like the squares of as many residuals as the row has numbers.
         self._firmness = functools.cache(lambda side, size: RowNoiseSampler(np.full(len(designs[side].features), size)))
+
+    def warm_up(self, burn_in: int) -> int:
+        """How many of a new chain's sweeps are `warming`."""
+        return max(_WARM_UP, min(_WARM_UP_FOR_TAILS * self._likelihood.has_heavy_tails, burn_in - 1))
 
     def start(self, rank: int, biases: bool, heavy_tailed_prior: bool, rng: np.random.Generator) -> Chain:
         sides = []
