@@ -4,7 +4,7 @@
 
 The ratings are simulated, with times. Users, items and ratings all grow, so a user and an item have as many ratings at
 either size. A request about a few ids should take the same time at both, a list at most ten times as long, and so
-should whatever reads all the data. A quick call's time is the median of many, after a first that may build an index.
+should whatever reads all the data. A quick call's time is the median of many, after a first that may compile or index.
 """
 
 import argparse
@@ -154,10 +154,11 @@ def server(shop: Shop, stack: contextlib.ExitStack) -> Operations:
 
 
 def seconds(call: Callable[[], object]) -> float:
+    call()
     times = [timed(call)[1]]
-    while times[0] < 5 * SECONDS_EACH and sum(times[1:]) < SECONDS_EACH:
+    while sum(times) < SECONDS_EACH:
         times.append(timed(call)[1])
-    return statistics.median(times[1:] or times)
+    return statistics.median(times)
 
 
 def main() -> None:
