@@ -106,8 +106,9 @@ def test_a_fit_keeps_blas_serial_inside_the_callers_own_limit(on_a_thread):
 
     seen, before = set(), blas_limits()
     with threadpoolctl.threadpool_limits(4), ThreadPoolExecutor(1) as pool:
+        limited = blas_limits()  # CVXPY's solver brings a BLAS that has no threads.
         pool.submit(fit).result() if on_a_thread else fit()
-        assert (seen, blas_limits()) == ({1}, {4})
+        assert (seen, blas_limits(), max(limited)) == ({1}, limited, 4)
     assert blas_limits() == before
 
 

@@ -160,7 +160,11 @@ def test_visitors_and_updates_follow_the_learned_likelihood(name):
     late = pl.col("user") % 10 == 0
     whole, model = (quietly(pmfkit.fit, part, GIBBS) for part in (train, train.filter(~late)))
     test, updated = test.filter(late), model.update(train.filter(late))
-    assert rmse(updated, test) < 1.1 * rmse(whole, test)
+    # One large amount would be most of a squared error.
+    after, refit = (
+        (m.predict(test["user"], test["item"])["prediction"] - test["rating"]).abs() for m in (updated, whole)
+    )
+    assert after.mean() < 1.1 * refit.mean()
     visitor = model.predict_for(dict(train.filter(user=10).select("item", "rating").iter_rows()), range(200))
     assert np.corrcoef(visitor["prediction"], whole.predict(10, range(200))["prediction"])[0, 1] > 0.95
 

@@ -164,8 +164,8 @@ def _short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]
     chain, drawn, noise = sampler.start(rank, True, True, rng), [], np.zeros(len(held.values))
     before = 0.0
     for block in range(_MOST_BLOCKS):  # Burn-in lasts while the noise falls: the right warp may have none at all.
-        for sweep in range(_BLOCK):
-            sampler.sweep(chain, rng, warming=not block and sweep < sampler.warm_up(_BLOCK))
+        for age in range(_BLOCK * block, _BLOCK * (block + 1)):
+            sampler.sweep(chain, rng, sampler.held(age + 1, _BLOCK * (block + 1)))
         if chain.level.precision < _FALLING * before:
             break
         before = chain.level.precision

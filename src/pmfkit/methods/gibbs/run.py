@@ -21,7 +21,6 @@ from pmfkit.methods.run import Task
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
-_FIRMING = 5  # After burn-in, the rows' firmness is drawn once in so many sweeps. More often gains nothing.
 _FEWEST_KEPT = 40  # Shorter batches hide the slowest changes, in the priors.
 _MOST_SWEEPS = 1000
 _SAMPLE = 30_000
@@ -31,10 +30,10 @@ _SAMPLE = 30_000
 class GibbsState:
     chains: list[Chain]
     averages: list[Average]
-    warm_up: int
-    """The last sweep of it."""
+    born: int
+    """The last sweep before these chains began."""
     burn_in: int
-    """Likewise, as far as is known."""
+    """The last sweep of it, as far as is known."""
     sweep: int
     trace: Trace = field(default_factory=Trace)
     noise_sum: float = 0.0
@@ -92,16 +91,15 @@ class GibbsRun:
         burn_in = (
             min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5) if method.burn_in is None else method.burn_in
         )
-        warm_up = 0 if start else self._sampler.warm_up(burn_in)
-        return GibbsState(chains, [Average() for _ in chains], sweep + warm_up, sweep + burn_in, sweep)
+        return GibbsState(chains, [Average() for _ in chains], sweep, sweep + burn_in, sweep)
 
     def step(self) -> Step:
         state, first = self.state, self.state.averages[0]
         state.sweep += 1
         rng, noises = np.random.default_rng([self._task.seed, 2, state.sweep]), []
-        firms = state.sweep <= state.burn_in or state.sweep % _FIRMING == 0
+        held = self._sampler.held(state.sweep - state.born, state.burn_in - state.born, self._task.start is None)
         for number, (chain, average) in enumerate(zip(state.chains, state.averages, strict=True)):
-            means = self._sampler.sweep(chain, rng, state.sweep <= state.warm_up, firms)
+            means = self._sampler.sweep(chain, rng, held)
             noises.append(
                 typical_noise(1 / chain.level.precision, [s.noise.variances for s in chain.sides], self._shares)
             )

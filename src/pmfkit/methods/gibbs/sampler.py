@@ -15,11 +15,24 @@ from pmfkit.threads import together
 RELAXATION = -0.6
 """Successive draws of a row fall on opposite sides of its mean, so the average settles several times sooner."""
 
-# The rows start as noise. Until they hold some signal, what is learned from them would only lock that in.
-# Heavy tails would also write a far row's ratings off as noise for good, so they wait until it has been fitted.
-_WARM_UP, _WARM_UP_FOR_TAILS = 3, 9
+_WARM_UP, _WARM_UP_FOR_TAILS, _FIRMING = 3, 9, 5
 _START_SPREAD = 0.1
 _START_PRECISION = 15.0
+
+
+@dataclass(frozen=True)
+class Held:
+    """What a sweep leaves as it is."""
+
+    precision: bool = False
+    """The prior's. Rows start as noise, and what was learned from them would only lock that in."""
+    noise: bool = False
+    """Each row's and each rating's. Until a far row has been fitted, its ratings could pass for noise for good."""
+    firmness: bool = False
+    """After burn-in, drawing it often gains nothing."""
+
+
+_NOTHING = Held()
 
 
 @dataclass
@@ -63,9 +76,11 @@ class Sampler:
         # A row's distance from its prior's mean is like the squares of as many residuals as the row has numbers.
         self._firmness = functools.cache(lambda side, size: RowNoiseSampler(np.full(len(designs[side].features), size)))
 
-    def warm_up(self, burn_in: int) -> int:
-        """How many of a new chain's sweeps are `warming`."""
-        return max(_WARM_UP, min(_WARM_UP_FOR_TAILS * self._likelihood.has_heavy_tails, burn_in - 1))
+    def held(self, age: int, burn_in: int, is_fresh: bool = True) -> Held:
+        """In this sweep of a chain's life, counted from 1."""
+        trusted = max(_WARM_UP, min(_WARM_UP_FOR_TAILS * self._likelihood.has_heavy_tails, burn_in - 1))
+        warming = is_fresh and age <= _WARM_UP
+        return Held(warming, is_fresh and age <= trusted, warming or (age > burn_in and age % _FIRMING > 0))
 
     def start(self, rank: int, biases: bool, heavy_tailed_prior: bool, rng: np.random.Generator) -> Chain:
         sides = []
@@ -84,24 +99,19 @@ class Sampler:
         chain.level = NoiseLevel(1 / noise_variance)
         for side, table, design in zip(chain.sides, rows, self._designs, strict=True):
             side.rows = table
-            _draw_prior(side, design, rng, warming=False)
+            _draw_prior(side, design, rng, hold_precision=False)
 
-    def sweep(
-        self, chain: Chain, rng: np.random.Generator, warming: bool = False, firms: bool = True
-    ) -> list[np.ndarray]:
-        """Advance `chain`, and if it `firms`, the rows' firmness too.
-
-        Returns each side's conditional means, which average with less noise than draws.
-        """
-        if len(chain.parameters) and not warming:
+    def sweep(self, chain: Chain, rng: np.random.Generator, held: Held = _NOTHING) -> list[np.ndarray]:
+        """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
+        if len(chain.parameters) and not held.noise:
             (users, items), sample = chain.sides, self._sample
             precisions = chain.level.precision * users.noise.weights[sample.users] * items.noise.weights[sample.items]
             precisions = precisions if sample.weights is None else precisions * sample.weights
             rows = [users.rows, items.rows]
             chain.parameters = self._likelihood.next_parameters(chain.parameters, sample, rows, precisions, rng)
-        return [self._half_sweep(chain, side, rng, warming, firms) for side in SIDES]
+        return [self._half_sweep(chain, side, rng, held) for side in SIDES]
 
-    def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, warming: bool, firms: bool) -> np.ndarray:
+    def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, held: Held) -> np.ndarray:
         own, other, design = chain.sides[side], chain.sides[1 - side], self._designs[side]
         conditional = Conditional(
             others=other.rows,
@@ -112,23 +122,23 @@ class Sampler:
             row_weights=chain.level.precision * own.noise.weights,
             other_weights=other.noise.weights,
             draws=1,
-            relaxation=0.0 if warming else RELAXATION,
+            relaxation=0.0 if held.precision else RELAXATION,
             previous=own.rows,
-            latents=self._likelihood.latents(chain.parameters, warming),
+            latents=self._likelihood.latents(chain.parameters, held.noise),
             key=int(rng.integers(2**63)),
         )
         # Given the other side's rows, its prior and this side's rows are independent, so neither waits for the other.
         solution, _ = together(
             lambda: self._backend.solve(side, conditional),
-            lambda: _draw_prior(other, self._designs[1 - side], rng, warming),
+            lambda: _draw_prior(other, self._designs[1 - side], rng, held.precision),
             self._backend.threads,
         )
         means, own.rows = solution.rows
         least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
         squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
-        if (noise := self._noise[side]) and not warming:
+        if (noise := self._noise[side]) and not held.noise:
             own.noise = noise.draw(own.noise, squares, rng)
-        if own.firmness is not None and firms and not warming:
+        if own.firmness is not None and not held.firmness:
             own.firmness = self._firmness(side, len(own.prior.precision)).draw(own.firmness, solution.distances, rng)
             own.gram = None
         total = np.sum(own.noise.weights * squares, dtype=np.float64) / chain.level.precision
@@ -136,7 +146,7 @@ class Sampler:
         return means
 
 
-def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, warming: bool) -> None:
+def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, hold_precision: bool) -> None:
     weights = np.ones(len(side.rows), np.float32) if side.firmness is None else side.firmness.weights
     side.gram = design.gram(weights) if side.gram is None else side.gram
-    side.prior = hierarchical.draw(side.prior, design, side.rows, weights, side.gram, rng, hold_precision=warming)
+    side.prior = hierarchical.draw(side.prior, design, side.rows, weights, side.gram, rng, hold_precision)
