@@ -4,7 +4,6 @@ python benchmarks/lists.py SPLITS [--sets NAME ...] [--only accuracy peers askin
 """
 
 import argparse
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -121,7 +120,7 @@ def asking(sets: list[Split]) -> None:
                 "item": items.gather(rng.integers(len(items), size=100 * len(users))),
             }
         )
-        visitor = dict(zip(items[:10], itertools.cycle(model.summary().scale)))
+        visitor = dict(zip(items[:10], split.train.values[:10].tolist(), strict=True))
         calls = [
             (model.recommend, (), {}),
             (model.recommend, (), {"reasons": 2}),

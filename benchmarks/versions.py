@@ -6,7 +6,6 @@ Each version has processes of its own, in turns, and each time is the least of s
 """
 
 import argparse
-import itertools
 import json
 import os
 import subprocess
@@ -24,7 +23,7 @@ def measured(folder: Path) -> list[float]:
     split = Split.read(folder)
     table = split.train.to_frame().select("user", "item", "rating")
     model, seconds = timed(pmfkit.fit, pmfkit.read_ratings(table), threads=THREADS, repeats=3)
-    visitor = dict(zip(split.train.items.values[:10], itertools.cycle(model.summary().scale)))
+    visitor = dict(zip(split.train.items.values[:10], table["rating"][:10], strict=True))
     newer = split.table.select(table.columns).sample(len(table) // 100, seed=0)
     calls = (model.recommend, [], 3), (model.recommend_for, [visitor], 50), (model.update, [newer], 3)
     times = [timed(call, *given, repeats=repeats)[1] for call, given, repeats in calls]
