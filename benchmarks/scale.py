@@ -1,7 +1,9 @@
 """The default fit from a Parquet file, at 1M and 10M ratings and at the size of the Netflix Prize."""
 
 import argparse
+import functools
 import json
+import operator
 import resource
 import subprocess
 import sys
@@ -29,16 +31,20 @@ def fit(_: int, folder: Path) -> dict[str, Any]:
     could share. Two different jobs side by side do not count as one."""
     start, stamps, edges, run = time.perf_counter(), [], [], pmfkit.threads.run
 
-    def counting(function: Any, tasks: Any, threads: int) -> Any:
-        is_shared = int(min(threads, len(tasks)) > 1)
-        edges.append((time.perf_counter(), is_shared))
-        result = run(function, tasks, threads)
-        edges.append((time.perf_counter(), -is_shared))
+    def shared(call: Any, *arguments: Any) -> Any:
+        edges.append((time.perf_counter(), 1))
+        result = call(*arguments)
+        edges.append((time.perf_counter(), -1))
         return result
+
+    def counting(function: Any, tasks: Any, threads: int) -> Any:
+        if function is operator.call:  # Only the first job is the kernel.
+            return run(function, [functools.partial(shared, tasks[0]), *tasks[1:]], threads)
+        return shared(run, function, tasks, threads) if min(threads, len(tasks)) > 1 else run(function, tasks, threads)
 
     pmfkit.fit  # noqa: B018 (This imports the modules that are about to be patched.)
     for name, module in list(sys.modules.items()):
-        if name.startswith("pmfkit.") and module is not pmfkit.threads and getattr(module, "run", None) is run:
+        if name.startswith("pmfkit.") and getattr(module, "run", None) is run:
             module.run = counting
     model = pmfkit.fit(
         folder / "ratings.parquet",
@@ -48,12 +54,12 @@ def fit(_: int, folder: Path) -> dict[str, Any]:
     model.save(folder / "model.pmf")
     first, last, summary = stamps[0], stamps[-1], model.summary()
     times, changes = np.array(sorted(edges)).T
-    shared = np.diff(times.clip(first, last))[changes.cumsum()[:-1] > 0].sum()
+    busy = np.diff(times.clip(first, last))[changes.cumsum()[:-1] > 0].sum()
     return {
         "seconds": time.perf_counter() - start,
         "sweeps": f"{summary.sweeps}, to rank {summary.rank}",
         "sweep": (last - first) / (len(stamps) - 1),
-        "serial": 1 - shared / (last - first),
+        "serial": 1 - busy / (last - first),
         "factors": 4 * summary.rank * (summary.users + summary.items),
     }
 

@@ -7,6 +7,7 @@ spread over threads here.
 import contextlib
 import functools
 import itertools
+import operator
 import os
 import re
 import sys
@@ -14,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pmfkit.errors import PmfkitError
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
+Job = Callable[[], object]
 
 MAX_THREADS = 1024
 
@@ -101,9 +103,9 @@ def run(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]
     return results
 
 
-def together(first: Callable[[], T], second: Callable[[], R], threads: int) -> tuple[T, R]:
-    one, other = run(lambda call: call(), [first, second], threads)
-    return cast(T, one), cast(R, other)
+def run_jobs(jobs: Sequence[Job], threads: int) -> list[Any]:
+    call: Callable[[Job], Any] = operator.call
+    return run(call, jobs, threads)
 
 
 def blocks(length: int, size: int) -> list[slice]:

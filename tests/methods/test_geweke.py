@@ -123,7 +123,11 @@ def test_the_sampler_leaves_the_joint_distribution_alone(name):
 
 def spoiled(change):
     """The row conditional, with some of its fields changed."""
-    return CpuBackend, "solve", lambda solve: lambda b, side, c: solve(b, side, dataclasses.replace(c, **change(c)))
+    return (
+        CpuBackend,
+        "solve",
+        lambda solve: lambda b, side, c, **rest: solve(b, side, dataclasses.replace(c, **change(c)), **rest),
+    )
 
 
 def far_out(solution):
@@ -138,7 +142,12 @@ BREAKAGES = {
     "censoring": ("continuous", *spoiled(lambda c: {"latents": dataclasses.replace(c.latents, cuts=9 * CUTS)})),
     "noise widths": ("continuous", *spoiled(lambda c: {"latents": Latents(CUTS, False, c.latents.shares[::-1])})),
     "shares": ("continuous", tails, "draw_shares", lambda draw: lambda old, e, *rest: draw(old, 2 * e, *rest)),
-    "far rows": ("continuous", CpuBackend, "solve", lambda solve: lambda *given: far_out(solve(*given))),
+    "far rows": (
+        "continuous",
+        CpuBackend,
+        "solve",
+        lambda solve: lambda *given, **rest: far_out(solve(*given, **rest)),
+    ),
 }
 
 

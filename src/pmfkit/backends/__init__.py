@@ -1,6 +1,6 @@
 """A back end owns the ratings and runs whole half-sweeps over them. It never holds a training loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import latent, pairs
+from pmfkit.threads import Job
 
 USERS, ITEMS = SIDES = (0, 1)
 NOISE_WIDTHS = np.array(latent.WIDTHS)
@@ -103,7 +104,8 @@ class Backend(Protocol):
     def sums(self, side: int) -> np.ndarray:
         """Each row's sum of ratings."""
 
-    def solve(self, side: int, conditional: Conditional) -> Solution: ...
+    def solve(self, side: int, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
+        """The jobs of `meanwhile` run beside an exact solve, and are done when it returns."""
 
     def sample(self, places: np.ndarray) -> Sample:
         """The ratings at these ascending places of the by-user order."""

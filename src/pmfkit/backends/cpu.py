@@ -1,7 +1,7 @@
 """Half-sweeps on this machine's threads."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pmfkit.kernels import lasso, latent, pairs
 from pmfkit.kernels import rows as kernel
 from pmfkit.kernels.dense import by_blocks, multiply, product
 from pmfkit.kernels.simd import WIDTH, aligned_zeros, padded
-from pmfkit.threads import blocks, run
+from pmfkit.threads import Job, blocks, run, run_jobs
 
 _RATINGS_PER_THREAD = 4000  # Less work than this is done before another thread has woken.
 _ROWS_PER_TASK = 256
@@ -72,9 +72,10 @@ class RowSolver:
         self._table = aligned_zeros(matrix.columns, padded(rank))
         self._terms = np.empty((matrix.columns, 2), np.float32)
 
-    def solve(self, conditional: Conditional) -> Solution:
+    def solve(self, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
         """With precision = U Uᵀ and U upper triangular, x·U has the prior precision I, as the kernel wants."""
         if conditional.inexact:
+            assert not meanwhile
             return improved(self.matrix, conditional, self._threads)
         matrix, rank, size, threads = self.matrix, self.rank, len(conditional.precision), self._threads
         root = np.linalg.cholesky(conditional.precision[::-1, ::-1])[::-1, ::-1]
@@ -132,7 +133,9 @@ class RowSolver:
             solve, setting = lasso.improve_rows, (np.float32(-np.inf) if conditional.nonnegative else -l1, l1)
         for batches in self._batches:
             shared = problem, sampling, batches, np.zeros(1, np.int64), setting, out, errors
-            run(functools.partial(solve, *shared), self._workspaces, threads)
+            first, *others = (functools.partial(solve, *shared, work) for work in self._workspaces)
+            run_jobs([first, *meanwhile, *others], threads)  # Beside a kernel, a job has the GIL to itself.
+            meanwhile = ()
         if origin is not None:
             out += origin
         return Solution(out, errors / spreads**2, distances)
@@ -185,11 +188,11 @@ class CpuBackend:
     def sums(self, side: int) -> np.ndarray:
         return self._totals[side][:, 1]
 
-    def solve(self, side: int, conditional: Conditional) -> Solution:
+    def solve(self, side: int, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
         rank = conditional.others.shape[1] - 1
         if side not in self._solvers or self._solvers[side].rank != rank:
             self._solvers[side] = RowSolver(self.matrix(side), rank, self.threads)
-        return self._solvers[side].solve(conditional)
+        return self._solvers[side].solve(conditional, meanwhile)
 
     def rest(self) -> None:
         self._solvers.clear()

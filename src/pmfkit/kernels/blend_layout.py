@@ -82,7 +82,7 @@ class Workspace(NamedTuple):
 
 def group_size(formula: Formula) -> int:
     """How many users to list in one call, so that their dot products stay in the cache."""
-    return FEW * min(80, _MOST_DOTS // FEW // min(formula.columns.shape[1], _HEAD))
+    return FEW * min(32, _MOST_DOTS // FEW // min(formula.columns.shape[1], _HEAD))
 
 
 def workspace(formula: Formula, users: int) -> Workspace:

@@ -120,6 +120,8 @@ def fit_weights(choices: Choices, weights: np.ndarray, ridge: float, threads: in
             move /= 2
         else:
             break
+        if gradient @ np.linalg.solve(precision, gradient) <= _SETTLED * picks:  # A new Hessian would say the same.
+            break
     return Estimate(weights, precision, picks, float(np.square(choices.picked).sum()) / picks)
 
 

@@ -26,7 +26,7 @@ _PRICE = 0.004  # The nats for each pick that a signal must earn to double the t
 _ENTRY_COST = 30  # Adding an entry of a table takes as long as this many steps of a dot product.
 _RIDGES = 3.0, 100.0  # For any time, and for what is next: the latest picks share a few users and one moment.
 _FEWEST_USERS = 50
-_USERS_PER_TASK = 512
+_USERS_PER_TASK = 256
 
 
 def learn_blend(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from pmfkit.backends.ray.ingest import Kept
 from pmfkit.backends.ray.shards import HeldOut
 from pmfkit.backends.ray.workers import WorkerPool, results
 from pmfkit.data import Ratings
-from pmfkit.threads import run, thread_count
+from pmfkit.threads import Job, run, run_jobs, thread_count
 
 _BY_ROW = "features", "prior_weights", "row_weights", "previous"
 
@@ -100,7 +100,7 @@ class RayBackend:
             self._totals[side] = list(map(np.concatenate, zip(*self._placement.each(side, work), strict=True)))
         return self._totals[side]
 
-    def solve(self, side: int, conditional: Conditional) -> Solution:
+    def solve(self, side: int, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
         placement = self._placement
         by_row = {name: value for name in _BY_ROW if (value := getattr(conditional, name)) is not None}
         blanks: dict[str, Any] = dict.fromkeys(by_row)
@@ -115,7 +115,7 @@ class RayBackend:
                 calls.append(placement.pool.call(worker, shards.solve, side, self._held_out, shared, own, again))
             return calls
 
-        parts = placement.each(side, work)
+        parts = run_jobs([lambda: placement.each(side, work), *meanwhile], self.threads)[0]
         stretches = placement.spans[side]
         rows = np.empty((1 + conditional.draws, stretches[-1].stop, conditional.others.shape[1]), np.float32)
         run(lambda w: np.copyto(rows[:, stretches[w]], parts[w].rows), range(len(parts)), self.threads)

@@ -10,7 +10,7 @@ import numpy as np
 
 TOLERABLE_ERROR = 0.03
 """A run has not converged if endless sweeps may still lower the RMSE by more than this share."""
-GOALS = (0.0015, 80), (TOLERABLE_ERROR, 300)
+GOALS = (0.0015, 70), (TOLERABLE_ERROR, 300)
 """Such shares, and how many sweeps it is worth keeping to get to each."""
 
 TOLERABLE_R_HAT = 1.2

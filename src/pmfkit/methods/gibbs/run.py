@@ -21,7 +21,7 @@ from pmfkit.methods.run import Task
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
-_FEWEST_KEPT = 40  # Shorter batches hide the slowest changes, in the priors.
+_FEWEST_KEPT = 30  # Shorter batches hide the slowest changes, in the priors.
 _MOST_SWEEPS = 1000
 _SAMPLE = 30_000
 

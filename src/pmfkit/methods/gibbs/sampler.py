@@ -10,7 +10,6 @@ from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel, RowNoise, RowNoiseSampler
 from pmfkit.priors import hierarchical
 from pmfkit.priors.hierarchical import Design, Hyperparameters
-from pmfkit.threads import together
 
 RELAXATION = -0.6
 """Successive draws of a row fall on opposite sides of its mean, so the average settles several times sooner."""
@@ -128,11 +127,8 @@ class Sampler:
             key=int(rng.integers(2**63)),
         )
         # Given the other side's rows, its prior and this side's rows are independent, so neither waits for the other.
-        solution, _ = together(
-            lambda: self._backend.solve(side, conditional),
-            lambda: _draw_prior(other, self._designs[1 - side], rng, held.precision),
-            self._backend.threads,
-        )
+        prior = functools.partial(_draw_prior, other, self._designs[1 - side], rng, held.precision)
+        solution = self._backend.solve(side, conditional, meanwhile=[prior])
         means, own.rows = solution.rows
         least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
         squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
