@@ -32,8 +32,8 @@ def simulated(session=SESSION, trend=0.0, aging=0.0, seed=0):
     return table.filter(~held), table.filter(held)
 
 
-def fit(train, *, time_effects=True, threads=None, **options):
-    return pmfkit.fit(train, Gibbs(rank=4, sweeps=60, time_effects=time_effects, **options), threads=threads)
+def fit(train, *, time_effects=True, threads=None, seed=0, **options):
+    return pmfkit.fit(train, Gibbs(rank=4, sweeps=60, time_effects=time_effects, **options), threads=threads, seed=seed)
 
 
 def predicted(model, test, times="time", **options):
@@ -266,11 +266,14 @@ def test_every_likelihood_gains(data, rating, options):
     assert timed.coverage > 0.87
 
 
-def test_weights_and_outliers_are_heeded(model, data):
+@pytest.mark.parametrize("seed", [0, 5, 6])
+def test_weights_and_outliers_are_heeded(model, data, seed):
+    """Each seed holds out only a few of the slips, and the others must go with their kind."""
     train, test = data
     rating = pl.when(pl.int_range(pl.len()) % 500 == 0).then(9999 + 50 * pl.col("user") ** 2).otherwise("rating")
     with pytest.warns(UserWarning, match="set aside|outlier"):
-        other = fit(train.with_columns(rating=rating, weight=100 + pl.col("item") % 2))
+        other = fit(train.with_columns(rating=rating, weight=100 + pl.col("item") % 2), seed=seed)
+    assert other.outliers["rating"].gt(9000).sum() == 15
     assert rmse(other, test) < rmse(model, test) + 0.01
 
 

@@ -83,11 +83,14 @@ class _Trial:
             return keeping
         form = self._against(keeping, strict)
         # Gross slips spoil the model that keeps them. So the nearer suspects are tried again without those.
-        distances = np.unique(np.abs(self._held[Scale(usual=form.usual).is_outlier(self._held)] - self._middle))
-        if len(distances) < 2:
+        held, distances = (
+            np.unique(np.abs(values[Scale(usual=form.usual).is_outlier(values)].astype(np.float64) - self._middle))
+            for values in (self._held, self._matrix.values)
+        )
+        if len(held) < 2:
             return form
-        gap = int(np.argmax(distances[1:] / distances[:-1]))
-        reach, (low, high) = float(distances[gap : gap + 2].mean()), form.usual
+        distances = distances[(held[0] <= distances) & (distances <= held[-1])]
+        reach, (low, high) = _widest_gap(distances), form.usual
         nearer = Form(strict.power, (min(low, self._middle - reach), max(high, self._middle + reach)))
         return self._against(nearer, form)
 
@@ -95,8 +98,10 @@ class _Trial:
         as_outliers = np.concatenate([self._outlier_chances(strict, fold)[0] for fold in self._folds])
         # The model that keeps a rating may take it for an outlier too, so it must do better to have foreseen it.
         gains, values = as_outliers + _FORESIGHT - self._tried(keeping)[0], self._matrix.values
-        low = -_reach(-values, -self._held, gains, -strict.usual[0], -keeping.usual[0])
-        return Form(strict.power, (low, _reach(values, self._held, gains, strict.usual[1], keeping.usual[1])))
+        low = -_reach(-values, -self._held, gains, -self._middle, -strict.usual[0], -keeping.usual[0])
+        return Form(
+            strict.power, (low, _reach(values, self._held, gains, self._middle, strict.usual[1], keeping.usual[1]))
+        )
 
     def best(self, forms: list[Form]) -> Form:
         """The log chance judges the intervals, and the log of the mean error judges in the user's own units."""
@@ -142,15 +147,25 @@ class _Trial:
         return np.log((repeats + (singles + 1) * novel) / len(others)), len(aside) / len(others)
 
 
-def _reach(ratings: np.ndarray, held: np.ndarray, gains: np.ndarray, least: float, most: float) -> float:
+def _reach(ratings: np.ndarray, held: np.ndarray, gains: np.ndarray, middle: float, least: float, most: float) -> float:
     """Above what to set `ratings` aside, given what that `gains` on each one that is `held` out."""
     suspects = np.flatnonzero((held > least) & (held <= most))
     suspects = suspects[np.argsort(-held[suspects])]
     count = int(np.flatnonzero(np.append(1, gains[suspects].cumsum()) > 0)[-1])
     if not count:
         return most
-    innermost = float(held[suspects[count - 1]])
-    return least if count == len(suspects) else (innermost + float(ratings[ratings < innermost].max())) / 2
+    if count == len(suspects):
+        return least
+    # Those between the last outlier and the first that is none were not held out. They go with their kind.
+    innermost, next_in = held[suspects[count - 1 : count + 1]]
+    next_in = min(next_in, ratings[ratings < innermost].max())
+    return middle + _widest_gap(np.unique(ratings[(next_in <= ratings) & (ratings <= innermost)]) - np.float64(middle))
+
+
+def _widest_gap(distances: np.ndarray) -> float:
+    """Its middle. The distances ascend, and a gap is measured by their ratio."""
+    gap = int(np.argmax(distances[1:] / distances[:-1].clip(1e-300)))
+    return float(distances[gap : gap + 2].mean())
 
 
 def _short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]:
