@@ -38,7 +38,10 @@ def race(split: Split, name: str, rmse: float, seconds: float, table: Table) -> 
     """Ever longer runs, until one is as accurate as the peer. SMURFF has no features, so try without too."""
     lengths = [8, 10, 12, 14, 16, 18, 20, 22, 25, 30, 40, 60, 100]
     options = [{}, {"exposure_features": False}] if name == "SMURFF" else [{}]
-    results = [time_to_reach(split, rmse, (pmfkit.Gibbs(sweeps=n, **own) for n in lengths)) for own in options]
+    results = [
+        time_to_reach(split, rmse, (pmfkit.Gibbs(sweeps=n, time_effects=False, **own) for n in lengths))
+        for own in options
+    ]
     if reached := [result for result in results if result[0]]:
         method, ours = min(reached, key=lambda result: result[1])
         how = f"{method.sweeps} sweeps" + ", no features" * (not method.exposure_features)

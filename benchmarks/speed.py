@@ -61,7 +61,7 @@ class Benchmarks:
         swap = {"user": "item", "item": "user"}
         thin = Split(thin.name, *(pmfkit.read_ratings(p.to_frame().rename(swap)) for p in (thin.train, thin.test)))
         for split, sweeps in (self.dense, 30), (self.sparse, 50), (thin, 10):
-            ours = fit(split, Gibbs(sweeps=200, **PLAIN))[1] / 200
+            ours = fit(split, Gibbs(rank=32, sweeps=200, **PLAIN))[1] / 200
             self.row(
                 f"plain Bayesian PMF, a sweep, {split.name}", ours, "SMURFF", peers.smurff(split, sweeps)[1] / sweeps
             )

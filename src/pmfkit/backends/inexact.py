@@ -34,7 +34,8 @@ def improved(matrix: Sparse, conditional: Conditional, threads: int) -> Solution
     out, errors = np.empty((1, *rows.shape), np.float32), np.empty(matrix.rows, np.float32)
     longest = int(np.diff(matrix.offsets).max(initial=0))
     tasks = 4 * threads - 3 + len(matrix.values) // _RATINGS_PER_TASK
-    starts = matrix.offsets.searchsorted(np.arange(tasks) * len(matrix.values) // tasks).tolist()
+    shares = 1 - (1 - np.arange(tasks) / tasks) ** 2  # The tasks shrink, so that the threads end together.
+    starts = matrix.offsets.searchsorted((shares * len(matrix.values)).astype(np.int64)).tolist()
 
     def improve(span: tuple[int, int]) -> None:
         conjugate.improve_rows(problem, quadratic, rows, *span, out[0], errors, conjugate.scratch(rank, longest))
