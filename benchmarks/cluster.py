@@ -212,7 +212,7 @@ def spark(folder: Path) -> None:
     swept, whole = min(runs[1:])
     print(f"  pmfkit, {count} sweeps: {swept:.1f} s, test RMSE {error(model, test):.4f}: {seconds / swept:.1f}x sooner")
     print(f"  on workers' first run: {runs[0][0]:.1f} s, {seconds / runs[0][0]:.1f}x")
-    print(f"  with the intervals and the exposure model, which Spark lacks: {whole:.1f} s, {seconds / whole:.1f}x")
+    print(f"  with the intervals and the ranking terms, which Spark lacks: {whole:.1f} s, {seconds / whole:.1f}x")
 
 
 def main() -> None:
