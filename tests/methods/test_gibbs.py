@@ -48,6 +48,13 @@ def test_the_rank_stays_where_it_is_given_or_has_no_room_to_grow(method, rank):
         assert quietly(pmfkit.fit, simulate(100, 80, 6000, rank=12).ratings, method).summary().rank == rank
 
 
+@pytest.mark.parametrize("rank", [0, 3])
+def test_a_learned_rank_starts_at_16_from_a_smaller_model(rank):
+    data = simulate(100, 80, 6000, rank=2).ratings
+    with without_lists():
+        assert pmfkit.fit(data, Gibbs(), start=quietly(pmfkit.fit, data, Gibbs(rank=rank))).summary().rank == 16
+
+
 def test_a_fit_resumes_and_restarts_at_the_rank_that_it_has_grown_to(tmp_path):
     def interrupt(step):
         if step.sweep == 45:

@@ -99,9 +99,8 @@ class _Trial:
         # The model that keeps a rating may take it for an outlier too, so it must do better to have foreseen it.
         gains, values = as_outliers + _FORESIGHT - self._tried(keeping)[0], self._matrix.values
         low = -_reach(-values, -self._held, gains, -self._middle, -strict.usual[0], -keeping.usual[0])
-        return Form(
-            strict.power, (low, _reach(values, self._held, gains, self._middle, strict.usual[1], keeping.usual[1]))
-        )
+        high = _reach(values, self._held, gains, self._middle, strict.usual[1], keeping.usual[1])
+        return Form(strict.power, (low, high))
 
     def best(self, forms: list[Form]) -> Form:
         """The log chance judges the intervals, and the log of the mean error judges in the user's own units."""

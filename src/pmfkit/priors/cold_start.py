@@ -28,10 +28,8 @@ def unknown_row(side: int, rows: list[np.ndarray], counts: np.ndarray, sample: S
         design = rows[1 - side].take(other, axis=0)
         design[:, -1] = 1
         offsets = rows[side].take(own, axis=0) - row.astype(np.float32)
-        errors, weights = (
-            np.einsum("pk,pk->p", design, offsets)[:, None],
-            (votes / counts.clip(1)).astype(np.float32)[own],
-        )
+        errors = np.einsum("pk,pk->p", design, offsets)[:, None]
+        weights = (votes / counts.clip(1)).astype(np.float32)[own]
         moments = weighted_cross(design, weights, [design, errors], 1)[:size]
         normal = moments[:, :size] + (_RIDGE * moments[:, :size].trace() / len(own) + 1e-12) * np.eye(size)
         row[:size] += np.linalg.solve(normal, moments[:, -1])

@@ -76,7 +76,8 @@ class GibbsRun:
         self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
         designs = [regressors.design for regressors in self._regressors]
         self._sampler = Sampler(backend, designs, (method.user_noise, method.item_noise), task.likelihood, self._sample)
-        rank = task.start.rank if task.start else growth.FIRST_RANK if self._learns_rank else USUAL_RANK
+        rank = growth.FIRST_RANK if self._learns_rank or task.start else USUAL_RANK
+        rank = max(rank, task.start.rank if task.start else 0)
         self.state = self._started(rank if method.rank is None else method.rank, 0, rng)
 
     def _started(self, rank: int, sweep: int, rng: np.random.Generator) -> GibbsState:
@@ -88,9 +89,8 @@ class GibbsRun:
         if start is not None:
             for chain in chains:
                 self._sampler.move(chain, start.over([side.rows for side in chain.sides]), start.noise_variance, rng)
-        burn_in = (
-            min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5) if method.burn_in is None else method.burn_in
-        )
+        usual = min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5)
+        burn_in = usual if method.burn_in is None else method.burn_in
         return GibbsState(chains, [Average() for _ in chains], sweep, sweep + burn_in, sweep)
 
     def step(self) -> Step:

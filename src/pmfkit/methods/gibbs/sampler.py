@@ -98,7 +98,8 @@ class Sampler:
         chain.level = NoiseLevel(1 / noise_variance)
         for side, table, design in zip(chain.sides, rows, self._designs, strict=True):
             side.rows = table
-            _draw_prior(side, design, rng, hold_precision=False)
+            for hold_precision in True, False:  # B first, or it would be over-relaxed from zero.
+                _draw_prior(side, design, rng, hold_precision)
 
     def sweep(self, chain: Chain, rng: np.random.Generator, held: Held = _NOTHING) -> list[np.ndarray]:
         """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
