@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from pmfkit.backends import SIDES
-from pmfkit.kernels.dense import cross
+from pmfkit.kernels.dense import weighted_cross
 from pmfkit.methods.posterior import Spreads
 
 # Directions that only fit noise reach a share of about 0.1, or 0.35 on clean data where true ones reach 1.
@@ -21,7 +21,7 @@ def powers(rows: list[np.ndarray], weights: list[np.ndarray], biases: bool, thre
     moments = []
     for side in SIDES:
         shares = (weights[side] / weights[side].sum()).astype(np.float32)
-        moment = cross(rows[side] * shares[:, None], rows[side], threads)
+        moment = weighted_cross(rows[side], shares, [rows[side]], threads)
         if biases:  # A direction that all rows share is the other side's bias by another name.
             moment -= np.outer(*[shares @ rows[side]] * 2)
         moments.append(moment[:-1, :-1])

@@ -143,10 +143,11 @@ class GibbsRun:
         state, method = self.state, self._method
         noise, draw = state.trace.noise_variances[-1], [side.rows for side in state.chains[0].sides]
         rank = growth.next_rank(state.averages[0].means, draw, self._counts, noise, method.biases, self._threads)
-        rows, old = sum(map(len, self._counts)), state.chains[0].rank
-        if rank > old and memory.has_room(memory.for_rows(rows, method, rank)):
+        if rank == (old := state.chains[0].rank):
+            return
+        if memory.has_room(memory.for_rows(sum(map(len, self._counts)), method, rank)):
             self.state = self._started(rank, state.sweep, rng)
-        elif rank > old:
+        else:
             warn(f"the rank stays at {old}: {rank} would predict better, but there is too little memory for it")
 
     def _expected_sweeps(self) -> int:
