@@ -63,7 +63,7 @@ def names_in(tree):
 def test_a_file_holds_no_name_that_the_schema_does_not_define(file, tmp_path):
     pmfkit.load(file).save(path := tmp_path / "model.pmf")
     tree = container.read(path, schema.KIND, schema.VERSION).tree
-    defined = re.findall(r'(\w+)=|"(\w+)"', inspect.getsource(schema))
+    defined = re.findall(r'(\w+)=|"([\w ]+)"', inspect.getsource(schema))
     assert names_in(tree) - {"kind"} <= {"users", "items", *(keyword or text for keyword, text in defined)}
     tree["posterior"]["priors"]["users"]["stray"] = 1
     container.write(path, schema.KIND, schema.VERSION, tree)
