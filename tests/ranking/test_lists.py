@@ -164,3 +164,12 @@ def test_a_short_list_of_similar_items_is_the_start_of_the_whole():
 def test_what_cannot_be_understood_is_refused(ask, message):
     with pytest.raises(PmfkitError, match=message):
         ask(stars())
+
+
+def test_a_visitors_order_counts_where_times_teach_nothing_of_what_comes_next():
+    """Half of the times are tied at the end, so no latest ratings can be held out."""
+    table = log().filter(pl.col("user") < 500).with_columns(pl.col("time").clip(0, pl.col("time").median().cast(int)))
+    model = pmfkit.fit(table, pmfkit.ALS(rank=3))
+    assert not model.summary().has_recency
+    assert "recent neighbors" in model.fitted.relevance.anytime.signals
+    assert (model.recommend_for({1: 5, 2: 5}, n=3, reasons=1)["item"] < SIZE).all()

@@ -38,7 +38,7 @@ class Audience:
     def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray) -> "Audience":
         """Their ratings come after all of the model's, in the `order` given."""
         relevance = fitted.relevance
-        times = None if relevance.trend is None else relevance.trend.clock[-1] + order
+        times = order if relevance.trend is None else relevance.trend.clock[-1] + order
         picks = History(fitted.picks(rated), fitted.liked(rated.values), times)
         was_asked = fitted.has_ratings and not relevance.visitors_pick and len(order) > 0
         # Two rows cost no more than one: the first has every pick, and the second those that show interest.
