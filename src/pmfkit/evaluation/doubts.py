@@ -7,22 +7,26 @@ from typing import TypedDict
 
 import numpy as np
 
-from pmfkit.backends import SIDES
+from pmfkit.backends import ITEMS, SIDES
 from pmfkit.data import Ratings
 from pmfkit.errors import warn
+from pmfkit.evaluation.lists import relevant_ratings
+from pmfkit.evaluation.resemblance import has_swapped_ids, tail_share
+from pmfkit.io.options import option
 from pmfkit.io.terminal import counted
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.lookup import NAMES
 
 _FEWEST = 30  # With fewer, a standard error is itself too uncertain to judge by.
-_FEWEST_KNOWN = 0.05  # Numbered ids from another data set match this often by accident.
-_FAR, _MOST_BEYOND = 1.5, 0.25
-_SAMPLE = 100_000
+_RARE = 0.05
+"""A test is unlike the training ratings if less than this share of its ids are theirs, or of their values reach its
+median. Numbered ids from another data set match this often by accident."""
 
 
 class Doubts(TypedDict):
     """Fields of `Evaluation`."""
 
+    repeat_share: float
     doubts: tuple[str, ...]
     can_judge_predictions: bool
     can_judge_lists: bool
@@ -37,41 +41,72 @@ class _Doubt:
     """Whether it looks like a mistake. A small test is a common choice."""
 
 
-def doubts_about(fitted: Fitted, test: Ratings, indexes: list[np.ndarray], listed_users: int) -> Doubts:
-    """`indexes` has each test rating's user and item, and lists were judged for `listed_users` users."""
-    found = [*_overlap(fitted, test), *_unknown_ids(fitted, indexes), *_too_few(len(test), listed_users)]
+def doubts_about(fitted: Fitted, test: Ratings, indexes: list[np.ndarray], repeats: bool) -> Doubts:
+    """`indexes` has each test rating's user and item, and `repeats` is whether lists may hold a user's own items."""
+    places, is_repeat = fitted.ratings.places_of(test)
+    listable = (indexes[ITEMS] < len(fitted.ids[ITEMS])) & (repeats | ~is_repeat)
+    relevant = relevant_ratings(fitted, test)
+    users_with_a_chance = len(np.unique(test.user_index[relevant[listable[relevant]]]))
+    found = [
+        *_known_pairs(fitted, test, places, is_repeat, repeats),
+        *_other_ids(fitted, test, indexes),
+        *_too_few(len(test), users_with_a_chance),
+    ]
     if fitted.has_ratings:
-        found += _other_values(fitted, test.values.astype(np.float64))
+        found += _other_values(fitted, test.values)
     for doubt in found:
         if doubt.warns:
             warn(doubt.message)
     return Doubts(
+        repeat_share=float(is_repeat.mean()),
         doubts=tuple(doubt.message for doubt in found),
         can_judge_predictions=fitted.has_ratings and not any(doubt.voids_predictions for doubt in found),
         can_judge_lists=not any(doubt.voids_lists for doubt in found),
     )
 
 
-def _overlap(fitted: Fitted, test: Ratings) -> Iterator[_Doubt]:
-    places, found = fitted.ratings.places_of(test)
-    if fitted.ratings.times is not None and test.times is not None:  # A later repeat is a new event.
+def _known_pairs(
+    fitted: Fitted, test: Ratings, places: np.ndarray, is_repeat: np.ndarray, repeats: bool
+) -> Iterator[_Doubt]:
+    """A test rating of a training pair is a new event if it is later, and otherwise may be the training rating."""
+    is_dated = fitted.ratings.times is not None and test.times is not None
+    found = is_repeat.copy()
+    if fitted.ratings.times is not None and test.times is not None:
         found &= test.times <= fitted.ratings.times.take(places, mode="clip")
-    if seen := int(found.sum()):
-        matters = seen >= math.sqrt(len(test))  # Fewer move a mean by less than its standard error.
+    seen, later = int(found.sum()), int((is_repeat & ~found).sum())
+    enough = math.sqrt(len(test))  # Fewer move a mean by less than its standard error.
+    overlap = f"{seen:,} of the {len(test):,} test ratings are of pairs that the model was fitted to"
+    allow = f"judge lists that may hold them with {option('repeats', True)}"
+    may_be_new = not is_dated and not fitted.has_ratings  # Picks recur, and only times could tell that they did.
+    if 0 < seen < enough:
+        yield _Doubt(f"{overlap}, too few to sway the figures", voids_predictions=False, voids_lists=False, warns=True)
+    elif seen and may_be_new and repeats:
+        message = f"{overlap}. With no times to tell by, they are taken for repeats, and not for the same picks"
+        yield _Doubt(message, voids_predictions=False, voids_lists=False)
+    elif seen:
         effect = "errors will look too good, and " * fitted.has_ratings + "lists will mislead"
+        advice = "Test on ratings that were held out" + f" or, if these are repeats, {allow}" * may_be_new
+        yield _Doubt(f"{overlap} ({seen / len(test):.0%}): {effect}. {advice}", warns=True)
+    if later >= enough and not repeats:
         yield _Doubt(
-            f"{seen:,} of the {len(test):,} test ratings are of pairs that the model was fitted to"
-            + (f": {effect}. Test on ratings that were held out" if matters else ", too few to sway the figures"),
-            voids_predictions=matters,
-            voids_lists=matters,
-            warns=True,
+            f"{later:,} of the {len(test):,} test ratings ({later / len(test):.0%}) are repeats of an item that the "
+            f"user already has. Lists leave those items out, so they count as misses: {allow}",
+            voids_predictions=False,
+            voids_lists=False,
         )
 
 
-def _unknown_ids(fitted: Fitted, indexes: list[np.ndarray]) -> Iterator[_Doubt]:
+def _other_ids(fitted: Fitted, test: Ratings, indexes: list[np.ndarray]) -> Iterator[_Doubt]:
+    if has_swapped_ids(fitted, test):
+        yield _Doubt(
+            "the test's users look like the model's items, or its items like the model's users, by how often each id "
+            "occurs. Check that the two columns are not swapped",
+            warns=True,
+        )
+        return
     for side in SIDES:
         name, known = NAMES[side], int((indexes[side] < len(fitted.ids[side])).sum())
-        if known < _FEWEST_KNOWN * len(indexes[side]):
+        if known < _RARE * len(indexes[side]):
             yield _Doubt(
                 f"the model knows the {name} of {f'only {known:,}' if known else 'none'} of the test ratings, so the "
                 f"figures are those of a cold start. Check that the {name} ids are written as in training",
@@ -79,24 +114,23 @@ def _unknown_ids(fitted: Fitted, indexes: list[np.ndarray]) -> Iterator[_Doubt]:
             )
 
 
-def _too_few(ratings: int, listed_users: int) -> Iterator[_Doubt]:
+def _too_few(ratings: int, users_with_a_chance: int) -> Iterator[_Doubt]:
     if ratings < _FEWEST:
         yield _Doubt(f"the test has {counted(ratings, 'rating')}, too few to tell how good the model is")
-    elif listed_users < _FEWEST:
-        message = f"the test has liked items for {counted(listed_users, 'user')}, too few to tell how good lists are"
+    elif not users_with_a_chance:
+        yield _Doubt("no hit is possible, since no list may hold any liked test item", voids_predictions=False)
+    elif users_with_a_chance < _FEWEST:
+        message = f"a hit is possible for {counted(users_with_a_chance, 'user')}, too few to tell how good lists are"
         yield _Doubt(message, voids_predictions=False)
 
 
 def _other_values(fitted: Fitted, values: np.ndarray) -> Iterator[_Doubt]:
-    scale = fitted.scale
-    some = fitted.ratings.values[:: 1 + len(fitted.ratings) // _SAMPLE].astype(np.float64)
-    spread, strays = some[~scale.is_outlier(some)].std(), values[scale.is_outlier(values)]
-    # The median holds against a long tail, and lies within one standard deviation of its own mean.
-    middle, beyond = np.median(values), np.mean((values < scale.low) | (values > scale.high))
-    if len(values) >= _FEWEST and spread and (abs(middle - scale.mean) > _FAR * spread or beyond > _MOST_BEYOND):
+    scale, training = fitted.scale, fitted.ratings.values
+    strays = values[scale.is_outlier(values)].astype(np.float64)
+    if tail_share(training, values) < _RARE:
         yield _Doubt(
-            f"the test ratings run from {values.min():g} to {values.max():g} about a median of {middle:g}, unlike the "
-            f"training ratings, which average {scale.mean:g}. Check that they are on the same scale",
+            f"the test ratings {_extent(values)}, unlike the training ratings, which {_extent(training)}. "
+            "Check that they are on the same scale",
             warns=True,
         )
     elif len(strays):
@@ -106,3 +140,7 @@ def _other_values(fitted: Fitted, values: np.ndarray) -> Iterator[_Doubt]:
             voids_predictions=False,
             voids_lists=False,
         )
+
+
+def _extent(values: np.ndarray) -> str:
+    return f"run from {values.min():g} to {values.max():g} about a median of {np.median(values):g}"

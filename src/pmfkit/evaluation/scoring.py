@@ -47,6 +47,10 @@ class Evaluation:
     n: int
     recency: bool
     """Whether the lists were of what comes next, or for any time."""
+    repeats: bool = False
+    """Whether the lists could hold items that their user already has."""
+    repeat_share: float = 0.0
+    """The share of the test ratings whose user has that item in training. Only with `repeats` can a list hit those."""
     ndcg: float | None = None
     """Like precision and recall, at `n`, over the users who rated a test item above the training mean."""
     precision: float | None = None
@@ -137,9 +141,11 @@ def evaluate(
     figures = list_figures(listing, test, indexes, n)
     if fitted.has_ratings:
         figures |= _accuracy(fitted, test, indexes, counts, level)
-    figures |= doubts_about(fitted, test, indexes, figures.get("known_users", 0) + figures.get("new_users", 0))
+    figures |= doubts_about(fitted, test, indexes, repeats)
     cold = int(((counts[USERS] == 0) | (counts[ITEMS] == 0)).sum())
-    return Evaluation(ratings=len(test), cold_ratings=cold, level=level, n=n, recency=recency, **figures)
+    return Evaluation(
+        ratings=len(test), cold_ratings=cold, level=level, n=n, recency=recency, repeats=repeats, **figures
+    )
 
 
 def cross_validate(

@@ -40,18 +40,21 @@ class Report:
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def report(model: Model, test: object = None, titles: object = None, *, name: str | None = None) -> Report:
+def report(
+    model: Model, test: object = None, titles: object = None, *, name: str | None = None, repeats: bool = False
+) -> Report:
     """What is in the data, how the fit went, what it learned and how good it is. No user is named.
 
     Args:
         test: Held-out ratings, as `read_ratings` takes them. Accuracy and intervals are measured only on these.
         titles: Whatever `read_titles` takes. Without them, items go by their ids.
         name: What the page calls the model, such as its file's name.
+        repeats: Whether the lists that are judged may hold items that their user already has, as for groceries.
     """
     if not isinstance(model, Model):
         raise PmfkitError(f"report takes a fitted model, not {type(model).__name__}: see pmfkit.load")
     ratings = model.ratings  # First, since a model saved with users=False has none, and says so.
-    summary, scores = model.summary(), None if test is None else evaluate(model, test)
+    summary, scores = model.summary(), None if test is None else evaluate(model, test, repeats=repeats)
     labels, title_notes = _labels(model, titles)
     with plots.style():
         parts = [

@@ -79,6 +79,13 @@ def lists(model: Model, scores: Evaluation | None) -> Section:
     )
     if scores.recent_popularity_ndcg is not None:
         answer += f" What was popular lately scores {figure(scores.recent_popularity_ndcg)}."
+    if scores.repeat_share:
+        fate = (
+            "Lists may hold those, as may the popular ones"
+            if scores.repeats
+            else "Lists leave those out, and so miss them"
+        )
+        answer += f" Of the test, {percent(scores.repeat_share)} are repeats of an item that the user has. {fate}."
     figures = {
         _with_error(f"{name}@{n}", getattr(scores, f"{name.lower()}_se")): figure(getattr(scores, name.lower()))
         for name in ("nDCG", "precision", "recall")
