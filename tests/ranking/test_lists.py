@@ -169,7 +169,29 @@ def test_what_cannot_be_understood_is_refused(ask, message):
 def test_a_visitors_order_counts_where_times_teach_nothing_of_what_comes_next():
     """Half of the times are tied at the end, so no latest ratings can be held out."""
     table = log().filter(pl.col("user") < 500).with_columns(pl.col("time").clip(0, pl.col("time").median().cast(int)))
-    model = pmfkit.fit(table, pmfkit.ALS(rank=3))
+    model = quietly(pmfkit.fit, table, pmfkit.ALS(rank=3))
     assert not model.summary().has_recency
     assert "recent neighbors" in model.fitted.relevance.anytime.signals
     assert (model.recommend_for({1: 5, 2: 5}, n=3, reasons=1)["item"] < SIZE).all()
+
+
+@pytest.mark.parametrize("novelty", [0, 0.8])
+def test_a_visitors_list_changes_smoothly_about_the_mean(novelty):
+    model, mean = stars(), stars().summary().mean_rating
+    below, above = (
+        model.recommend_for(dict.fromkeys([1, 2, 3], mean + step), novelty=novelty, reasons=1) for step in (-1e-3, 1e-3)
+    )
+    assert below["item"].to_list() == above["item"].to_list()
+    np.testing.assert_allclose(below["score"], above["score"], rtol=0.05)
+    assert (below["reasons"].list.len() == 1).all()
+
+
+def test_novelty_follows_a_visitor_only_as_far_as_they_have_shown_a_taste():
+    model = stars()
+
+    def listed(rating, novelty):
+        return model.recommend_for(dict.fromkeys([1, 2, 3], rating), novelty=novelty)["item"].to_list()
+
+    just_under_the_mean = model.summary().mean_rating - 1e-3
+    assert listed(just_under_the_mean, 0.9) != listed(just_under_the_mean, 0)
+    assert listed(1, 0.9) == listed(1, 0)

@@ -32,21 +32,25 @@ class Audience:
     def known(cls, fitted: Fitted, indexes: np.ndarray) -> "Audience":
         """The unknown user has rated nothing."""
         history = fitted.history(indexes)
-        return cls(fitted.posterior.rows[USERS], indexes, indexes, history.picks, history)
+        rated = dataclasses.replace(history.picks, values=history.values)
+        return cls(fitted.posterior.rows[USERS], indexes, indexes, rated, history)
 
     @classmethod
     def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray) -> "Audience":
         """Their ratings come after all of the model's, in the `order` given."""
         relevance = fitted.relevance
         times = order if relevance.trend is None else relevance.trend.clock[-1] + order
-        picks = History(fitted.picks(rated), fitted.liked(rated.values), times)
-        was_asked = fitted.has_ratings and not relevance.visitors_pick and len(order) > 0
+        interests = History(fitted.picks(rated), rated.values, times)
         # Two rows cost no more than one: the first has every pick, and the second those that show interest.
-        both = picks.take(np.zeros(2, np.int64)).only(
-            np.append(np.ones(len(order), bool), picks.liked | (not was_asked))
-        )
-        every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both.picks, threads=1), 2)
-        interests, folded = both.take(slice(1, 2)), fold_in.visitors(fitted, rated, 1, every)
+        both = interests.picks.take(np.zeros(2, np.int64))
+        was_asked = fitted.has_ratings and not relevance.visitors_pick and len(order) > 0
+        if was_asked:  # They did not choose these items, so each shows interest only as far as they liked it.
+            approvals = fitted.approvals(rated.values)
+            weighted = dataclasses.replace(interests.picks, weights=approvals)
+            interests = dataclasses.replace(interests, picks=weighted).only(approvals > 0)
+            both = dataclasses.replace(both, weights=np.append(np.ones_like(approvals), approvals))
+        every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both, threads=1), 2)
+        folded = fold_in.visitors(fitted, rated, 1, every)
         leaning = (2 * vectors - every)[0] if was_asked else None
         unknown = np.array([len(fitted.ids[USERS])])
         interests = dataclasses.replace(interests, vectors=vectors)

@@ -24,6 +24,11 @@ from pmfkit.ranking.history import History, entries_of
 from pmfkit.ranking.relevance import Relevance
 from pmfkit.threads import serial_blas, thread_count
 
+_SAMPLE = 100_000
+_UNDECIDED = 0.2
+"""A rating is plainly a like or a dislike once it is this share of the way from the mean to an end of the usual range.
+Among five stars that is about half a star, which is as finely as people tell their opinions apart."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rest:
@@ -85,8 +90,13 @@ class Fitted:
         """Ratings as the exposure model and the ranking terms take them."""
         return exposure.picks(self.relative(matrix), self.exposure.count_unit if self.ratings.implicit else None)
 
-    def liked(self, values: np.ndarray) -> np.ndarray:
-        return values >= self.scale.mean if self.has_ratings else np.ones(len(values), bool)
+    def approvals(self, values: np.ndarray) -> np.ndarray:
+        """How far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
+        if not self.has_ratings:
+            return np.ones(len(values), np.float32)
+        mean, low, high = self.scale.warped(np.array([self.scale.mean, *self.usual_range]))
+        disliked, liked = mean - _UNDECIDED * max(mean - low, 0), mean + _UNDECIDED * max(high - mean, 0)
+        return np.interp(self.scale.warped(values), [disliked, mean, liked], [0, 0.5, 1]).astype(np.float32)
 
     def history(self, users: np.ndarray) -> History:
         """Of these users. The unknown one has none."""
@@ -94,7 +104,7 @@ class Fitted:
         offsets, places = entries_of(ratings.offsets, users)
         weights, times = (None if array is None else array[places] for array in (ratings.weights, ratings.times))
         matrix = Sparse(offsets, ratings.item_index[places], ratings.values[places], weights, len(ratings.items))
-        return History(self.picks(matrix), self.liked(matrix.values), times)
+        return History(self.picks(matrix), matrix.values, times)
 
     def places_of(self, side: int, rows: np.ndarray) -> Sparse:
         """The ratings of these rows of one side, each with its place among all ratings as its value."""
@@ -145,6 +155,15 @@ class Fitted:
     def usual_levels(self) -> np.ndarray | None:
         """Likewise, without the outliers."""
         return self.census.levels if self.census else levels_of(self.ratings.values, self.scale.usual)
+
+    @functools.cached_property
+    def usual_range(self) -> tuple[float, float]:
+        """From the 1st to the 99th percentile of the ratings, without the outliers."""
+        if self.census:
+            return self.census.usual_range
+        some = self.ratings.values[:: 1 + len(self.ratings) // _SAMPLE].astype(np.float64)
+        low, high = np.quantile(some[~self.scale.is_outlier(some)].clip(*self.scale.limits), [0.01, 0.99]).tolist()
+        return low, high
 
     @functools.cached_property
     def exposure(self) -> Exposure:

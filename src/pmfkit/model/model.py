@@ -266,12 +266,12 @@ class Model:
         """`recommend`, with its options, for a visitor: someone whom the model has not seen, given as {item: rating}.
 
         Returns position, item, score, prediction, std, low and high. No ratings give what is popular and liked.
-        The last rating is the latest, and one below the mean shows no interest in items like it.
+        The last rating is the latest, and one well below the mean shows no interest in items like it.
         """
         listing = self._ranker.listing(n, "Model.recommend_for", **options)
         listing.limits.for_anyone("recommend_for")
         visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings))
-        return pl.DataFrame(listing.columns(visitor, level=level)[1])
+        return pl.DataFrame(listing.for_visitor(visitor).columns(visitor, level=level)[1])
 
     @checks.keywords
     def recommend_users(self, items: Any, n: int = 10, *, recency: bool = True, repeats: bool = False) -> pl.DataFrame:

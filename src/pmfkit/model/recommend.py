@@ -50,11 +50,15 @@ class Ranker:
         if options.by == "rating" and not fitted.has_ratings:
             raise PmfkitError("by='rating' needs ratings, and this model knows only who picked what")
         limits, explore = Limits.of(fitted, options.candidates, options.exclude), options.explore
-        scorer = self.scorer(options.recency) if options.by == "relevance" else None
-        if scorer and options.novelty:
-            scorer = scorer.toward_exposure(options.novelty)
         draw = None if explore is False else Draw(fitted, None if explore is True else int(explore))
-        return Listing(self, n, options, scorer, limits, draw)
+        return Listing(self, n, options, self.scorer_for(options), limits, draw)
+
+    def scorer_for(self, options: ListOptions) -> Scorer | None:
+        """None for a list by rating."""
+        if options.by != "relevance":
+            return None
+        scorer = self.scorer(options.recency)
+        return scorer.toward_exposure(options.novelty) if options.novelty else scorer
 
     def catalogue(self, items: np.ndarray) -> top.Catalogue:
         """For ranking by rating, with these rows of the items."""
@@ -90,6 +94,17 @@ class Listing:
     limits: Limits
     draw: Draw | None
     """To explore."""
+
+    def for_visitor(self, visitor: Audience) -> "Listing":
+        """This listing, with less novelty until the visitor's likes add up to one item.
+
+        With no taste to follow, novelty would list nothing but the rarest items.
+        """
+        if not self.options.novelty:
+            return self
+        taste = min(1.0, float(self.ranker.fitted.approvals(visitor.rated.values).sum()))
+        options = dataclasses.replace(self.options, novelty=taste * self.options.novelty)
+        return dataclasses.replace(self, options=options, scorer=self.ranker.scorer_for(options))
 
     @functools.cached_property
     def few(self) -> np.ndarray | None:
@@ -160,7 +175,9 @@ class Listing:
             columns |= self._predictions(audience, lists, level)
         if self.scorer is not None and self.options.reasons:
             pairs = lists.pairs(len(audience.indexes), audience.rated.columns)
-            reasons = self.scorer.reasons(audience.history(fitted), pairs, self.options.reasons, thread_count(None))
+            history = audience.history(fitted)
+            approvals = fitted.approvals(history.values)
+            reasons = self.scorer.reasons(history, approvals, pairs, self.options.reasons, thread_count(None))
             columns["reasons"] = _as_lists(fitted.ids[ITEMS].take(reasons.indexes), reasons.offsets)
         return lists.queries, columns
 

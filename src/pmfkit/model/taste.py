@@ -3,7 +3,8 @@
     score = P(picked)^(1 − ν) · lift^ν · Φ((1 − ν) z + ν · _SHARPNESS · affinity)
 
 ν is the novelty, and Φ(z) is P(liked). The lift is the exposure model's propensity over the item's count. The affinity
-is the mean cosine between the item's factors and those of the user's items, negated for the ones that they disliked.
+is the mean cosine between the item's factors and those of the user's items, each times the user's opinion of that item,
+from −1 to 1.
 
 Dividing P(picked) by a power of the count would not do. It can rise far faster than the count, so bestsellers stay on
 top until the power is so high that items with one pick take over.
@@ -46,18 +47,20 @@ class Taste:
 
     def liking(self, usual: Liking, audience: Audience, novelty: float) -> Liking:
         """Longer rows for the users too, so that their dot product over the stds is the argument of Φ."""
-        rated, liked = audience.rated, audience.interests.only(audience.interests.liked).picks
-        leanings = (2 * self._summed(liked) - self._summed(rated)) / np.diff(rated.offsets).clip(1)[:, None]
+        rated = audience.rated
+        opinions = 2 * self._fitted.approvals(rated.values) - 1
+        leanings = self._summed(rated, opinions) / np.diff(rated.offsets).clip(1)[:, None]
         kept, pulls = np.float32(1 - novelty), novelty * _SHARPNESS * usual.user_stds[:, None] * leanings
         columns = [kept * usual.users[:, :-1], np.full((len(pulls), 1), kept), pulls, kept * usual.users[:, -1:]]
         users = np.hstack(columns, dtype=np.float32)
         return usual._replace(users=users, thresholds=kept * usual.thresholds)
 
-    def _summed(self, picks: Sparse) -> np.ndarray:
+    def _summed(self, rated: Sparse, weights: np.ndarray) -> np.ndarray:
+        """For each user, the weighted sum of their items' directions."""
         from scipy.sparse import csr_array
 
-        ones, shape = np.ones(len(picks.indexes), np.float32), (picks.rows, len(self._directions))
-        return csr_array((ones, picks.indexes, picks.offsets), shape) @ self._directions
+        shape = rated.rows, len(self._directions)
+        return csr_array((weights, rated.indexes, rated.offsets), shape) @ self._directions
 
     @functools.cached_property
     def _directions(self) -> np.ndarray:

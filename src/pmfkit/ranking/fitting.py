@@ -30,7 +30,7 @@ def fit_relevance(
     stride = -(-int(counts.sum()) // _MOST_PICKS)
     sample = history_of(np.arange(0, len(counts), stride))
     relevance = Relevance(backend.counts(ITEMS), len(counts), stride)
-    if len(sample.liked) >= _FEWEST_PICKS:
+    if len(sample.values) >= _FEWEST_PICKS:
         holdout = hold_out(sample, np.random.default_rng([seed, 3]))
         trial, blind = _blind(relevance, exposure, sample, holdout, threads)
         timeless = dataclasses.replace(trial, order=None, trend=None)
@@ -49,7 +49,7 @@ def _blind(
     relevance: Relevance, exposure: Exposure, sample: History, holdout: Holdout, threads: int
 ) -> tuple[Relevance, Exposure]:
     """The terms and the exposure model without the held-out picks. They are good only for the questions."""
-    kept = np.ones(len(sample.liked), bool)
+    kept = np.ones(len(sample.values), bool)
     kept[holdout.places] = False
     counts = relevance.counts - np.bincount(sample.picks.indexes[holdout.places], minlength=len(relevance.counts))
     rest, users = sample.only(kept), exposure.vectors[USERS][:: relevance.stride]

@@ -14,8 +14,8 @@ class History:
     """A row of `picks` for each user. Its weights say how much each pick counts, and its values are not read."""
 
     picks: Sparse
-    liked: np.ndarray
-    """For each pick. Without ratings, all are."""
+    values: np.ndarray
+    """The rating or the count of each pick."""
     times: np.ndarray | None = None
     vectors: np.ndarray | None = None
     """Each user's exposure vector. Scoring needs them, and fitting does not."""
@@ -56,14 +56,14 @@ class History:
 
     def thinned(self, most: int) -> "History":
         """Evenly spaced users, who have about `most` picks at most."""
-        step = -(-len(self.liked) // most)
+        step = -(-len(self.values) // most)
         return self if step <= 1 else self.take(np.arange(0, len(self), step))
 
     def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "History":
         indexes, weights = self.picks.indexes[which], self.picks.weights
         weights = None if weights is None else weights[which]
         picks = Sparse(offsets, indexes, np.zeros(len(indexes), np.float32), weights, self.picks.columns)
-        return History(picks, self.liked[which], None if self.times is None else self.times[which])
+        return History(picks, self.values[which], None if self.times is None else self.times[which])
 
 
 def entries_of(offsets: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray | slice]:

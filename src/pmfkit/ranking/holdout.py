@@ -36,7 +36,7 @@ class Questions:
         """Some are asked again with their vectors and no picks, as is a user who is known only by attributes."""
         rows = np.r_[: len(self.history), : len(self.history) : _COLD_STEP]
         history = self.history.take(rows)
-        bare = history.only(np.arange(len(history.liked)) < len(self.history.liked))
+        bare = history.only(np.arange(len(history.values)) < len(self.history.values))
         return Questions(
             dataclasses.replace(bare, vectors=history.vectors), self.skips.take(rows), self.answers.take(rows)
         )
@@ -53,7 +53,7 @@ class Holdout:
 def hold_out(history: History, rng: np.random.Generator) -> Holdout:
     """Some users' picks at random and, if there are times, the latest picks of all."""
     offsets, counts = history.picks.offsets, history.counts
-    wanted = int(np.clip(_WANTED_SHARE * len(history.liked), *_WANTED))
+    wanted = int(np.clip(_WANTED_SHARE * len(history.values), *_WANTED))
     users = rng.permutation(len(history))[: wanted // _PICKS_PER_USER]
     share = np.clip(wanted / max(counts[users].sum(), 1), *_SHARES)
     users = np.sort(users[: 1 + np.searchsorted(share * counts[users].cumsum(), wanted)])
@@ -91,7 +91,7 @@ def hold_out(history: History, rng: np.random.Generator) -> Holdout:
 
 def _latest(history: History) -> np.ndarray:
     """The places of the latest picks. Those of one time stay together, so that the rest is the past as it once was."""
-    times, count = history.times, min(int(_LATEST_SHARE * len(history.liked)), _MOST_LATEST)
+    times, count = history.times, min(int(_LATEST_SHARE * len(history.values)), _MOST_LATEST)
     if times is None or not count:
         return np.empty(0, np.int64)
     cut = np.partition(times, -count)[-count]

@@ -73,7 +73,7 @@ class Scan:
         def fill(b: slice) -> None:
             own = history if b.stop - b.start == len(history) else history.take(b)
             assert own.vectors is not None
-            picks, weights = own.picks, np.empty((len(self._spread), len(own.liked)), np.float32)
+            picks, weights = own.picks, np.empty((len(self._spread), len(own.values)), np.float32)
             for row, signal in enumerate(self._spread):
                 weights[row] = signal.weights(own)
             vectors, skipped = np.ascontiguousarray(own.vectors), (skips.offsets[b.start :], skips.indexes)

@@ -86,8 +86,11 @@ class Scorer:
         ratios = np.einsum("jk,k->j", self.exposure.vectors[ITEMS][items], vector) / (propensity.levels[items] + floor)
         return np.log1p(np.maximum(ratios, 0)), np.log1p(np.maximum(-ratios, 0))
 
-    def reasons(self, history: History, pairs: Sparse, n: int, threads: int) -> Sparse:
-        """For each entry of `pairs`, a row of the user's `n` liked picks that raise its score most, to first order."""
+    def reasons(self, history: History, approvals: np.ndarray, pairs: Sparse, n: int, threads: int) -> Sparse:
+        """For each entry of `pairs`, a row of the user's `n` picks that raise its score most, to first order.
+
+        Each pick's part is multiplied by its approval, from 0 to 1, so a disliked item is never a reason.
+        """
 
         def part(block: slice) -> Sparse:
             own, asked = history.take(block), pairs.between(block)
@@ -99,7 +102,8 @@ class Scorer:
             for signal, gradient in zip(self.signals, gradients, strict=True):
                 credits += signal.credits(own, picks, items) * gradient[entries]
             reasons = own.picks.indexes[picks]
-            credits[(credits <= 0) | ~own.liked[picks]] = -np.inf
+            credits *= approvals[history.picks.offsets[block.start] + picks]
+            credits[credits <= 0] = -np.inf
             scored = Sparse(offsets_of(counts), reasons, credits, None, pairs.columns)
             return best_of(scored, n).pairs(len(users), pairs.columns)
 
