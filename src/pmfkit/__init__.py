@@ -1,14 +1,16 @@
 """Probabilistic matrix factorization: calibrated rating predictions and recommendations, with nothing to tune.
 
-Names load on first use, so that the command line starts without importing NumPy, Polars or Numba.
+Names and submodules load on first use, so that the command line starts without importing NumPy, Polars or Numba.
 """
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from pmfkit import threads as threads  # Its fork hooks must be set before the program forks.
 
 if TYPE_CHECKING:
+    from pmfkit import data as data
     from pmfkit import datasets as datasets
     from pmfkit.data import Ratings as Ratings
     from pmfkit.data import folds as folds
@@ -51,13 +53,13 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = ["datasets", *_HOMES]
+__all__ = ["data", "datasets", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return importlib.import_module("pmfkit.datasets")
     if name not in _HOMES:
+        if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"pmfkit.{name}"):
+            return importlib.import_module(f"pmfkit.{name}")
         raise AttributeError(f"module 'pmfkit' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"pmfkit.{_HOMES[name]}"), name)
     return globals()[name]

@@ -53,7 +53,8 @@ class Tally:
                 raise PmfkitError(self.first_blanks[role] + more)
         if not self.kept:
             reasons = "".join(f"; skipped {count:,} ({why})" for why, count in self.skipped.items())
-            raise PmfkitError(f"{name} holds no ratings{reasons}")
+            advice = f"; to keep the zeros, set {option('implicit', False)}" if self.skipped["count of 0"] else ""
+            raise PmfkitError(f"{name} holds no ratings{reasons}{advice}")
 
 
 @dataclass
@@ -255,6 +256,8 @@ class Collector:
             for row in np.flatnonzero((numbers < low) | (numbers > 1e38))[:1]:
                 problem = f"must be from 0 to 1e38, not {numbers[row]:g}"
                 if role == "rating":
+                    problem += f"; if the values are ratings or measurements, set {option('implicit', False)}"
+                if role == "rating" and not self.table.is_matrix:
                     problem += f"; if it is a return, set {option('rating', self.roles.key(column))} and "
                     problem += f"{option('implicit', True)}; to count each row once, set {option('rating', NONE)}"
                 raise self.table.fault(start + row, column, f"a {role.replace('rating', 'count')} {problem}")

@@ -11,7 +11,7 @@ from pmfkit.data.ratings import Ratings
 from pmfkit.errors import PmfkitError
 from pmfkit.io import names
 from pmfkit.io.cells import NOT_AVAILABLE, Missing, MissingValues, is_blank, numeric_share, read_numbers, tidy
-from pmfkit.io.columns import NONE, Column, Roles, find_ids, find_time
+from pmfkit.io.columns import NONE, Column, Roles, find_ids, find_time, unless_untimed
 from pmfkit.io.formats import opened
 from pmfkit.io.given_times import read_times
 from pmfkit.io.options import Spelling, check_choice, option
@@ -52,7 +52,8 @@ def read_pairs(
         try:
             return pairs.with_columns(time=read_times(frame[:, 2], roles.name(roles["time"]), day_first))
         except UnreadableTimeError as error:
-            raise table.fault(int(rows[error.row]), roles["time"], error.problem) from None
+            problem = error.problem if "time" in roles.told else f"{error.problem}; {unless_untimed()}"
+            raise table.fault(int(rows[error.row]), roles["time"], problem) from None
 
 
 def read_titles(
@@ -127,7 +128,7 @@ def _find_title(roles: Roles) -> None:
 
 
 def _find_key(roles: Roles, role: str, side: str | None) -> None:
-    """The id column of a table with a row for each id: the side's id, else one called id, else the first."""
+    """The id column of a table with a row for each id: the side's id, else one called id, else the index or first."""
     if role in roles:
         return
     header = roles.table.header or []
@@ -135,13 +136,14 @@ def _find_key(roles: Roles, role: str, side: str | None) -> None:
     plain = [column for column in keys if names.words(header[column]) == ["id"]]
     own = [column for meaning in ([side] if side else ["user", "item"]) for column in roles.named(meaning)]
     sure = [column for column in own if names.closeness(header[column], "title") is None]
+    index = [0] if roles.table.index_levels == 1 and not names.is_index(header[0]) and 0 in roles.free() else []
     if not side:  # A column such as "artist" may be a feature of the songs, and then it repeats.
         distinct = roles.table.sample.unique()
-        sure = [c for c in sure if c == 0 or (not plain and distinct[:, c].is_unique().all())]
+        sure = [c for c in sure if c == 0 or (not (plain or index) and distinct[:, c].is_unique().all())]
         sure = sorted(sure)[:1]
     # Here a frame's row labels may well be the ids, as in a table indexed by them.
     labels = [0] if header and names.is_index(header[0]) and not _counts_from_zero(roles.cells(0)) else []
-    found = sure or plain or labels or [c for c in keys if roles.cells(c).is_unique().all()] or roles.free()
+    found = sure or plain or index or labels or [c for c in keys if roles.cells(c).is_unique().all()] or roles.free()
     if not found or len(sure) > 1:
         raise roles.doubt(role, sure)
     roles.assign(role, found[0], "")

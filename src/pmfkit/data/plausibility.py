@@ -34,7 +34,10 @@ def check(ratings: Ratings, roles: Roles, missing: Missing) -> None:
     for role in sorted(roles.guessed):
         if names.is_attribute(roles.name(roles[role])):
             _doubt(roles, role, "its name says otherwise")
-    if len(sample) >= _ENOUGH and "rating" in roles and "rating" not in roles.told:
+    if "rating" in roles.guessed and not ratings.implicit and names.is_tally(roles.name(roles["rating"])):
+        advice = f"to read counts, set {option('implicit', True)}, or to count each row once, {option('rating', NONE)}"
+        _doubt(roles, "rating", f"its name is that of a count; {advice}")
+    elif len(sample) >= _ENOUGH and "rating" in roles and "rating" not in roles.told:
         _check_values(ratings, roles, sample)
     guessed = sorted(roles.guessed - {"rating"})
     if guessed and not ratings.implicit and ratings.source.duplicates > max(len(ratings), _ENOUGH):

@@ -19,7 +19,7 @@ from pmfkit.io.formats import opened
 from pmfkit.io.frames import ambiguous_layout, check_not_rows
 from pmfkit.io.options import Spelling, check_choice, option
 from pmfkit.io.table import Table
-from pmfkit.io.wide import from_dense, from_wide, is_wide
+from pmfkit.io.wide import from_dense, from_sparse_frame, from_wide, is_sparse_matrix, is_wide
 from pmfkit.threads import check_not_forked, thread_count
 
 Layout = Literal["long", "wide", "matrix", "lists"]
@@ -73,10 +73,13 @@ def read_ratings(
     )
     if isinstance(source, Ratings):
         return _as_read(source, request)
-    if isinstance(source, Mapping) and source and not all(map(_is_entry, source.keys(), source.values())):
+    if isinstance(source, Mapping) and not all(map(_is_entry, source.keys(), source.values())):
         raise PmfkitError("a dict must hold columns, or each user's ratings, as in {user: {item: rating}}")
-    if isinstance(source, np.ndarray) and source.dtype.kind in "iufb" and request.layout not in ("long", "lists"):
+    is_dense = isinstance(source, np.ndarray) and source.dtype.kind in "iufb"
+    if (is_dense or is_sparse_matrix(source)) and request.layout not in ("long", "lists"):
         request.spelling.check_unused("a matrix", ("separator", "skip_rows", "encoding", "member", "sheet"))
+        if not isinstance(source, np.ndarray):
+            return _read_long(from_sparse_frame(source, has_ids=layout != "matrix"), request)
         if layout is None and missing is None:
             check_not_rows(source)
         return _read_long(from_dense(source, request.missing, implicit), request)

@@ -16,7 +16,7 @@ from pmfkit.data.source import Source
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.io.cells import tidy
-from pmfkit.io.columns import Roles
+from pmfkit.io.columns import Roles, unless_untimed
 from pmfkit.io.options import option
 from pmfkit.io.terminal import counted, listed, quoted
 
@@ -92,8 +92,10 @@ class Rules:
         roles, table = self.roles, self.roles.table
         notes, reasons = list(table.notes), dict(roles.reasons)
         if tally.time_fault:
-            if self.needs_times or (self.repeats == "last" and found.repeats_differ):
+            if self.needs_times:
                 raise tally.time_fault
+            if self.repeats == "last" and found.repeats_differ:
+                raise PmfkitError(f"{tally.time_fault}; {unless_untimed()}")
             del reasons["time"]
             notes.append(f"times were not read: {tally.time_fault}")
         if found.refused:
@@ -106,7 +108,9 @@ class Rules:
         if found.blank_times:
             notes.append(f"a blank time counts as the earliest ({counted(found.blank_times, 'row')})")
         if self.implicit:
-            notes.append("the rows were read as clicks or counts, not as ratings")
+            advice = f": to predict their values, zeros included, set {option('implicit', False)}"
+            is_guess = self.may_be_clicks and "rating" in roles
+            notes.append(f"the rows were read as clicks or counts, not as ratings{advice if is_guess else ''}")
         elif found.low == found.high and found.ratings > 1:
             notes.append(
                 f"every rating is {found.low:g}, which looks like implicit data: see {option('implicit', True)}"

@@ -9,6 +9,7 @@ import polars as pl
 
 from pmfkit.errors import PmfkitError
 from pmfkit.impute.kinds import FEW_LEVELS, Heading, given_kinds, title_of
+from pmfkit.io.raw_ids import is_sparse
 
 _LARGEST = 1e300
 
@@ -146,6 +147,8 @@ def _filled(column: Any, cells: np.ndarray, values: np.ndarray) -> Any:
     if isinstance(column, pl.Series):
         fitting = pl.Series(values).cast(column.dtype, strict=False)
         return whole if fitting.has_nulls() else column.clone().scatter(blanks, fitting)
+    if is_sparse(column.dtype):  # It cannot be changed in place.
+        return column.sparse.to_dense().pipe(_filled, cells, values).astype(column.dtype)
     kind = np.dtype(getattr(column.dtype, "numpy_dtype", column.dtype))
     if kind.kind in "iu" and not np.iinfo(kind).min <= values.min() <= values.max() < np.iinfo(kind).max + 1:
         return whole

@@ -65,7 +65,9 @@ class Roles:
 
     def key(self, column: int) -> Column:
         """How an option names `column`."""
-        return self.name(column) if self.table.header and self.name(column).isidentifier() else column + 1
+        return (
+            self.name(column) if self.table.header and self.name(column).isidentifier() else self.table.number(column)
+        )
 
     def cells(self, column: int) -> pl.Series:
         return self.table.sample[:, column]
@@ -100,7 +102,7 @@ class Roles:
         if len(exact or alike) == 1:
             return (exact or alike)[0]
         if (isinstance(column, numbers.Integral) or text.isdecimal()) and 1 <= int(column) <= self.table.width:
-            return int(column) - 1
+            return (int(column) - 1 + self.table.uncounted) % self.table.width
         choices = f"one of {listed(header)}, or " if header else ""
         raise PmfkitError(
             f"{self.table.name} has {'more than one' if alike else 'no'} column {quoted(column)}: "
@@ -174,6 +176,11 @@ def find_time(roles: Roles) -> None:
         found = [c for c in found if words & set(names.words(roles.name(c)))] or found
     if len(found) == 1:
         roles.assign("time", found[0], "by name" if named else "by its values")
+
+
+def unless_untimed() -> str:
+    """The advice for a column that was taken for the times, and cannot be read as such."""
+    return f"if the column holds no times, set {option('time', NONE)}"
 
 
 def _unnamed_values(roles: Roles) -> list[int]:

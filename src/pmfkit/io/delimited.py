@@ -87,10 +87,11 @@ def delimited_table(name: str, data: Data, options: Spelling, wanted: str) -> Ta
         first, has_header = dialect.find_start(rows, options.header, wanted == "features")
     if has_header and dialect.has_row_names(rows[first:], lines[first:], separator):
         rows[first].insert(0, "")
-    if wanted == "ratings" and not has_header and options.header is None and dialect.are_lists(rows[first:]):
+    if wanted == "ratings" and options.header is None and dialect.are_lists(rows[first:], has_header):
         raise PmfkitError(
             f"the lines of {name} differ in length: if each is a user and then that user's items, "
-            f"set {option('layout', 'lists')}; otherwise give the columns a header"
+            f"set {option('layout', 'lists')}; if each is a basket of items alone, also start it with a number for "
+            f"the basket; if they are a table's rows, give it a header, and quote each cell that holds the separator"
         )
     width = dialect.find_width(rows[first:], has_header, is_whole=edges[-1] == len(data))
     if width < 2:

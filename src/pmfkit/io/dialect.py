@@ -173,11 +173,16 @@ def has_row_names(rows: list[Row], lines: list[str], separator: str) -> bool:
     return is_counted or all(line.startswith('"') for line in lines if line.strip())
 
 
-def are_lists(rows: list[Row]) -> bool:
-    """Whether rows of many lengths hold nothing but ids, each after a first one that no other row has."""
+def are_lists(rows: list[Row], has_header: bool) -> bool:
+    """Whether rows of many lengths hold nothing but ids, as users' lists and shoppers' baskets do."""
+    if has_header and sum(map(is_known, rows[0])) > 1:
+        return False
+    fits_columns = max(len(trimmed(row)) for row in rows) <= (len(rows[0]) if has_header else usual_width(rows))
     rows = [trimmed(row) for row in rows if filled(row)]
-    widths = Counter(map(len, rows))
-    if len(widths) < 3 or len({row[0] for row in rows}) < len(rows):
+    widths, firsts = Counter(map(len, rows)), {row[0] for row in rows}
+    starts_with_users = not has_header and len(firsts) == len(rows)
+    starts_with_items = any(cell in firsts and not looks_numeric(cell) for row in rows for cell in row[2:])
+    if len(widths) < 3 or (fits_columns and not (starts_with_users or starts_with_items)):
         return False
     is_ragged = max(widths) > 5 or 2 * max(widths.values()) <= len(rows)
     return is_ragged and all(all(row) and len(set(row[1:])) >= len(row) // 2 for row in rows)

@@ -1,7 +1,6 @@
-"""Parquet, and folders whose files are the parts of one table."""
+"""Folders whose files are the parts of one table."""
 
 import itertools
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -10,25 +9,14 @@ from urllib.parse import unquote
 import polars as pl
 
 from pmfkit.errors import PmfkitError
+from pmfkit.io import arrow
 from pmfkit.io.options import option
 from pmfkit.io.raw_ids import integers_if_all
 from pmfkit.io.table import Table
 from pmfkit.io.terminal import counted, listed, printable
 
-# Polars panics on a zone such as +05:30 unless told not to check it. Only the instants are used here.
-os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-
 _LOGGED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _SPLIT = re.compile(r"(?<![a-z])(train|test|valid|val|dev|holdout)(?:ing|ation)?(?:set|data)?(?![a-z])")
-_PATH = "\0path"
-
-
-def scan(parquet: Path | bytes | list[Path], with_paths: bool = False) -> pl.LazyFrame:
-    paths = _PATH if with_paths else None
-    rows = pl.scan_parquet(parquet, glob=False, hive_partitioning=False, include_file_paths=paths)
-    # Polars cannot load a 256-bit decimal, which must not keep the other columns from being read.
-    wide = [n for n, kind in rows.collect_schema().items() if isinstance(kind, pl.Decimal) and kind.precision > 38]
-    return rows.drop(wide)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -67,16 +55,24 @@ def parquet_table(folder: Path, files: Sequence[str], member: str | None) -> Tab
     if not (files := parts_of(printable(folder), files, member)):
         return None
     partitions = _partitions(files).drop(list(schemas[files[0]]), strict=False)
-    groups = itertools.groupby(files, key=lambda file: list(schemas[file].items()))
-    scans = [scan([folder / file for file in group], bool(partitions.width)) for _, group in groups]
+    indexes = {file: arrow.saved_index(folder / file) for file in files}
+    if len({index.columns for index in indexes.values()}) > 1:
+        indexes = dict.fromkeys(files, arrow.SavedIndex())
+    # Labels that are in a file's metadata count that file's rows, so it is scanned alone.
+    groups = itertools.groupby(files, key=lambda file: (list(schemas[file].items()), indexes[file].labels and file))
+    scans = [
+        indexes[group[0]].added_to(arrow.scan([folder / file for file in group], bool(partitions.width)))
+        for group in (list(group) for _, group in groups)
+    ]
     rows = pl.concat(scans, how="diagonal_relaxed") if len(scans) > 1 else scans[0]
     if partitions.width:
         # On Windows a path has two spellings.
         paths = {path: at for at, file in enumerate(files) for path in (str(folder / file), (folder / file).as_posix())}
         partitions = partitions[list(paths.values())]
-        keys = (pl.col(_PATH).replace_strict(list(paths), values).alias(values.name) for values in partitions)
-        rows = rows.with_columns(keys).drop(_PATH)
-    return Table.of(rows, printable(folder), counted(len(files), "Parquet file"), scan=rows)
+        keys = (pl.col(arrow.PATH).replace_strict(list(paths), values).alias(values.name) for values in partitions)
+        rows = rows.with_columns(keys).drop(arrow.PATH)
+    format = counted(len(files), "Parquet file")
+    return arrow.indexed_table(rows, indexes[files[0]].columns, printable(folder), format, on_disk=True)
 
 
 def _partitions(files: Sequence[str]) -> pl.DataFrame:

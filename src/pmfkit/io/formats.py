@@ -14,7 +14,8 @@ from typing import Any
 import polars as pl
 
 from pmfkit.errors import PmfkitError
-from pmfkit.io import folders, unpacking
+from pmfkit.io import arrow, folders, unpacking
+from pmfkit.io.databases import sqlite_table
 from pmfkit.io.decoding import as_utf8
 from pmfkit.io.delimited import delimited_table
 from pmfkit.io.frames import memory_table, sparse_table
@@ -28,7 +29,7 @@ from pmfkit.threads import check_not_forked
 
 _FOREIGN = {
     rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar": "is an unsupported archive: unpack it first",
-    rb"\x93NUMPY|\x80[\x02-\x05]|SQLite format|%PDF": "is in an unsupported format: save it as CSV",
+    rb"\x93NUMPY|\x80[\x02-\x05]|%PDF": "is in an unsupported format: save it as CSV",
     rb"\s*<(!doctype|html|\?xml)": "is a web page or XML, not a table",
     rb"version https://git-lfs": "is a Git LFS pointer, not the data: run 'git lfs pull'",
 }
@@ -40,7 +41,8 @@ def opened(source: object, options: Spelling, wanted: str) -> Iterator[Table]:
     check_not_forked()
     is_file = isinstance(source, str | os.PathLike) or hasattr(source, "read")
     name = printable(source) if isinstance(source, str | os.PathLike) else "the table"
-    with readable(name):  # Parts are parsed as the caller loads them, so this covers the caller's block too.
+    # Parts are parsed as the caller loads them, so this covers the caller's block too.
+    with readable(name) if is_file else _reported(name):
         if is_file:
             table = _file_table(source, options, wanted)
         else:
@@ -56,7 +58,13 @@ def opened(source: object, options: Spelling, wanted: str) -> Iterator[Table]:
 
 @contextlib.contextmanager
 def readable(name: str) -> Iterator[None]:
-    """Around whatever loads a table's parts."""
+    """Around whatever loads the parts of a file's table."""
+    with _reported(name), arrow.zone_check.suspended():
+        yield
+
+
+@contextlib.contextmanager
+def _reported(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -69,12 +77,13 @@ def _file_table(source: Any, options: Spelling, wanted: str) -> Table:
         return _folder_table(path, options, wanted)
     name, packed = unpacking.contents(source)
     name, data = unpacking.unpacked(name, packed, options.member, wanted)
+    on_disk = path if path and data is packed and path.is_file() else None
     if data[:4] == b"PAR1":
-        on_disk = path if path and data is packed and path.is_file() else None
-        scan = folders.scan(on_disk or data[:])
-        return Table.of(scan, name, "Parquet", scan=scan if on_disk else None)
+        return arrow.parquet_table(on_disk or data[:], name)
     if data[:6] == b"ARROW1":
-        return Table.of(pl.read_ipc(data[:]), name, "Arrow")
+        return arrow.feather_table(data, name)
+    if data[:16] == b"SQLite format 3\0":
+        return sqlite_table(name, on_disk, options.member, wanted)
     if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return workbook_table(name, data, options, wanted)
     for magic, problem in _FOREIGN.items():

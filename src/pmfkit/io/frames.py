@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from pmfkit.errors import PmfkitError
+from pmfkit.io.arrow import arrow_table
 from pmfkit.io.names import is_known
 from pmfkit.io.options import Spelling, option
 from pmfkit.io.raw_ids import as_series
@@ -30,7 +31,9 @@ def memory_table(source: Any, name: str = "the table", options: Spelling | None 
     if hasattr(source, "iloc"):
         return _pandas_table(source, name)
     if hasattr(source, "__arrow_c_stream__"):
-        return Table.of(pl.DataFrame(source), name, "")
+        return arrow_table(source, name, "")
+    if hasattr(source, "fetchall") and getattr(source, "description", None):  # A database's cursor.
+        return _columns_table(zip(*source.fetchall(), strict=True), (column[0] for column in source.description), name)
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {field: source[field] for field in source.dtype.names}
     if isinstance(source, np.ndarray) and source.ndim == 2:
@@ -55,7 +58,8 @@ def _pandas_table(frame: Any, name: str) -> Table:
     frame = frame.to_frame() if frame.ndim == 1 else frame
     labels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     header = ["" if label.name is None else label.name for label in labels] + list(frame.columns)
-    return _columns_table([*labels, *(column for _, column in frame.items())], header, name)
+    table = _columns_table([*labels, *(column for _, column in frame.items())], header, name)
+    return replace(table, index_levels=len(labels))
 
 
 def _mapping_table(source: Mapping[object, Any], name: str) -> Table:
@@ -143,15 +147,12 @@ def cells_table(users: Cells, items: Cells, values: Cells | None, name: str, for
 
 
 def sparse_table(matrix: Any, name: str = "the matrix", first: int = 0, pattern: bool = False) -> Table:
-    """Rows are users and columns are items, numbered from `first`. A stored 0 is a rating."""
+    """Rows are users and columns are items, numbered from `first`. A stored 0 is a rating, unless it is padding."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "iufb":
         raise PmfkitError(f"{name} must have two dimensions and hold real numbers")
-    if matrix.format in ("bsr", "dia"):
-        raise PmfkitError(
-            f"a {matrix.format} matrix pads itself with zeros that would be read as ratings: "
-            "convert it with tocsr() and eliminate_zeros()"
-        )
-    cells = matrix.tocoo()
+    cells = matrix.tocoo(copy=(is_padded := matrix.format in ("bsr", "dia")))
+    if is_padded:  # These formats store whole blocks or diagonals.
+        cells.eliminate_zeros()
     rows, columns = (index + first if first else index for index in (cells.row, cells.col))
     return cells_table(rows, columns, None if pattern else cells.data, name, "sparse matrix")
 

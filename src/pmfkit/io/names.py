@@ -127,6 +127,12 @@ def is_measure(name: str) -> bool:
     return bool(_MEASURES & set(words(name)))
 
 
+def is_tally(name: str) -> bool:
+    """Whether `name` is that of the number of something, as `compliment_count` and `n_orders` are."""
+    parts = words(name)
+    return len(parts) > 1 and (parts[-1] in ("count", "counts", "cnt") or parts[0] in ("n", "num", "number", "count"))
+
+
 def is_quantity(name: str) -> bool:
     """Whether `name` is that of a count from which returns are taken away."""
     return re.search(_QUANTITY, "".join(words(name))) is not None

@@ -1,6 +1,5 @@
 """Ids as people give them, brought to one spelling: Int64 or text."""
 
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -54,10 +53,16 @@ def as_series(values: Any, text: Callable[[object], str | None] | None = None) -
     if isinstance(values, pl.DataFrame | pl.LazyFrame) or getattr(values, "ndim", 1) > 1:
         raise PmfkitError("expected one id or a sequence of ids, not a table: pass one of its columns")
     if hasattr(values, "isna") and hasattr(values, "to_numpy"):  # pandas
+        if getattr(values.dtype, "tz", None):  # Polars knows no zone such as +05:30, and only the instants matter.
+            values = getattr(values, "dt", values).tz_convert("UTC")
         if isinstance(values.dtype, np.dtype) and values.dtype != object:
             values = values.to_numpy()
-        elif "pyarrow" in sys.modules and values.dtype != object and values.dtype.name != "category":
-            return pl.Series(sys.modules["pyarrow"].array(values))
+        elif is_sparse(values.dtype):
+            values = np.asarray(values)
+        elif values.dtype != object and values.dtype.name != "category":
+            import pyarrow as pa
+
+            return pl.Series(pa.array(values))
         else:
             values = np.where(values.isna(), None, values.to_numpy(object))
     if hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
@@ -81,6 +86,11 @@ def as_series(values: Any, text: Callable[[object], str | None] | None = None) -
     except (TypeError, OverflowError, ValueError):  # Beyond 64 bits, or not valid Unicode.
         pass
     return pl.Series(list(map(text or _text, values)), dtype=pl.String)
+
+
+def is_sparse(dtype: object) -> bool:
+    """Whether `dtype` is that of a sparse column of pandas."""
+    return hasattr(dtype, "fill_value")
 
 
 def _id_text(value: object) -> str | None:

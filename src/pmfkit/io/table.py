@@ -40,6 +40,10 @@ class Table:
     """The cells have no types, so that "7" may be a number."""
     is_matrix: bool = False
     """The columns were made here, from the rows, columns and cells of a matrix."""
+    index_levels: int = 0
+    """How many of the first columns are a pandas frame's index."""
+    uncounted: int = 0
+    """How many of the first columns are row numbers that the file keeps last, where options count them too."""
     decimal: str | None = None
     skipped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -106,9 +110,13 @@ class Table:
         return pl.concat(parts or [self.sample.select(map(str, columns))])
 
     def label(self, column: int) -> str:
-        return quoted(self.header[column]) if self.header and self.header[column] else f"column {column + 1}"
+        return quoted(self.header[column]) if self.header and self.header[column] else f"column {self.number(column)}"
+
+    def number(self, column: int) -> int:
+        """The number by which an option names `column`."""
+        return (column - self.uncounted) % self.width + 1
 
     def fault(self, row: int, column: int, problem: str) -> PmfkitError:
         """The error for one cell."""
-        label = self.label(column).removeprefix("column ")
-        return PmfkitError(f"{self.name}, {self.place(row)}, column {label}: {problem}")
+        label = "" if self.is_matrix else f", column {self.label(column).removeprefix('column ')}"
+        return PmfkitError(f"{self.name}, {self.place(int(row))}{label}: {problem}")

@@ -1,6 +1,7 @@
 """Tables with a row for each user and a column for each item."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from pmfkit.io.cells import Missing, is_blank, numeric_share, read_numbers, to_n
 from pmfkit.io.columns import Roles
 from pmfkit.io.frames import ambiguous_layout, cells_table
 from pmfkit.io.options import option
-from pmfkit.io.raw_ids import as_ids, integers_if_all, normalized
+from pmfkit.io.raw_ids import as_ids, integers_if_all, is_sparse, normalized
 from pmfkit.io.table import Table
 from pmfkit.io.terminal import quoted
 from pmfkit.io.times import looks_like_dates
@@ -142,6 +143,30 @@ def from_dense(matrix: np.ndarray, missing: Missing, implicit: bool | None) -> T
     _check_zeros("the matrix", values, not filled.all(), missing, implicit)
     users, items = np.nonzero(filled)
     return cells_table(users, items, values, "the matrix", "")
+
+
+def is_sparse_matrix(source: Any) -> bool:
+    """Whether `source` is a pandas frame of sparse columns, whose names are not those of a long table's roles."""
+    kinds = list(source.dtypes) if hasattr(source, "iloc") and source.ndim == 2 else []
+    if not (kinds and all(is_sparse(kind) and kind.kind in "iufb" for kind in kinds)):
+        return False
+    return not all(any(names.closeness(str(c), role) is not None for c in source.columns) for role in ("user", "item"))
+
+
+def from_sparse_frame(frame: Any, has_ids: bool) -> Table:
+    """A row for each cell of a frame of sparse columns that is neither blank nor a 0 that its column leaves out."""
+    rows, values = [], []
+    for _, column in frame.items():
+        cells = column.to_numpy(np.float64, na_value=np.nan)
+        is_left_out = (cells == 0) & (column.dtype.fill_value == 0)
+        rows.append(np.flatnonzero(~(np.isnan(cells) | is_left_out)))
+        values.append(cells[rows[-1]])
+    users, items = pl.Series(np.concatenate(rows)), pl.Series(np.repeat(np.arange(len(rows)), list(map(len, rows))))
+    if has_ids:
+        users, items = as_ids(frame.index).gather(users), as_ids(frame.columns).gather(items)
+        if names.closeness(str(frame.index.name), "item") is not None:
+            users, items = items, users
+    return cells_table(users, items, np.concatenate(values), "the table", "sparse columns")
 
 
 def _check_zeros(name: str, values: np.ndarray, blanks: bool, missing: Missing, implicit: bool | None) -> None:

@@ -11,7 +11,7 @@ from pmfkit.data import Ratings, printable, read_ratings
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.io import names
-from pmfkit.io.cells import tidy
+from pmfkit.io.cells import is_blank, tidy
 from pmfkit.io.columns import Roles, find_ids, find_values
 from pmfkit.io.formats import opened
 from pmfkit.io.options import Spelling, option
@@ -48,7 +48,8 @@ def read_events(source: object, weights: Mapping[str, float] | None = None, **op
     counts = {str(kind): checks.number(f"the weight of '{printable(kind)}'", value) for kind, value in weights.items()}
     for kind in log["event"].unique().sort():
         if counts.get(kind, -1) < 0:
-            raise PmfkitError(f"the event '{printable(kind)}' needs a weight of 0 or more: 0 leaves it out")
+            named = f"the event '{printable(kind)}'" if kind else "some rows have a blank event, whose kind ''"
+            raise PmfkitError(f"{named} needs a weight of 0 or more: 0 leaves it out")
     log = log.with_columns(count=pl.col("event").replace_strict(counts, return_dtype=pl.Float64))
     return read_ratings(
         log.drop("event").filter(pl.col("count") > 0), rating="count", implicit=True, day_first=options.get("day_first")
@@ -77,6 +78,7 @@ def _read_log(source: object, options: dict[str, Any]) -> pl.DataFrame:
         find_ids(roles)
         find_values(roles, implicit=True)
         log = table.whole(list(roles.columns.values())).rename({str(at): role for role, at in roles.columns.items()})
+        log = log.filter(~(is_blank(log["user"]) & is_blank(log["item"]) & is_blank(log["event"])))
         ids = [
             (integers_if_all if table.textual else as_ids)(as_ids(log[role])).alias(role) for role in ("user", "item")
         ]

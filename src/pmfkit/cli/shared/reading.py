@@ -28,7 +28,7 @@ class FileOptions:
     skip_rows: Annotated[int | None, option("Lines to pass over first.")] = None
     decimal: Annotated[str | None, option("The decimal mark.", ".|,")] = None
     encoding: Annotated[str | None, option("The text encoding.")] = None
-    member: Annotated[str | None, option("Which file of a zip.")] = None
+    member: Annotated[str | None, option("Which file of a zip, or table of a database.")] = None
     sheet: Annotated[str | None, option("Which sheet of a workbook.")] = None
 
     def renamed(self, message: object, prefix: str) -> str:
