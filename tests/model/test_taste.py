@@ -49,8 +49,8 @@ def test_at_full_novelty_a_score_is_the_lift_times_the_chance_from_affinity():
     lifts = ((items[:, :-1] @ user[:-1]).clip(0) + items[:, -1]) / (counts + 10)
     factors = model.item_factors.select(pl.col("^factor_.*$") - pl.col("^factor_.*$").mean()).to_numpy()
     directions = factors * (np.sqrt(counts / (counts + 5)) / np.linalg.norm(factors, axis=1))[:, None]
-    mean = model.summary().mean_rating
-    opinions = np.interp(own["rating"], [mean - (mean - 1) / 5, mean, mean + (5 - mean) / 5], [-1, 0, 1])
+    ratings = model.ratings.values
+    opinions = ((own["rating"].to_numpy() - ratings.mean()) / (0.4 * ratings.std())).clip(-1, 1)
     leaning = opinions @ directions[model.items["item"].search_sorted(own["item"])] / len(own)
     ratios = model.score(7, model.items["item"], novelty=1)["score"].to_numpy() / (
         lifts * ndtr(2 * directions @ leaning)

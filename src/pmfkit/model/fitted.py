@@ -24,10 +24,9 @@ from pmfkit.ranking.history import History, entries_of
 from pmfkit.ranking.relevance import Relevance
 from pmfkit.threads import serial_blas, thread_count
 
-_SAMPLE = 100_000
-_UNDECIDED = 0.2
-"""A rating is plainly a like or a dislike once it is this share of the way from the mean to an end of the usual range.
-Among five stars that is about half a star, which is as finely as people tell their opinions apart."""
+_UNDECIDED = 0.4
+"""A rating is plainly a like or a dislike once it is this many standard deviations from the mean, or halfway to an end
+of the scale. Among five stars that is just under half a star, the finest step in which people give an opinion."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +93,10 @@ class Fitted:
         """How far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
         if not self.has_ratings:
             return np.ones(len(values), np.float32)
-        mean, low, high = self.scale.warped(np.array([self.scale.mean, *self.usual_range]))
-        disliked, liked = mean - _UNDECIDED * max(mean - low, 0), mean + _UNDECIDED * max(high - mean, 0)
-        return np.interp(self.scale.warped(values), [disliked, mean, liked], [0, 0.5, 1]).astype(np.float32)
+        scale = self.scale
+        mean, low, high = scale.warped(np.array([scale.mean, scale.low, scale.high]))
+        below, above = np.clip([(mean - low) / 2, (high - mean) / 2], 0, _UNDECIDED * scale.unit)
+        return np.interp(scale.warped(values), [mean - below, mean, mean + above], [0, 0.5, 1]).astype(np.float32)
 
     def history(self, users: np.ndarray) -> History:
         """Of these users. The unknown one has none."""
@@ -155,15 +155,6 @@ class Fitted:
     def usual_levels(self) -> np.ndarray | None:
         """Likewise, without the outliers."""
         return self.census.levels if self.census else levels_of(self.ratings.values, self.scale.usual)
-
-    @functools.cached_property
-    def usual_range(self) -> tuple[float, float]:
-        """From the 1st to the 99th percentile of the ratings, without the outliers."""
-        if self.census:
-            return self.census.usual_range
-        some = self.ratings.values[:: 1 + len(self.ratings) // _SAMPLE].astype(np.float64)
-        low, high = np.quantile(some[~self.scale.is_outlier(some)].clip(*self.scale.limits), [0.01, 0.99]).tolist()
-        return low, high
 
     @functools.cached_property
     def exposure(self) -> Exposure:
