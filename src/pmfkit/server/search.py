@@ -1,9 +1,23 @@
 """Find items by the words of their titles."""
 
+import enum
+
 import numpy as np
 import polars as pl
 
-_YEAR = r"\(\d{4}\)$"
+from pmfkit.server.numerals import spellings
+
+_YEAR = r"\(\d{4}\)\s*$"
+
+
+class _Fit(enum.IntEnum):
+    """How well a title holds one word of a query, from worst to best."""
+
+    ABSENT = 0
+    INSIDE_A_WORD = 1
+    START_OF_A_WORD = 2
+    SAME_NUMBER = 3
+    WHOLE_WORD = 4
 
 
 class TitleSearch:
@@ -13,28 +27,53 @@ class TitleSearch:
         order = np.argsort(-popularity.astype(np.int64), kind="stable")
         self._table = pl.DataFrame({"index": order, "label": labels.gather(order)}).with_columns(
             words=_words(pl.col("label")),
-            name=_words(pl.col("label").str.replace(_YEAR, "")).str.split(" ").list.sort().list.join(" "),
+            name=_words(pl.col("label").str.replace(_YEAR, "")),
         )
 
     def find(self, query: str, n: int) -> np.ndarray:
-        """The indexes of up to `n` labels that hold every word of `query`. A blank query matches all.
+        """The indexes of up to `n` labels that hold the words of `query`, best first. A blank query matches all.
 
-        The very title comes first, then labels that open with the query, those that hold it as a phrase, and those
-        whose words start with the query's, each by popularity.
+        Labels are ranked by how well they hold each word. Among equals, those with no other word come first, then
+        those that open with the query, those that hold it as a phrase, and the more popular.
         """
         if not query.strip():
             return self._table["index"].head(n).to_numpy()
         if not (words := pl.select(_words(pl.lit(query))).item().split()):  # Some titles are all punctuation.
             return self._table.filter(pl.col("label").str.contains(query.strip(), literal=True))["index"][:n].to_numpy()
-        holds, phrase = pl.col("words").str.contains, f"{_spaced(''.join(words))}( |$)"
-        found = self._table.filter(holds(f"{word}|{_spaced(word)}") for word in set(words))
-        tiers = [
-            pl.col("name") == " ".join(["", *sorted(words)]),
-            holds(f"^{phrase}"),
-            holds(phrase),
-            pl.all_horizontal(holds(f" {word}", literal=True) for word in words),
+
+        # Many a sequel has no number in its title, so digits beside other words rank labels and rule none out.
+        required = {word for word in words if not word.isdecimal()} or set(words)
+        found = self._table.filter(
+            pl.col("words").str.contains(f"{word}|{_spaced(word)}|{_respelled(word)}") for word in required
+        )
+
+        phrase = f"{_spaced(''.join(words))}( |$)"
+        has_phrase = pl.col("words").str.contains(phrase)
+        fits = (pl.when(has_phrase).then(_Fit.WHOLE_WORD).otherwise(_fit(word)) for word in set(words))
+        any_word = "|".join(spelling for word in words for spelling in spellings(word))
+        ranking = [
+            pl.sum_horizontal(fits),
+            pl.col("name").str.contains(f"^( ({any_word}))+$"),
+            pl.col("words").str.contains(f"^{phrase}"),
+            has_phrase,
         ]
-        return found.sort(tiers, descending=True, maintain_order=True)["index"].head(n).to_numpy()
+        return found.sort(ranking, descending=True, maintain_order=True)["index"].head(n).to_numpy()
+
+
+def _fit(word: str) -> pl.Expr:
+    """Each label's best `_Fit` for `word`. A year counts only as a whole, so its digits are not a sequel's number."""
+    with_year, without_year = pl.col("words").str.contains, pl.col("name").str.contains
+    return (
+        pl.when(with_year(f"{_spaced(word)}( |$)"))
+        .then(_Fit.WHOLE_WORD)
+        .when(without_year(_respelled(word)))
+        .then(_Fit.SAME_NUMBER)
+        .when(without_year(_spaced(word)))
+        .then(_Fit.START_OF_A_WORD)
+        .when(without_year(word, literal=True))
+        .then(_Fit.INSIDE_A_WORD)
+        .otherwise(_Fit.ABSENT)
+    )
 
 
 def _words(text: pl.Expr) -> pl.Expr:
@@ -46,3 +85,8 @@ def _words(text: pl.Expr) -> pl.Expr:
 def _spaced(letters: str) -> str:
     """A pattern for `letters` from the start of a word, however they are split: "spiderman" finds "spider man"."""
     return " " + " ?".join(letters)
+
+
+def _respelled(word: str) -> str:
+    """A pattern for a whole word that means what `word` does: "2" finds "ii" and "two"."""
+    return f" ({'|'.join(spellings(word))})( |$)"
