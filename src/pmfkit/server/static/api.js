@@ -3,6 +3,7 @@
 import { state } from "./state.js";
 
 const TIMEOUT_MS = 15_000;
+export const LONGEST_LIST = 1_000; // The largest `n` that the server takes.
 
 export class Locked extends Error {}
 export class ModelChanged extends Error {}
@@ -42,9 +43,19 @@ export async function askModel(signal) {
 }
 
 // Another model would have misread the question, so neither its answer nor its refusal counts.
-export async function ask(path, body, signal) {
-  const asked = state.model.tag;
+export async function ask(path, body, signal, model = state.model) {
   const { answer, tag } = await request(path, body, signal);
-  if (tag && tag !== asked) throw new ModelChanged();
+  if (tag && tag !== model.tag) throw new ModelChanged();
   return accepted(answer);
+}
+
+// A map from id to title, for those of `items` that the model has. A list among candidates leaves out the others.
+export async function askTitles(items, signal, model) {
+  const titles = new Map();
+  for (let start = 0; start < items.length; start += LONGEST_LIST) {
+    const candidates = items.slice(start, start + LONGEST_LIST);
+    const answer = await ask("recommend_for", { ratings: [], candidates, n: candidates.length }, signal, model);
+    for (const { item, title } of answer.items) titles.set(item, title);
+  }
+  return titles;
 }

@@ -1,23 +1,35 @@
 // What each panel asks and shows, and what the visitor's actions change.
 
-import { ask, askModel, Locked } from "./api.js";
+import { ask, askModel, askTitles, Locked, LONGEST_LIST } from "./api.js";
+import "./focus.js";
 import { Panel } from "./panel.js";
 import "./presses.js";
-import { element, entry, fill, interval, label, REASONS, reasons } from "./rows.js";
-import { change, isLiked, MATCHES, opine, ratingOf, state, takeUp } from "./state.js";
+import { absentEntry, entry, interval, REASONS, reasons } from "./rows.js";
+import { carried, change, currentOpinions, isCurrent, isLiked, MATCHES, opine, ratingOf, remembered, state, takeBack, takeUp } from "./state.js";
+import { counted, label, news, noun } from "./words.js";
 
 const MORE_MATCHES = 20;
-const MOST_MATCHES = 999; // The server gives 1,000, and the last only shows that there are more.
+const MOST_MATCHES = LONGEST_LIST - 1; // The last match only shows that there are more.
 const EFFECTS = 10; // The largest, of which only some speak for an item.
 const SETTLE_MS = 250;
 
 const $ = (id) => document.getElementById(id);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const noun = () => (state.model.has_ratings ? "rating" : "pick");
+const fill = (list, entries) => list.replaceChildren(...entries);
 const likesAny = (rated) => rated.some(({ rating }) => isLiked(rating));
-const actions = { rate, showSimilar };
+const actions = { rate, remove, showSimilar };
 
-const about = new Panel($("top"), { interrupt, load: askModel, draw: start });
+// The dialog is an entry in the tab's history, so that Back closes it. The entry holds the item that it is about.
+const similarTo = () => history.state?.similarTo;
+
+const about = new Panel($("top"), {
+  interrupt,
+  async load(signal) {
+    const model = await askModel(signal);
+    const items = [...state.opinions, ...state.cleared, similarTo() ?? []].flat().map(({ item }) => item);
+    return { model, titles: await askTitles(items, signal, model) };
+  },
+  draw: start,
+});
 
 const matches = new Panel($("find"), {
   interrupt,
@@ -27,7 +39,10 @@ const matches = new Panel($("find"), {
   },
   draw({ q, n, items }) {
     $("found").textContent = !q ? "The most popular" : items.length ? "Best matches" : "No title has those words.";
+    const shownBefore = $("matches").children.length;
     fill($("matches"), items.slice(0, n).map((row) => entry(row, actions)));
+    // The button has moved past the new rows, so whoever pressed it goes on from the first of them.
+    if (document.activeElement === $("more")) $("matches").children[shownBefore]?.focus({ preventScroll: true });
     $("more").hidden = items.length <= n || n === MOST_MATCHES;
   },
 });
@@ -36,19 +51,15 @@ const results = new Panel($("results"), {
   interrupt,
   async load(signal) {
     // A list, since an object would put numeric ids in their own order.
-    const given = state.opinions.toReversed().map((opinion) => ({ item: opinion.item, rating: ratingOf(opinion) }));
+    const given = currentOpinions().toReversed().map((opinion) => ({ item: opinion.item, rating: ratingOf(opinion) }));
     const rated = given.filter(({ rating }) => rating !== null);
     const ratings = state.model.has_ratings ? rated : rated.map(({ item }) => item);
     const exclude = given.filter(({ rating }) => rating === null).map(({ item }) => item);
-    const { by, novelty } = state.options;
-    const list = (novelty) => {
-      const options = by === "rating" ? { by, explain: EFFECTS } : { ...state.options, novelty, reasons: REASONS };
-      return ask("recommend_for", { ratings, exclude, ...options }, signal);
-    };
-    // With no taste to go by, novelty would list only what is obscure. A new model may know none of the liked items.
-    const answer = await list(likesAny(rated) ? novelty : 0);
-    const basis = rated.filter(({ item }) => !answer.unknown_items.includes(item));
-    return { ...(likesAny(rated) && !likesAny(basis) ? await list(0) : answer), basis };
+    const { by, recency } = state.options;
+    // With no taste to go by, novelty would list only what is obscure.
+    const novelty = likesAny(rated) ? state.options.novelty : 0;
+    const options = by === "rating" ? { by, explain: EFFECTS } : { by, novelty, recency, reasons: REASONS };
+    return { ...(await ask("recommend_for", { ratings, exclude, ...options }, signal)), basis: rated };
   },
   draw({ items, basis }) {
     const advice = likesAny(basis) ? "" : " Rate one higher, to show what you like.";
@@ -57,27 +68,27 @@ const results = new Panel($("results"), {
     $("basis").textContent = items.length ? source + legend : "There is nothing left to recommend.";
     $("peek").textContent = basis.length && items.length ? `For you: ${label(items[0])}` : "Recommended";
     fill($("list"), items.map((row) => entry(row, actions, interval(row), reasons(row))));
-    drawOpinions();
   },
 });
 
 const similar = new Panel($("similar"), {
   interrupt,
-  load: (signal) => ask(`similar?${new URLSearchParams({ item: state.similarTo.item })}`, undefined, signal),
+  load: (signal) => ask(`similar?${new URLSearchParams({ item: similarTo().item })}`, undefined, signal),
   draw: ({ items }) => fill($("neighbors"), items.map((row) => entry({ item: row.neighbor, title: row.neighbor_title }, actions))),
 });
 
 const panels = [matches, results, similar];
 
 function drawOpinions() {
-  const unknown = state.opinions.filter(({ item }) => results.answer?.unknown_items.includes(item));
-  const mark = (opinion) => (unknown.includes(opinion) ? element("p", "hint", "Not in this model, so it does not count.") : "");
-  fill($("rated"), state.opinions.map((opinion) => entry(opinion, { ...actions, removable: true }, mark(opinion))));
-  $("mine").hidden = $("to-mine").hidden = !state.opinions.length;
-  $("to-mine").textContent = `Yours (${state.opinions.length})`;
-  const others = unknown.length > 1 ? ` and ${counted(unknown.length - 1, "other")}` : "";
-  $("news").hidden = !state.news;
-  $("news-text").textContent = state.news + (unknown.length ? ` It does not know ${label(unknown[0])}${others}.` : "");
+  const { opinions, cleared, hasNews } = state;
+  const row = (opinion) => (isCurrent(opinion) ? entry(opinion, { ...actions, removable: true }) : absentEntry(opinion, actions));
+  fill($("rated"), opinions.map(row));
+  $("mine").hidden = $("to-mine").hidden = !opinions.length && !cleared.length;
+  $("to-mine").textContent = `Yours (${opinions.length})`;
+  $("clear").textContent = cleared.length ? "Undo" : "Clear all";
+  $("cleared").textContent = cleared.length ? `Cleared ${counted(cleared.length, "item")}.` : "";
+  $("news").hidden = !hasNews;
+  $("news-text").textContent = hasNews ? news() : "";
 }
 
 function drawOptions() {
@@ -87,11 +98,14 @@ function drawOptions() {
   $("novelty").value = novelty;
   $("timely").hidden = !state.model.has_recency;
   $("recency").checked = recency;
+  $("recency-hint").hidden = !recency;
+  $("recency-hint").textContent = `It goes by when an item was chosen, not by its age. The order of your ${noun()}s counts too.`;
 }
 
-function start(model) {
+function start({ model, titles }) {
   const isNew = model.tag !== state.model?.tag;
-  takeUp(model);
+  takeUp(model, titles);
+  if (similarTo()) history.replaceState({ similarTo: carried(similarTo(), titles) }, "");
   $("about").textContent = `${counted(model.ratings, noun())} by ${counted(model.users, "user")} of ${counted(model.items, "item")}`;
   $("find-heading").textContent = model.has_ratings ? "Rate a few that you know" : "Pick a few that you like";
   $("mine-heading").textContent = `Your ${noun()}s`;
@@ -106,7 +120,7 @@ function start(model) {
   drawOpinions();
   matches.refresh();
   results.refresh();
-  if (state.similarTo) showSimilar(state.similarTo);
+  drawSimilar();
 }
 
 function interrupt(error) {
@@ -126,7 +140,6 @@ function interrupt(error) {
 function opinionsChanged() {
   panels.forEach((panel) => panel.redraw());
   drawOpinions();
-  if (!state.opinions.length && !document.activeElement.closest("li")) $("find-heading").focus({ preventScroll: true });
   results.refresh();
 }
 
@@ -135,9 +148,28 @@ function rate(row, rating) {
   opinionsChanged();
 }
 
-function showSimilar({ item, title }) {
-  change({ similarTo: { item, title } });
-  $("similar-to").textContent = label(state.similarTo);
+function remove(opinion) {
+  takeBack(opinion);
+  opinionsChanged();
+}
+
+// However many neighbors the visitor follows, the dialog is one step of history.
+function showSimilar(row) {
+  if (!$("similar").open) {
+    // Going back to an address with a fragment would scroll to that section, and take the focus away.
+    history.replaceState(null, "", location.pathname + location.search);
+    history.pushState(null, "");
+  }
+  history.replaceState({ similarTo: remembered(row) }, "");
+  drawSimilar();
+}
+
+function drawSimilar() {
+  if ($("main").hidden || !similarTo() || !isCurrent(similarTo())) {
+    $("similar").close();
+    return;
+  }
+  $("similar-to").textContent = label(similarTo());
   similar.clear();
   if (!$("similar").open) $("similar").showModal();
   $("close").focus();
@@ -158,21 +190,22 @@ $("by").onchange = $("novelty").oninput = $("recency").onchange = () => {
   results.refresh();
 };
 $("clear").onclick = () => {
-  change({ opinions: [] });
+  change({ opinions: state.cleared, cleared: state.opinions }); // One of the two is always empty.
   opinionsChanged();
 };
 $("dismiss").onclick = () => {
-  change({ news: "" });
+  change({ hasNews: false });
   drawOpinions();
 };
 $("close").onclick = () => $("similar").close();
 $("similar").onclose = () => {
-  change({ similarTo: null });
   similar.clear();
+  if (similarTo()) history.back();
 };
+window.onpopstate = drawSimilar;
 $("unlock").onsubmit = (event) => {
   event.preventDefault();
-  change({ token: $("token").value });
+  change({ token: $("token").value.trim() });
   about.refresh();
 };
 about.refresh();

@@ -1,6 +1,7 @@
 // The rows of the page's lists. Ids and titles go in only as text nodes and attribute values, never as markup.
 
 import { isLiked, opinionOf, ratingOf, state } from "./state.js";
+import { label } from "./words.js";
 
 export const REASONS = 2;
 
@@ -10,7 +11,6 @@ export function element(tag, className, ...children) {
   return node;
 }
 
-export const label = (row) => row.title ?? row.item;
 const short = (rating) => String(Number(rating.toPrecision(6)));
 const span = () => state.model.choices.at(-1) - state.model.choices[0] || 1;
 const decimals = () => Math.min(Math.max(0, 1 - Math.floor(Math.log10(span() / 2))), 20);
@@ -23,15 +23,15 @@ function button(className, text, onclick, pressed) {
 }
 
 // One tab stop for each item. Arrows move among its buttons, and pressing the chosen one takes the opinion back.
-function controls(row, { rate, showSimilar, removable }) {
+function controls(row, { rate, remove, showSimilar, removable }) {
   const { choices, has_ratings } = state.model;
   const opinion = opinionOf(row.item);
   const given = opinion && ratingOf(opinion);
   const choice = (className, text, rating) =>
-    button(className, text, () => rate(row, rating === given ? undefined : rating), rating === given);
+    button(className, text, () => (rating === given ? remove(opinion) : rate(row, rating)), rating === given);
   const ratings = choices.map((rating) => choice("", has_ratings ? short(rating) : "Pick", rating));
   const others = [choice("plain", "Not for me", null), button("plain", "Similar", () => showSimilar(row))];
-  if (removable) others.push(button("plain", "Remove", () => rate(row, undefined)));
+  if (removable) others.push(button("plain", "Remove", () => remove(opinion)));
   const buttons = [...ratings, ...others];
   (ratings[choices.indexOf(given)] ?? ratings.at(-1)).tabIndex = 0;
 
@@ -47,17 +47,21 @@ function controls(row, { rate, showSimilar, removable }) {
   return group;
 }
 
-export function entry(row, actions, ...details) {
-  return element("li", "", element("bdi", "title", label(row)), ...details, controls(row, actions));
+// A row can hold the focus, and `data-item` lets the focus find it again once its list is drawn anew.
+function listItem(row, ...details) {
+  const node = Object.assign(element("li", "", element("bdi", "title", label(row)), ...details), { tabIndex: -1 });
+  node.dataset.item = JSON.stringify([row.item, label(row)]);
+  return node;
 }
 
-// Whoever is on the keyboard keeps their place in a list that is drawn again.
-export function fill(list, entries) {
-  const focused = document.activeElement;
-  const row = [...list.children].findIndex((child) => child.contains(focused));
-  const column = [...(list.children[row]?.querySelectorAll("button") ?? [])].indexOf(focused);
-  list.replaceChildren(...entries);
-  if (row >= 0) (entries[row] ?? entries.at(-1))?.querySelectorAll("button")[column]?.focus({ preventScroll: true });
+export const entry = (row, actions, ...details) => listItem(row, ...details, controls(row, actions));
+
+// Its id may be another item's in this model, so it can be neither rated nor followed.
+export function absentEntry(opinion, { remove }) {
+  const removal = Object.assign(button("plain", "Remove", () => remove(opinion)), { tabIndex: 0, ariaLabel: `Remove ${label(opinion)}` });
+  const node = listItem(opinion, removal, element("p", "hint", "Not in this model, so it does not count."));
+  node.classList.add("absent");
+  return node;
 }
 
 export function interval(row) {

@@ -7,13 +7,13 @@ export const MATCHES = 6;
 export const state = {
   token: "",
   model: null, // The answer from /info, with the model's `tag`.
-  opinions: [], // The latest first, as { item, title, rating, scale }. A rating of null is "not for me".
+  opinions: [], // The latest first: each a remembered item with its `rating` and `scale`. A null rating is "not for me".
+  cleared: [], // The opinions that "Undo" would bring back.
   // For the list, under the names that /recommend_for takes. A visitor rates from memory, in no order of time.
   options: { by: "relevance", novelty: 0.9, recency: false },
   query: "",
   matches: MATCHES,
-  similarTo: null, // { item, title }
-  news: "", // What the last change of model meant for the visitor.
+  hasNews: false, // Whether the model has changed since the visitor last dismissed that news.
   ...stored(),
 };
 
@@ -35,15 +35,30 @@ export function change(fields) {
 }
 
 // The lowest and highest rating, or null for a model of picks.
-export const scaleOf = (model) => (model.has_ratings ? [model.choices[0], model.choices.at(-1)] : null);
+const scaleOf = (model) => (model.has_ratings ? [model.choices[0], model.choices.at(-1)] : null);
 
-export const opinionOf = (item) => state.opinions.find((opinion) => opinion.item === item);
+// An id means something only to one model, so a remembered item carries that model's tag.
+export const remembered = ({ item, title }) => ({ item, title, tag: state.model.tag });
+export const isCurrent = ({ tag }) => tag === state.model.tag;
 
-// A rating of undefined takes the opinion back.
-export function opine({ item, title }, rating) {
-  const given = rating === undefined ? [] : [{ item, title, rating, scale: scaleOf(state.model) }];
-  const place = state.opinions.findIndex((opinion) => opinion.item === item);
-  change({ opinions: place < 0 ? [...given, ...state.opinions] : state.opinions.toSpliced(place, 1, ...given) });
+// A remembered item passes to the model in service if its id has the same title there. `titles` is from `askTitles`.
+export function carried(old, titles) {
+  const title = titles.get(old.item);
+  const isSameItem = titles.has(old.item) && (isCurrent(old) || (title ?? null) === (old.title ?? null));
+  return isSameItem ? { ...old, ...remembered({ item: old.item, title }) } : old;
+}
+
+export const currentOpinions = () => state.opinions.filter(isCurrent);
+export const opinionOf = (item) => currentOpinions().find((opinion) => opinion.item === item);
+
+export function opine(row, rating) {
+  const opinion = { ...remembered(row), rating, scale: scaleOf(state.model) };
+  const place = state.opinions.indexOf(opinionOf(row.item));
+  change({ opinions: place < 0 ? [opinion, ...state.opinions] : state.opinions.with(place, opinion), cleared: [] });
+}
+
+export function takeBack(opinion) {
+  change({ opinions: state.opinions.filter((other) => other !== opinion) });
 }
 
 // An opinion keeps the scale that it was given on, and is read in the terms of whichever model is in service.
@@ -61,15 +76,10 @@ export const isLiked = (rating) => rating !== null && (!state.model.has_ratings 
 // A refit may move the ends a little, as from 1 to 0.5, and a 4 is still a 4.
 const alike = (before, now) => before.every((end, side) => Math.abs(end - now[side]) <= (now[1] - now[0]) / 4);
 
-export function takeUp(model) {
-  const news = state.model && state.model.tag !== model.tag ? newsOf(scaleOf(state.model), scaleOf(model)) : state.news;
-  change({ model, news, options: { ...state.options, ...(!model.has_ratings && { by: "relevance" }) } });
-}
-
-function newsOf(before, now) {
-  const news = "The server has a new model.";
-  if (!state.opinions.length || String(before) === String(now)) return news;
-  if (!now) return `${news} It takes picks: your high ratings count as picks, and the rest as not for you.`;
-  if (!before) return `${news} It takes ratings: your picks count as ${now[1]}.`;
-  return `${news} Its ratings run from ${now[0]} to ${now[1]}, and yours are shown on that scale.`;
+export function takeUp(model, titles) {
+  const isReplacement = state.model !== null && state.model.tag !== model.tag;
+  const options = model.has_ratings ? state.options : { ...state.options, by: "relevance" };
+  change({ model, options, hasNews: state.hasNews || isReplacement });
+  const carry = (opinions) => opinions.map((opinion) => carried(opinion, titles));
+  change({ opinions: carry(state.opinions), cleared: carry(state.cleared) });
 }

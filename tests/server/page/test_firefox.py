@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from server.page_defaults import listed
+from server.page.defaults import listed
 from support import fitted
 from websockets.sync.client import connect
 
@@ -94,3 +94,7 @@ def test_search_rate_reload_and_look_at_similar_items(tab, running, model_file):
         tab.expect("#matches .title", [111])
         tab.click("#matches .others button:last-child")
         tab.expect("dialog[open] .title", model.similar_items(111)["neighbor"])
+        tab.click("#neighbors .rater button:last-child")
+        tab.call("browsingContext.traverseHistory", context=tab.context, delta=-1)
+        tab.expect("dialog[open]", [])
+        tab.expect("#matches :focus", ["Similar"])

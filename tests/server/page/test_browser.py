@@ -1,100 +1,30 @@
 """The server's page, the OpenAPI page and the report, in headless Chromium."""
 
 import re
-import shutil
 
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from server.page_defaults import listed
+from playwright.sync_api import expect
+from server.page.defaults import listed
+from server.page.steps import (
+    BIG,
+    MARKUP,
+    PHONE,
+    expect_list,
+    expect_opinions,
+    fits_the_window,
+    forgive_failed_requests,
+    press,
+    rate,
+    search,
+)
 from support import METHODS, stars
 
 import pmfkit
 from pmfkit.report import report
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the browser tests need chromium on PATH")
-
-MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)> & $x$"
-BIG = 2**53  # JavaScript cannot tell this id from the next.
 TOKEN = "a-token-for-these-tests"
-OFFLINE = ["--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-PHONE = {"width": 360, "height": 740}
-TOUCH = {"viewport": PHONE, "is_mobile": True, "has_touch": True}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *OFFLINE])
-
-
-@pytest.fixture
-def page(browser, request):
-    """A test fails on whatever it leaves in `page.errors`."""
-    with browser.new_context(**getattr(request, "param", {})) as context:
-        page = context.new_page()
-        page.errors, page.requested = [], []
-        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-        page.on("pageerror", lambda error: page.errors.append(error))
-        page.on("dialog", lambda dialog: (page.errors.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: page.requested.append(request.url))
-        yield page
-    assert page.errors == []
-
-
-@pytest.fixture(scope="module")
-def films(tmp_path_factory):
-    """A model whose item ids are beyond 2⁵³, and titles in which the most rated item's is markup."""
-    table = stars()[0].to_frame()
-    items = table["item"].value_counts(sort=True)["item"]
-    titles = pl.DataFrame({"item": items + BIG, "title": [MARKUP, *(f"Film {item}" for item in items[1:])]})
-    model, folder = pmfkit.fit(table.with_columns(pl.col("item") + BIG), METHODS["gibbs"]), tmp_path_factory.mktemp("m")
-    model.save(folder / "model.pmf")
-    titles.write_parquet(folder / "titles.parquet")
-    return model, titles, folder
-
-
-@pytest.fixture(scope="module")
-def url(running, films):
-    with running("serve", films[2] / "model.pmf", "--items", films[2] / "titles.parquet") as url:
-        yield url
-
-
-def expect_list(page, films, ratings, **options):
-    model, titles, _ = films
-    names, items = dict(titles.rows()), listed(model, ratings, **options)["item"]
-    expect(page.locator("#list .title")).to_have_text([names[item] for item in items])
-    return items.to_list()
-
-
-def search(page, query, first):
-    page.fill("#search", query)
-    expect(page.locator("#matches .title").first).to_have_text(first)
-    return page.locator("#matches li").first
-
-
-def press(row, name):
-    row.get_by_role("button", name=name, exact=True).click()
-
-
-def rate(page, ratings, title="Film {}"):
-    for item, rating in ratings.items():
-        press(search(page, title.format(item), title.format(item)), str(rating))
-
-
-def expect_opinions(page, *pressed):
-    expect(page.locator("#rated [aria-pressed=true]")).to_have_text(list(pressed))
-
-
-def forgive_failed_requests(page):
-    page.errors[:] = [error for error in page.errors if "Failed to load resource" not in str(error)]
-
-
-def fits_the_window(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_rating_changes_the_list_and_shows_why(page, url, films):
@@ -165,28 +95,13 @@ def test_a_file_without_users_follows_the_order_of_ones_ratings(page, running, t
     with running("serve", tmp_path / "items.pmf") as url:
         page.goto(url)
         rate(page, {120: 5, 60: 5}, "{}")
-        page.check("#recency")
+        page.get_by_label("Follow what people chose lately").check()
+        expect(page.locator("#recency")).to_have_accessible_description(re.compile("not by its age.*order of your"))
         expect(page.locator("#list .title")).to_have_text(list(map(str, forward)))
         press(page.locator("#list li").first, "Similar")
         expect(page.locator("#neighbors .title")).to_have_text(
             list(map(str, timely.similar_items(forward[0])["neighbor"]))
         )
-
-
-def test_it_works_by_keyboard_at_phone_width(page, url, films):
-    page.set_viewport_size(PHONE)
-    page.goto(url)
-    expect(page.locator("#search")).to_be_focused()
-    page.keyboard.type("film 11")
-    expect(page.locator("#matches .title").first).to_have_text("Film 11")
-    for key in "Tab", "ArrowLeft", "Enter":
-        page.keyboard.press(key)
-    expect(page.locator("#rated [aria-pressed=true]")).to_have_text("4")
-    expect_list(page, films, {BIG + 11: 4})
-    expect(page.locator("#peek")).to_be_in_viewport()
-    assert fits_the_window(page)
-    page.keyboard.press("Space")  # The focus has stayed, so this takes the rating back.
-    expect(page.locator("#mine")).to_be_hidden()
 
 
 def test_a_title_is_text_wherever_it_shows(page, url):
@@ -228,6 +143,21 @@ def test_not_for_me_leaves_an_item_out_until_it_is_taken_back(page, url, films):
     expect_list(page, films, {})
 
 
+def test_clear_all_can_be_undone_until_the_next_rating(page, url, films):
+    page.goto(url)
+    rate(page, {11: 5, 13: 1})
+    press(page, "Clear all")
+    expect_list(page, films, {})
+    page.reload()
+    press(page, "Undo")
+    expect_opinions(page, "1", "5")
+    expect_list(page, films, {BIG + 11: 5, BIG + 13: 1})
+    press(page, "Clear all")
+    rate(page, {17: 4})
+    expect_opinions(page, "4")
+    expect(page.locator("#clear")).to_have_text("Clear all")
+
+
 def test_similar_items_can_be_rated_and_followed(page, url, films):
     page.goto(url)
     item, names, row = BIG + 11, dict(films[1].rows()), search(page, "film 11", "Film 11")
@@ -244,53 +174,11 @@ def test_similar_items_can_be_rated_and_followed(page, url, films):
 
 def test_search_shows_that_there_is_more(page, url, films):
     page.goto(url)
-    search(page, "film 14", "Film 14")
+    search(page, "14", "Film 14")
     expect(page.locator("#matches li")).to_have_count(6)
     page.click("#more")
     expect(page.locator("#matches li")).to_have_count(films[1]["title"].str.contains("14").sum())
     expect(page.locator("#more")).to_be_hidden()
-
-
-@pytest.mark.parametrize(
-    ("page", "gesture"), [({}, "double click"), ({}, "held key"), (TOUCH, "double tap")], indirect=["page"]
-)
-def test_one_gesture_rates_one_item(page, url, films, gesture):
-    page.goto(url)
-    first = expect_list(page, films, {})[0]
-    (button := page.locator("#list .rater button").nth(4)).focus()
-    if gesture == "double tap":
-        tap = "node().dispatchEvent(new MouseEvent('click', {bubbles: true, detail: 1}))"
-        # As from a screen that does not count its taps.
-        page.evaluate(
-            f"() => {{ const node = () => document.querySelector('#list .rater :last-child'); {tap}; {tap} }}"
-        )
-    else:
-        for count in 1, 2:  # The next row has slid into place by the second.
-            if gesture == "held key":
-                page.keyboard.down("Enter")
-            else:
-                button.hover()
-                page.mouse.down(click_count=count)
-                page.mouse.up(click_count=count)
-            expect_list(page, films, {first: 5})
-    expect_opinions(page, "5")
-
-
-@pytest.mark.parametrize("page", [TOUCH], indirect=True)
-def test_on_a_phone_ones_own_ratings_are_a_tap_away_and_buttons_fit_a_finger(page, running, tmp_path):
-    halves = stars()[0].to_frame().with_columns(pl.col("rating") - pl.col("user") % 2 / 2)
-    pmfkit.fit(halves, METHODS["als"]).save(tmp_path / "model.pmf")
-    with running("serve", tmp_path / "model.pmf") as url:
-        page.goto(url)
-        rate(page, {11: 4.5}, "{}")
-        sizes = "nodes => nodes.flatMap(node => [node.offsetWidth, node.offsetHeight])"
-        assert min(page.locator("button:visible, nav a").evaluate_all(sizes)) >= 44
-        assert fits_the_window(page)
-        expect(page.locator("#to-mine")).to_be_in_viewport()
-        page.tap("#to-mine")
-        expect(remove := page.get_by_role("button", name="Remove")).to_be_in_viewport()
-        remove.tap()
-        expect(page.locator("#mine")).to_be_hidden()
 
 
 @pytest.mark.parametrize(
@@ -332,34 +220,6 @@ def test_a_server_that_hangs_gets_a_busy_sign_and_then_a_message(page, url, film
     forgive_failed_requests(page)
 
 
-def test_the_page_takes_up_a_new_model_and_says_what_changed(page, running, model_file, picks):
-    table = stars()[0].to_frame()
-    tens = pmfkit.fit(table.with_columns(pl.col("rating") * 20), METHODS["als"])
-    without = pmfkit.fit(table.filter(pl.col("item") != 11), METHODS["als"])
-    swaps = [
-        (tens, "run from 20 to 100", ["40", "100"], {11: 100, 13: 40}, None),
-        (picks, "high ratings count as picks", ["Not for me", "Pick"], [11], [13]),
-        (without, "It does not know 11.", ["2", "5"], {13: 2}, None),
-    ]
-    with running("serve", model_file) as url:
-        page.goto(url)
-        rate(page, {11: 5, 13: 2}, "{}")
-        page.select_option("#by", "rating")
-        for generation, (model, news, pressed, ratings, exclude) in enumerate(swaps, 2):
-            model.save(model_file)
-            while page.request.get(f"{url}/health").json()["generation"] < generation:
-                page.wait_for_timeout(100)
-            page.fill("#search", str(generation))
-            expect(page.locator("#news")).to_contain_text(news)
-            expect_opinions(page, *pressed)
-            items = listed(model, ratings, exclude=exclude, by="rating" if model is tens else "relevance")
-            expect(page.locator("#list .title")).to_have_text(list(map(str, items["item"])))
-        expect(page.locator("#rated li").last).to_contain_text("Not in this model")
-        expect(page.get_by_role("alert")).to_have_count(0)
-        page.click("#dismiss")
-        expect(page.locator("#news")).to_be_hidden()
-
-
 def test_the_openapi_page_needs_no_other_host(page, url):
     page.goto(f"{url}/docs")
     expect(page.get_by_text("/recommend_for").first).to_be_visible()
@@ -373,7 +233,7 @@ def test_a_locked_server_of_picks_asks_for_its_token(page, running, picks, tmp_p
         page.fill("#token", "wrong")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("not the server's token")
-        page.fill("#token", TOKEN)
+        page.fill("#token", f" {TOKEN} ")  # As it comes from a careless copy.
         page.keyboard.press("Enter")
         search(page, "11", "11").get_by_role("button", name="Pick").click()
         expect(page.locator("#list .title")).to_have_text([str(item) for item in listed(picks, [11])["item"]])
