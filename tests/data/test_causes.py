@@ -2,7 +2,7 @@
 
 import pytest
 
-from pmfkit import PmfkitError, PmfkitWarning, event_weights, read_events, read_pairs, read_ratings
+from pmfkit import PmfkitError, PmfkitWarning, event_weights, read_events, read_features, read_pairs, read_ratings
 
 CASES = "county,week,count\n" + "".join(f"{county},{week},{week % 3}\n" for county in "abc" for week in range(4))
 
@@ -44,6 +44,24 @@ def test_a_blank_event_is_called_that(saved):
     with pytest.raises(PmfkitError, match="blank event"):
         read_events(path, {"view": 1})
     assert len(read_events(path, {"view": 1, "": 0})) == 1
+
+
+def test_a_fault_in_a_log_is_placed_in_its_file(saved):
+    path = saved("user,item,event,time\nann,rug,view,5\n\nann,lamp,buy,6\nbo,rug,buy,soon\n", "log.csv")
+    with pytest.raises(PmfkitError, match=r"log.csv, line 5, column 'time': 'soon'"):
+        read_events(path, {"view": 0, "buy": 1}, time="time")
+
+
+def test_a_logs_dates_are_read_as_those_of_ratings_are(saved):
+    path = saved("user,item,event,date\nann,rug,view,45322\n")
+    assert read_events(path, {"view": 1}).to_frame().equals(read_ratings(path).to_frame())
+
+
+def test_a_spreadsheets_errors_do_not_turn_numbers_into_labels(saved):
+    path = saved("item,price\n1,9.5\n2,#DIV/0!\n3,#DIV/0!\n")
+    with pytest.raises(PmfkitError, match=r"line 3, column 'price': '#DIV/0!'"):
+        read_features(path)
+    assert read_features(path, missing="#DIV/0!")["price"].to_list() == [9.5, None, None]
 
 
 BASKETS = [

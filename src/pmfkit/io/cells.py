@@ -16,6 +16,7 @@ from pmfkit.io.terminal import quoted
 NOT_AVAILABLE = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?", "."]
 MissingValues = float | str | Iterable[float | str] | None
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_SPREADSHEET_ERROR = r"^#(div/0!|value!|ref!|num!|name\?|null!)$"
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -70,9 +71,10 @@ def to_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
 
 
 def numeric_share(cells: pl.Series) -> float:
-    """The share of the filled cells that are numbers, or 1 if none is filled."""
+    """The share of the filled cells that are numbers, or 1 if none is filled. An error such as #DIV/0! is neither."""
     if cells.dtype == pl.String:
-        cells = cells.filter(~tidy(cells).str.to_lowercase().is_in(NOT_AVAILABLE))
+        text = tidy(cells).str.to_lowercase()
+        cells = cells.filter(~(text.is_in(NOT_AVAILABLE) | text.str.contains(_SPREADSHEET_ERROR)))
     filled = len(cells) - cells.null_count()
     return 1.0 if not filled else to_numbers(cells, decimal_mark(cells) or ".").count() / filled
 

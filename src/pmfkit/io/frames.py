@@ -20,6 +20,8 @@ Cells = np.ndarray | pl.Series
 
 def memory_table(source: Any, name: str = "the table", options: Spelling | None = None) -> Table:
     """A frame of any library, a dict of columns, a dict of each user's ratings, or a sequence of rows."""
+    if isinstance(source, Table):
+        return source
     options = options or Spelling()
     if options.as_lists and isinstance(source, Mapping | list | tuple):
         rows = source.items() if isinstance(source, Mapping) else map(_user_and_items, source)

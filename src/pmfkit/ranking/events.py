@@ -16,6 +16,7 @@ from pmfkit.io.columns import Roles, find_ids, find_values
 from pmfkit.io.formats import opened
 from pmfkit.io.options import Spelling, option
 from pmfkit.io.raw_ids import as_ids, integers_if_all
+from pmfkit.io.table import Table
 from pmfkit.ranking.history import History, entries_of
 from pmfkit.ranking.neighbors import Neighbors
 from pmfkit.ranking.terms import ItemItem
@@ -40,7 +41,7 @@ def read_events(source: object, weights: Mapping[str, float] | None = None, **op
     >>> read_events(log, {"view": 1, "buy": 5}).values.tolist()
     [6.0, 1.0]
     """
-    log = _read_log(source, options)
+    log, roles = _read_log(source, options)
     if weights is None:
         weights = _learned(log)
     elif not isinstance(weights, Mapping):
@@ -51,18 +52,29 @@ def read_events(source: object, weights: Mapping[str, float] | None = None, **op
             named = f"the event '{printable(kind)}'" if kind else "some rows have a blank event, whose kind ''"
             raise PmfkitError(f"{named} needs a weight of 0 or more: 0 leaves it out")
     log = log.with_columns(count=pl.col("event").replace_strict(counts, return_dtype=pl.Float64))
-    return read_ratings(
-        log.drop("event").filter(pl.col("count") > 0), rating="count", implicit=True, day_first=options.get("day_first")
+    log = log.filter(pl.col("count") > 0)
+    # The counts keep the log's name and lines for messages, and the name of its times, which may say they are dates.
+    names = {"user": "user", "item": "item", "count": "count"}
+    names |= {"time": roles.name(roles["time"])} if "time" in roles else {}
+    whole, rows = roles.table, log["row"]
+    table = Table.of(
+        log.select(*names),
+        whole.name,
+        whole.format,
+        header=list(names.values()),
+        place=lambda row: whole.place(rows[row]),
     )
+    time = len(names) if "time" in roles.told else None
+    return read_ratings(table, user=1, item=2, rating=3, time=time, implicit=True, day_first=options.get("day_first"))
 
 
 def event_weights(source: object, **options: Any) -> dict[str, float]:
     """What each kind of event is worth, against 1 for the commonest: how well it foretells its user's other picks."""
-    return _learned(_read_log(source, options))
+    return _learned(_read_log(source, options)[0])
 
 
-def _read_log(source: object, options: dict[str, Any]) -> pl.DataFrame:
-    """Columns user, item, event and perhaps time."""
+def _read_log(source: object, options: dict[str, Any]) -> tuple[pl.DataFrame, Roles]:
+    """Columns row, user, item, event and perhaps time, and which of the source's columns they are."""
     given = {role: options.get(role) for role in ("user", "item", "event", "time")}
     options = {name: value for name, value in options.items() if name not in (*given, "day_first")}
     with opened(source, Spelling.of(options), "ratings") as table:
@@ -78,7 +90,8 @@ def _read_log(source: object, options: dict[str, Any]) -> pl.DataFrame:
         find_ids(roles)
         find_values(roles, implicit=True)
         log = table.whole(list(roles.columns.values())).rename({str(at): role for role, at in roles.columns.items()})
-        log = log.filter(~(is_blank(log["user"]) & is_blank(log["item"]) & is_blank(log["event"])))
+        is_empty = is_blank(log["user"]) & is_blank(log["item"]) & is_blank(log["event"])
+        log = log.with_row_index("row").filter(~is_empty)
         ids = [
             (integers_if_all if table.textual else as_ids)(as_ids(log[role])).alias(role) for role in ("user", "item")
         ]
@@ -86,7 +99,7 @@ def _read_log(source: object, options: dict[str, Any]) -> pl.DataFrame:
         if kinds.n_unique() > _MOST_KINDS:
             label = table.label(roles["event"])
             raise PmfkitError(f"{table.name}: {label} has over {_MOST_KINDS} kinds of event: set {option('event')}")
-        return log.with_columns(*ids, kinds.alias("event"))
+        return log.with_columns(*ids, kinds.alias("event")), roles
 
 
 def _learned(log: pl.DataFrame) -> dict[str, float]:
