@@ -1,11 +1,14 @@
 """Load `pmfkit serve` on loopback: with top-10 requests, with the largest requests, and with idle connections.
 
     ./run benchmark serving MODEL [--items TITLES] [--requests 32000] [--connections 16] [--only lists|large|idle]
+    ./run benchmark serving MODEL --other OTHER/src
 
 lists: Each connection asks for a random known user, and asks again as soon as it has the answer. The server runs on a
 copy of MODEL, which is replaced by a damaged file a quarter of the way through, and by a good one half way.
 large: 48 clients each repeat one of the costliest legal requests, while another asks /predict for one pair.
-idle: The server has 256 descriptors, and more connections than that stay silent, while /health is asked.
+idle: 900 connections stay silent, while /health is asked.
+
+With --other, this version and another serve MODEL side by side, and are asked for lists in turns.
 
 The clients share the machine, so the server's own CPU time is given too.
 """
@@ -32,18 +35,21 @@ from urllib.parse import urlencode
 
 import aiohttp
 import numpy as np
+import polars as pl
 import psutil
 import uvloop
 
 import pmfkit
 from pmfkit.server import schemas
 
+SOURCE = Path(pmfkit.__file__).parents[1]
 JSON = {"Content-Type": "application/json"}
 LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 WARM_UP = 2_000
 MOST_SECONDS = 300
+TURNS = 16
 LARGE_CLIENTS, LARGE_SECONDS = 48, 3
-DESCRIPTORS, IDLE_CONNECTIONS = 256, 270
+IDLE_CONNECTIONS = 900  # This process may have only 1,024 descriptors.
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,46 @@ class Client:
         return int(head.split()[1]), await self.reader.readexactly(int(LENGTH.search(head)[1]))
 
 
+async def ask_for_lists(clients: list[Client], users: pl.Series) -> tuple[list[float], list[str]]:
+    """Each request's seconds, and the errors. A connection asks again as soon as it has its answer."""
+    paths = iter([f"/recommend?{urlencode({'user': user})}" for user in users])
+    seconds, errors = [], []
+
+    async def connection(client: Client) -> None:
+        for path in paths:
+            start = time.perf_counter()
+            status, body = await client.get(path)
+            seconds.append(time.perf_counter() - start)
+            if status != 200 or b'"position":1,' not in body:
+                errors.append(f"status {status}")
+
+    await asyncio.gather(*map(connection, clients))
+    return seconds, errors
+
+
+async def side_by_side(servers: dict[str, tuple[str, psutil.Process]], options: argparse.Namespace) -> None:
+    """Short turns, so that whatever else the machine does falls on both versions alike."""
+    ids, count = pmfkit.load(options.model).users["user"], options.requests // TURNS
+    turns: dict[str, list[tuple[float, float, float, int]]] = {name: [] for name in servers}
+    for turn in range(1 + TURNS):
+        users = ids.sample(count, with_replacement=True, seed=turn)
+        for name, (url, server) in servers.items():
+            clients = [await Client.open(url) for _ in range(options.connections)]
+            cpu, start = sum(server.cpu_times()[:2]), time.perf_counter()
+            seconds, errors = await ask_for_lists(clients, users)
+            elapsed, cpu = time.perf_counter() - start, sum(server.cpu_times()[:2]) - cpu
+            turns[name].append((count / elapsed, 1e6 * cpu / count, 1e3 * np.percentile(seconds, 99), len(errors)))
+            for client in clients:
+                client.writer.close()
+    measured = {name: np.array(rows[1:]) for name, rows in turns.items()}  # The first turn warms up.
+    print(f"{'version':>8} {'lists a second':>15} {'CPU µs a list':>14} {'p99 ms':>7} {'errors':>7}")
+    for name, rows in measured.items():
+        rate, cpu, p99 = np.median(rows[:, :3], axis=0)
+        print(f"{name:>8} {rate:15,.0f} {cpu:14.0f} {p99:7.1f} {rows[:, 3].sum():7.0f}")
+    low, middle, high = np.percentile(measured["this"][:, 0] / measured["other"][:, 0], [25, 50, 75])
+    print(f"\nThis version gives {middle:.0%} of the other's lists a second (quartiles {low:.0%} and {high:.0%})")
+
+
 async def lists(url: str, server: psutil.Process, served: Path, options: argparse.Namespace) -> None:
     ids, rng = pmfkit.load(options.model).users["user"], np.random.default_rng(0)
     good, bad = served.with_name("good.pmf"), served.with_name("bad.pmf")
@@ -74,18 +120,9 @@ async def lists(url: str, server: psutil.Process, served: Path, options: argpars
     clients = [await Client.open(url) for _ in range(options.connections)]
 
     async def load(count: int) -> None:
-        users = ids.gather(rng.integers(len(ids), size=count))
-        paths = iter([f"/recommend?{urlencode({'user': user})}" for user in users])
-
-        async def connection(client: Client) -> None:
-            for path in paths:
-                start = time.perf_counter()
-                status, body = await client.get(path)
-                seconds.append(time.perf_counter() - start)
-                if status != 200 or b'"position":1,' not in body:
-                    errors[f"status {status}"] += 1
-
-        await asyncio.gather(*map(connection, clients))
+        taken, failed = await ask_for_lists(clients, ids.gather(rng.integers(len(ids), size=count)))
+        seconds.extend(taken)
+        errors.update(failed)
 
     await load(WARM_UP)
     seconds.clear()
@@ -167,7 +204,6 @@ async def large(url: str, server: psutil.Process, served: Path, options: argpars
 
 
 async def idle(url: str, server: psutil.Process, served: Path, options: argparse.Namespace) -> None:
-    server.rlimit(psutil.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
     host, port = url.removeprefix("http://").split(":")
     with contextlib.ExitStack() as stack:
         for _ in range(IDLE_CONNECTIONS):
@@ -182,10 +218,11 @@ async def measure(url: str, server: psutil.Process, served: Path, options: argpa
 
 
 @contextlib.contextmanager
-def running(model: Path, *flags: str) -> Iterator[tuple[str, psutil.Process]]:
+def running(model: Path, *flags: str, source: Path = SOURCE) -> Iterator[tuple[str, psutil.Process]]:
     """The address and the process of `pmfkit serve`."""
     command = [sys.executable, "-m", "pmfkit", "serve", str(model), "--port", "0", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"PMFKIT_TOKEN": ""}) as run:
+    environment = os.environ | {"PMFKIT_TOKEN": "", "PYTHONPATH": str(source)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as run:
         try:
             url = re.search(r"http://\S+", line := run.stderr.readline()) or sys.exit(line)
             yield url[0], psutil.Process(run.pid)
@@ -200,10 +237,16 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=32_000)
     parser.add_argument("--connections", type=int, default=16)
     parser.add_argument("--only", choices=["lists", "large", "idle"])
+    parser.add_argument("--other", type=Path, help="the src folder of another checkout")
     options = parser.parse_args()
+    flags = ["--items", options.items] if options.items else []
+    if options.other:
+        with running(options.model, *flags) as this, running(options.model, *flags, source=options.other) as other:
+            uvloop.run(asyncio.wait_for(side_by_side({"this": this, "other": other}, options), MOST_SECONDS))
+        return
     with tempfile.TemporaryDirectory() as folder:
         served = Path(shutil.copy(options.model, Path(folder, "model.pmf")))
-        with running(served, *(["--items", options.items] if options.items else [])) as (url, server):
+        with running(served, *flags) as (url, server):
             uvloop.run(asyncio.wait_for(measure(url, server, served, options), MOST_SECONDS))
 
 

@@ -1,12 +1,14 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
+import textwrap
+import threading
 
 import numpy as np
 import polars as pl
-import psutil
 import pytest
 from support import METHODS, fitted, stars
 
@@ -46,7 +48,7 @@ def running():
     """Runs a command on a free loopback port, and gives its address. No real browser is opened."""
 
     @contextlib.contextmanager
-    def run(*arguments, token="", descriptors=None):
+    def run(*arguments, token=""):
         command = [sys.executable, "-m", "pmfkit", *map(str, arguments), "--port", "0"]
         environment = os.environ | {"PMFKIT_TOKEN": token, "BROWSER": f"{sys.executable} -c pass %s"}
         streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
@@ -54,11 +56,35 @@ def running():
             try:
                 ready = next(filter(None, (re.search(r"Ready at (\S+)", line) for line in process.stderr)), None)
                 assert ready, "the server ended before it was ready"
-                if descriptors:
-                    psutil.Process(process.pid).rlimit(psutil.RLIMIT_NOFILE, (descriptors, descriptors))
                 yield ready[1]
             finally:
                 process.terminate()
             assert "Traceback" not in process.stderr.read()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    """Runs a script, with all its output on `stdout`. Its processes are killed at the end, or in two minutes."""
+
+    @contextlib.contextmanager
+    def run(code, *arguments):
+        (script := tmp_path_factory.mktemp("script") / "script.py").write_text(textwrap.dedent(code))
+        command = [sys.executable, "-u", script, *map(str, arguments)]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, text=True, start_new_session=True, **streams) as process:
+
+            def kill():
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+            (deadline := threading.Timer(120, kill)).start()
+            try:
+                yield process
+                assert deadline.is_alive(), "the script had to be killed"
+            finally:
+                deadline.cancel()
+                kill()
 
     return run

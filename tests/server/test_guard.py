@@ -1,5 +1,6 @@
 import socket
 
+import httpx2
 import pytest
 from fastapi.testclient import TestClient
 from support import fitted
@@ -30,7 +31,7 @@ def test_other_addresses_are_refused_without_a_token_before_anything_listens(hos
     assert "set a token" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("token", ["", "short", "sixteen letters, with spaces", "é" * 20])
+@pytest.mark.parametrize("token", ["", " " * 20, "short", "sixteen letters, with spaces", "é" * 20])
 def test_a_poor_token_is_refused(token):
     with pytest.raises(pmfkit.PmfkitError, match="at least 16"):
         create_app(fitted("gibbs"), token=token)
@@ -50,6 +51,17 @@ def test_every_route_but_health_needs_the_token(locked):
 )
 def test_only_the_token_opens(locked, given, status):
     assert locked.get("/recommend?user=1", headers={"Authorization": given}).status_code == status
+
+
+@pytest.mark.parametrize("padded", ["{} ", " {}", "\t{} \t"])
+def test_white_space_around_a_requests_token_is_ignored(locked, padded):
+    assert locked.get("/info", headers={"Authorization": f"Bearer {padded.format(TOKEN)}"}).status_code == 200
+
+
+def test_white_space_around_the_servers_token_is_ignored(running, model_file):
+    with running("serve", model_file, token=f" {TOKEN}\r\n") as url, httpx2.Client(trust_env=False) as client:
+        assert client.get(f"{url}/info", headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
+        assert client.get(f"{url}/info").status_code == 401
 
 
 @pytest.mark.parametrize(

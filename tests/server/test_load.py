@@ -2,18 +2,18 @@
 
 import asyncio
 import contextlib
+import re
 import socket
+import sys
 import threading
 import time
 
 import httpx2
-import psutil
 import pytest
-import uvicorn
 from support import fitted
 
 import pmfkit
-from pmfkit.server import connections, create_app, queues
+from pmfkit.server import create_app, queues
 from pmfkit.server.answers import Answers
 from pmfkit.server.schemas import PredictBody
 
@@ -66,34 +66,47 @@ def test_a_timed_prediction_is_as_large_as_the_ratings_that_it_reads(monkeypatch
     assert [size > queues.LONG_LIST for size in sizes] == [False, False, True, True]
 
 
+@pytest.fixture(scope="module")
+def impatient(scripted, tmp_path_factory):
+    """The port of a server that gives clients half a second, and takes longer than that over /similar."""
+    script = """
+        import sys, time, pmfkit
+        from pmfkit.server import queues, running
+
+        running.IDLE_SECONDS = queues.BODY_SECONDS = 0.5
+        real = pmfkit.Model.similar_items
+        pmfkit.Model.similar_items = lambda *given: time.sleep(1.2) or real(*given)
+        running.serve(sys.argv[1], port=0, notify=print)
+    """
+    fitted("gibbs").save(file := tmp_path_factory.mktemp("model") / "model.pmf")
+    with scripted(script, file) as server:
+        yield port_of(server)
+        server.terminate()
+        assert server.stdout.read() == ""
+
+
 @pytest.fixture
-def connect(monkeypatch):
-    """Opens a connection to a server in this process, which gives clients half a second."""
-    monkeypatch.setattr(connections, "CLIENT_SECONDS", 0.5)
-    config = uvicorn.Config(create_app(fitted("gibbs")), http=connections.Connection, ws="none", log_config=None)
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as stack:
-        address, thread = listener.getsockname(), threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        try:
-            yield lambda: stack.enter_context(socket.create_connection(address, timeout=30))
-        finally:
-            stack.close()
-            server.should_exit = True
-            thread.join()
+def client(impatient):
+    with socket.create_connection(("127.0.0.1", impatient), timeout=30) as connection:
+        yield connection
 
 
-@pytest.mark.parametrize("sent", [b"", HEALTH[:20], UNFINISHED, HEALTH + HEALTH[:20]])
-def test_a_client_that_stops_is_dropped(connect, sent, caplog):
-    (client := connect()).sendall(sent)
+def port_of(server):
+    return int(re.match(r"Ready at \S+:(\d+)", server.stdout.readline())[1])
+
+
+@pytest.mark.parametrize(
+    ("sent", "statuses"), [(b"", []), (HEALTH[:20], []), (UNFINISHED, [b"408"]), (HEALTH + HEALTH[:20], [b"200"])]
+)
+def test_a_client_that_stops_is_dropped(client, sent, statuses):
+    client.sendall(sent)
     with client.makefile("rb") as stream:  # Reading to the end times out unless the server closes.
-        assert stream.read().count(b"200 OK") == sent.count(HEALTH)
-    assert not caplog.records
+        assert re.findall(rb"HTTP/1.1 (\d+)", stream.read()) == statuses
 
 
 @pytest.mark.parametrize("start", [HEALTH[:-2], UNFINISHED])
-def test_a_client_that_trickles_is_dropped(connect, start):
-    (client := connect()).sendall(start)
+def test_a_client_that_trickles_is_dropped(client, start):
+    client.sendall(start)
 
     def trickle():
         for _ in range(600):
@@ -104,30 +117,36 @@ def test_a_client_that_trickles_is_dropped(connect, start):
         trickle()
 
 
-def test_a_client_that_does_not_read_is_dropped(connect):
-    (client := connect()).sendall(HEALTH.replace(b"health", b"static-offline-docs/swagger-ui-bundle.js") * 50)
-    assert client.recv(20).startswith(b"HTTP/1.1 200")
-
-    def ask_on():
-        for _ in range(600):
-            client.sendall(HEALTH)
-            time.sleep(0.05)
-
-    with pytest.raises(ConnectionError):
-        ask_on()
-
-
-def test_a_client_is_kept_while_the_server_works(connect, monkeypatch):
-    client, real = connect(), pmfkit.Model.similar_items
-    monkeypatch.setattr(pmfkit.Model, "similar_items", lambda *given: time.sleep(1.2) or real(*given))
+def test_a_client_is_kept_while_the_server_works(client):
     client.sendall(HEALTH.replace(b"health", b"similar?item=1"))
     assert client.recv(1 << 20).startswith(b"HTTP/1.1 200")
 
 
-@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_NOFILE"), reason="another process's limits cannot be set here")
-def test_idle_connections_make_way_before_descriptors_run_out(running, model_file):
-    with running("serve", model_file, descriptors=256) as url, contextlib.ExitStack() as stack:
+def test_a_client_that_does_not_read_holds_up_no_other(client, impatient):
+    client.sendall(HEALTH.replace(b"health", b"static-offline-docs/swagger-ui-bundle.js") * 50)
+    assert client.recv(20).startswith(b"HTTP/1.1 200")
+    assert httpx2.get(f"http://127.0.0.1:{impatient}/recommend?user=1", trust_env=False).status_code == 200
+
+
+def test_headers_over_the_limit_are_refused(client):
+    client.sendall(HEALTH[:-2] + b"Cookie: " + b"x" * 70_000)
+    assert client.recv(1 << 20).startswith(b"HTTP/1.1 431")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on descriptors")
+@pytest.mark.parametrize("hard_limit", [256, 1024])
+def test_idle_connections_do_not_lock_others_out(scripted, model_file, hard_limit):
+    """Under the hard limit there is room for all. Beyond it, the idle ones are dropped once their time is up."""
+    script = """
+        import resource, sys
+        from pmfkit.server import running
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard_limit := int(sys.argv[2])))
+        running.IDLE_SECONDS = 2 if hard_limit == 256 else 600
+        running.serve(sys.argv[1], port=0, notify=print)
+    """
+    with scripted(script, model_file, hard_limit) as server, contextlib.ExitStack() as stack:
+        port = port_of(server)
         for _ in range(270):
-            stack.enter_context(socket.create_connection(("127.0.0.1", httpx2.URL(url).port)))
-        assert httpx2.get(f"{url}/health", trust_env=False, timeout=30).status_code == 200
-        assert httpx2.get(f"{url}/static/page.js", trust_env=False, timeout=30).status_code == 200
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        assert httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False, timeout=30).status_code == 200

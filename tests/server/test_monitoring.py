@@ -53,6 +53,13 @@ def test_metrics_count_every_request_and_hold_no_id():
     assert SECRET not in response.text
 
 
+def test_a_request_that_crashes_is_counted(monkeypatch):
+    client = TestClient(create_app(fitted("gibbs")), base_url=LOCAL, raise_server_exceptions=False)
+    monkeypatch.setattr(pmfkit.Model, "recommend", lambda *_, **__: 1 / 0)
+    assert client.get("/recommend?user=1").status_code == 500
+    assert samples(client.get("/metrics"))["pmfkit_requests_total", "/recommend", "500"] == 1
+
+
 def test_a_process_that_traces_gets_no_user_id(monkeypatch):
     spans = []
 
@@ -82,26 +89,24 @@ def test_info_and_every_answer_say_which_model_it_is(model_file):
     assert fitted_at == pytest.approx(datetime.fromisoformat(info.fitted_at).timestamp(), abs=1)
 
 
-def test_workers_share_the_port_the_counts_and_a_new_model(model_file, tmp_path):
-    (temporary := tmp_path / "temporary").mkdir()
+def test_workers_share_the_port_the_counts_and_a_new_model(model_file, tmp_path_factory):
+    temporary = tmp_path_factory.mktemp("t")  # Short, since a socket's path has about 100 characters at most.
     script = "import sys, pmfkit.server as s; s.serve(sys.argv[1], port=0, workers=2, notify=lambda text: print(text))"
     command = [sys.executable, "-uc", script, model_file]
     environment = os.environ | {"TMPDIR": str(temporary)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment) as run:
         try:
             url = re.match(r"Ready at (\S+)", run.stdout.readline())[1]
-            workers = [child for child in psutil.Process(run.pid).children() if child.net_connections()]
-            assert len(workers) == 2
-            for count, resting in enumerate(workers, 1):  # So that the other one answers.
-                resting.suspend()
-                try:
-                    while resting.status() != psutil.STATUS_STOPPED:
-                        time.sleep(0.01)
-                    with httpx2.Client(base_url=url, trust_env=False, timeout=30) as client:
-                        client.get("/recommend?user=1")
-                        assert samples(client.get("/metrics"))["pmfkit_requests_total", "/recommend", "200"] == count
-                finally:
-                    resting.resume()
+            workers, deadline = [], time.monotonic() + 60
+            while len(workers) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+                workers = [child for child in psutil.Process(run.pid).children() if child.net_connections()]
+            # Each request is on a new connection, so that both workers count and both are asked for the sum.
+            with httpx2.Client(base_url=url, trust_env=False, timeout=30, headers={"Connection": "close"}) as client:
+                for count in range(1, 21):
+                    client.get("/recommend?user=1")
+                    assert samples(client.get("/metrics"))["pmfkit_requests_total", "/recommend", "200"] == count
             fitted("als").save(model_file)
             assert [run.stdout.readline() for _ in workers] == ["Took up the changed files: generation 2\n"] * 2
         finally:

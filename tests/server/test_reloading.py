@@ -1,6 +1,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import httpx2
 import pytest
@@ -28,6 +29,19 @@ def test_a_bad_or_missing_file_leaves_the_model_in_service_until_a_good_one_come
     assert settle(live) == ("gibbs", 1, True)
     fitted("als").save(model_file)
     assert settle(live) == ("als", 2, False)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(AssertionError(), "AssertionError"), (MemoryError(), "MemoryError"), (KeyError(3), "KeyError: 3")],
+)
+def test_a_model_that_fails_to_warm_up_is_refused_with_a_reason(model_file, monkeypatch, error, reason):
+    told = []
+    live = Live(model_file, None, told.append)
+    fitted("als").save(model_file)
+    monkeypatch.setattr(pmfkit.Model, "recommend_for", mock.Mock(side_effect=error))
+    assert settle(live) == ("gibbs", 1, True)
+    assert told == [f"warning: keeping the model in service: {reason}"]
 
 
 def test_a_file_that_is_still_growing_is_left_alone(model_file):

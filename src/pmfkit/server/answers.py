@@ -62,6 +62,7 @@ class Answers:
         )
         self.tag = self.info.checksum or hashlib.sha256(repr(summary).encode()).hexdigest()
         """Tells this model from any other, and is the same in every worker."""
+        self.has_users = len(model.users) > 0
         self._warm_up()
 
     def predict(self, asked: PredictBody) -> Record:

@@ -16,10 +16,10 @@ from starlette.exceptions import HTTPException
 from pmfkit import Model, __version__
 from pmfkit.io.files import AnyPath
 from pmfkit.server import schemas
-from pmfkit.server.batching import Batcher
-from pmfkit.server.guard import Guard, check_token
+from pmfkit.server.guard import Guard, checked_token
 from pmfkit.server.live import Live, Notify, TitleOptions
 from pmfkit.server.metrics import Meter, Metrics
+from pmfkit.server.openapi import described
 from pmfkit.server.queues import LargeBodies
 from pmfkit.server.refusals import Refusal
 from pmfkit.server.routes import MODEL_HEADER, add_routes
@@ -43,7 +43,7 @@ def create_app(
         token: What requests must bear. Without one, only loopback is answered.
         notify: Is told when a changed file is taken up or refused.
     """
-    check_token(token)
+    token = None if token is None else checked_token(token)
     live = Live(model, titles, notify or (lambda _: None), title_options)
 
     @contextlib.asynccontextmanager
@@ -66,23 +66,19 @@ def create_app(
         version=__version__,
         redoc_url=None,
         lifespan=lifespan,
-        max_body_size=schemas.MAX_BODY_BYTES,
         responses={"4XX": {"model": schemas.Problem, "description": "What was wrong, and in which field"}},
         exception_handlers=dict.fromkeys([Refusal, RequestValidationError, HTTPException], problem),
         generate_unique_id_function=lambda route: route.name,
         # FastAPI's OpenTelemetry spans hold the query string, with its user id, and its logs may quote a request.
         telemetry={"tracing": False, "logs": False},
     )
+    app.state.lifespan = lifespan
     add_routes(app, live, metrics := Metrics(live))
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
     app.mount("/static", StaticFiles(directory=_STATIC))
-    app.add_middleware(Batcher, live=live)  # The first is the innermost.
-    app.add_middleware(LargeBodies)
+    app.add_middleware(LargeBodies)  # The first is the innermost.
     app.add_middleware(Guard, token=token)
-    # Around FastAPI's own layers, which send the 413s and 500s, and late, so that a caller can still add more.
-    layers, routes = app.build_middleware_stack, set(app.openapi()["paths"])
-    app.build_middleware_stack = lambda: Meter(layers(), metrics, routes)  # type: ignore[method-assign]
-    if token is not None:  # The guard does the checking. This gives the OpenAPI page its Authorize button.
-        app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        app.openapi()["security"] = [{"token": []}]
+    app.add_middleware(Meter, metrics=metrics, routes=set(app.openapi()["paths"]))
+    plain_schema, locked = app.openapi, token is not None
+    app.openapi = lambda: described(plain_schema(), live.answers, locked=locked)  # type: ignore[method-assign]
     return app

@@ -31,9 +31,12 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def check_token(token: str | None) -> None:
-    if token is not None and not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
-        raise PmfkitError(f"the token must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces")
+def checked_token(token: str) -> str:
+    """The token without the white space around it, which a secret's file or a paste often adds."""
+    token = token.strip()
+    if not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
+        raise PmfkitError(f"the token must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces inside it")
+    return token
 
 
 class Guard:
@@ -55,8 +58,8 @@ class Guard:
         headers = dict(scope["headers"])
         is_open = _OPEN.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
         if self._token is not None:
-            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-            if is_open or (scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token.encode())):
+            scheme, _, given = headers.get(b"authorization", b"").strip().partition(b" ")
+            if is_open or (scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token.encode())):
                 return None
             return Refusal("Authorization", "send the server's token as 'Bearer TOKEN'", 401)
         host = headers.get(b"host", b"")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -44,7 +45,7 @@ class Live:
             self.answers = self._load()
         except Exception as error:  # Whatever went wrong, the model in service still works.
             self.stale = True
-            self._notify(f"warning: keeping the model in service: {error}")
+            self._notify(f"warning: keeping the model in service: {reason(error)}")
         else:
             self.generation, self.stale = self.generation + 1, False
             self._notify(f"Took up the changed files: generation {self.generation}")
@@ -59,6 +60,11 @@ class Live:
             self._titles = Titles(self._titles_source, **self._title_options)
             self._titles_stamp = self._tried[1]
         return Answers(model, self._titles)
+
+
+def reason(error: Exception) -> str:
+    """Why a model could not be served. An error that is not pmfkit's own may have no message, but it has a type."""
+    return str(error) if isinstance(error, PmfkitError) else "".join(traceback.format_exception_only(error)).strip()
 
 
 def _stamp(source: object) -> object:

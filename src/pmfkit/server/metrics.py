@@ -61,10 +61,18 @@ class Meter:
             return await self._app(scope, receive, send)
         path, start = scope["path"].removeprefix(scope.get("root_path", "")), time.perf_counter()
         route = path if path in self._routes else "other"
+        started = False
 
         async def send_counted(message: Message) -> None:
+            nonlocal started
             if message["type"] == "http.response.start":
+                started = True
                 self._metrics.count(route, message["status"], time.perf_counter() - start)
             await send(message)
 
-        return await self._app(scope, receive, send_counted)
+        try:
+            return await self._app(scope, receive, send_counted)
+        except Exception:
+            if not started:  # FastAPI sends its 500 from outside all middleware.
+                self._metrics.count(route, 500, time.perf_counter() - start)
+            raise

@@ -5,7 +5,7 @@ from starlette.responses import JSONResponse
 
 from pmfkit.data import printable
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
 class Refusal(Exception):

@@ -1,38 +1,69 @@
 """The routes."""
 
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, get_type_hints
+from urllib.parse import parse_qsl
 
-from fastapi import FastAPI, Query
+from fastapi import FastAPI, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse, Response
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from pmfkit.server import schemas
 from pmfkit.server.answers import Answers, Record
 from pmfkit.server.live import Live
 from pmfkit.server.metrics import Metrics
-from pmfkit.server.queues import LONG_LIST, Queue
+from pmfkit.server.queues import LONG_LIST, Batches, Queue
 
 MODEL_HEADER = "Pmfkit-Model"
 
 _THREADS = 4  # Most of a small request holds the GIL, so more would only take turns.
 
 
+class _Route(APIRoute):
+    """Validates an endpoint's `query` with one call to its model. FastAPI's own way costs more than a list does."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        form = get_type_hints(self.endpoint).get("query")
+        if form is None:
+            return super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            fields = parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True)
+            try:
+                query = form.model_validate(dict(fields))
+            except ValidationError as error:
+                located = [each | {"loc": ("query", *each["loc"])} for each in error.errors()]
+                raise RequestValidationError(located) from None
+            return await self.endpoint(query)
+
+        return handle
+
+
 def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
-    usual, long_lists = Queue(_THREADS), Queue(1)
+    usual, long_lists, short_lists = Queue(_THREADS), Queue(1), Batches()
+    app.router.route_class = _Route
 
     async def queued(ask: Callable[[Answers], Record], size: int = 0) -> Response:
         """On a thread, so that the event loop stays free."""
         async with (long_lists if size > LONG_LIST else usual).turn():
             answers = live.answers
-            return await run_in_threadpool(lambda: as_json(answers, ask(answers)))
+            return await run_in_threadpool(lambda: _as_json(answers, ask(answers)))
 
     @app.get("/recommend", response_model=schemas.Recommendations)
-    async def recommend(asked: Annotated[schemas.UserQuery, Query()]) -> Response:
+    async def recommend(query: Annotated[schemas.UserQuery, Query()]) -> Response:
         """The best items that a user has not rated. An unknown user gets what is popular and liked."""
-        return await queued(lambda answers: answers.recommend([asked.user], asked)[0], asked.size)
+        if query.n > LONG_LIST or query.reasons:
+            return await queued(lambda answers: answers.recommend([query.user], query)[0], query.size)
+        # A short list is made on the event loop, since handing it to a thread costs more than it does.
+        answers = live.answers
+        shared = (answers, *query.options.values())
+        answer = await short_lists.join(shared, query.user, lambda users: answers.recommend(users, query))
+        return _as_json(answers, answer)
 
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend_among(asked: schemas.UserBody) -> Response:
@@ -55,9 +86,9 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
         return await queued(lambda answers: answers.score(asked), len(set(asked.users)))
 
     @app.get("/similar", response_model=schemas.Neighbors)
-    async def similar(asked: Annotated[schemas.SimilarQuery, Query()]) -> Response:
+    async def similar(query: Annotated[schemas.SimilarQuery, Query()]) -> Response:
         """The items that the same people like and dislike."""
-        return await queued(lambda answers: answers.similar(asked.item, asked.n), asked.n)
+        return await queued(lambda answers: answers.similar(query.item, query.n), query.n)
 
     @app.post("/similar", response_model=schemas.Neighbors)
     async def similar_among(asked: schemas.SimilarBody) -> Response:
@@ -65,15 +96,15 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
         return await queued(lambda answers: answers.similar(asked.item, asked.n, **asked.limits), asked.n)
 
     @app.get("/search", response_model=schemas.Matches)
-    async def search(asked: Annotated[schemas.SearchQuery, Query()]) -> Response:
+    async def search(query: Annotated[schemas.SearchQuery, Query()]) -> Response:
         """The model's items by title, or by id where they have none."""
-        return await queued(lambda answers: answers.search(asked.q, asked.n), asked.n)
+        return await queued(lambda answers: answers.search(query.q, query.n), query.n)
 
     @app.get("/info", response_model=schemas.Info)
     async def info() -> Response:
         """The model in service."""
         answers = live.answers
-        return as_json(answers, dict(answers.info))
+        return _as_json(answers, dict(answers.info))
 
     @app.get("/health")
     async def health() -> schemas.Health:
@@ -85,8 +116,10 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
         """Requests, latency and the model in service, for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    app.router.route_class = APIRoute  # For the routes that a caller adds.
 
-def as_json(answers: Answers, answer: Record) -> Response:
+
+def _as_json(answers: Answers, answer: Record) -> Response:
     """The tests hold answers to their schemas, so that requests need not pay for it."""
     content = to_json(answer, inf_nan_mode="null")
     return Response(content, media_type="application/json", headers={MODEL_HEADER: answers.tag})

@@ -1,31 +1,47 @@
-"""Listen on an address."""
+"""Listen on an address, with Granian."""
 
+import asyncio
 import contextlib
 import functools
 import gc
+import http.client
+import ipaddress
 import os
+import signal
 import socket
 import sys
 import threading
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import uvicorn
 from fastapi import FastAPI
+from granian import Granian
+from granian.constants import HTTPModes, Interfaces
+from granian.http import HTTP1Settings
+from granian.log import LogLevels
+from granian.server.embed.asyncio import Server
 
 from pmfkit import Model, checks, read_titles
 from pmfkit.errors import PmfkitError, silenced
 from pmfkit.io.files import AnyPath
 from pmfkit.server.app import create_app
-from pmfkit.server.connections import Connection
 from pmfkit.server.guard import is_loopback
 from pmfkit.server.live import Notify, TitleOptions
-from pmfkit.server.workers import relayed, run_workers
+from pmfkit.server.workers import AppFactory, linked
 
 MAX_WORKERS = 256
+IDLE_SECONDS = 75.0
+"""For a client to send its next request's headers. Proxies reuse a connection for 60 s, and must close it first."""
+STOP_SECONDS = 10
+"""For the requests under way, once the server is told to stop."""
 
+_BACKLOG = 2048  # More than the queues hold, so that it is they that refuse a request, with a reason.
+_DESCRIPTORS = 10_240  # The most that macOS allows. Idle connections would soon use up the usual 256 or 1,024.
+_HEAD_BYTES = 1 << 16  # For a request's URL and headers. The longest id takes 12,000 in a URL.
+_PROBE_SECONDS = 0.02
 _SWITCH_SECONDS = 0.0002  # Beside a large request, a small one waits this long for the GIL some fifty times.
+_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP")]
 
 
 def serve(
@@ -55,62 +71,150 @@ def serve(
             f"serving on '{host}' would show other machines what people like: "
             "set a token (PMFKIT_TOKEN or --token), or stay on 127.0.0.1"
         )
+    if workers > 1 and not _in_main_thread():
+        raise PmfkitError("workers are stopped by signals, so serve them from the main thread")
     notify = notify or (lambda _: None)
     if workers > 1 and titles is not None and not _is_file(titles):
         titles, title_options = read_titles(titles, **title_options or {}), None  # A pipe can be read only once.
     make_app = functools.partial(create_app, model, titles, title_options=title_options, token=token)
     # With workers too, so that a bad file is reported once and the kernels are compiled once.
     app = make_app(notify=notify)
-    with _listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as untune:
-        untune.callback(gc.unfreeze)
-        untune.callback(sys.setswitchinterval, sys.getswitchinterval())
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    address, port = _free_address(host, port)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
-        def ready() -> None:
-            notify(f"Ready at {url} (the API is at {url}/docs). Ctrl-C stops it.")
-            if browse:  # On a thread, since a browser in the terminal does not return.
-                threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    def ready() -> None:
+        notify(f"Ready at {url} (the API is at {url}/docs). Ctrl-C stops it.")
+        if browse:
+            webbrowser.open(url)
 
+    with _process_restored(), _when_answering(address, port, ready):
         if workers == 1:
-            ready()
-            uvicorn.Server(_config(lambda: app, workers)).run([listener])
+            _tune()
+            asyncio.run(_serve_here(app, _options(address, port)))
         else:
             del app
             gc.collect()
-            with relayed(notify) as relay:
-                run_workers(_config(functools.partial(make_app, notify=relay), workers), listener, ready)
+            _serve_in_workers(functools.partial(_worker_app, make_app), workers, _options(address, port), notify)
 
 
-def _is_file(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source))
+def _options(address: str, port: int) -> dict[str, Any]:
+    return {
+        "address": address,
+        "port": port,
+        "http": HTTPModes.http1,
+        "websockets": False,
+        "backlog": _BACKLOG,
+        "backpressure": _BACKLOG,
+        "http1_settings": HTTP1Settings(header_read_timeout=round(1000 * IDLE_SECONDS), max_buffer_size=_HEAD_BYTES),
+        "log_access": False,  # It would be a list of who asked for what.
+        "log_level": LogLevels.error,
+        "log_dictconfig": {"incremental": True, "handlers": {}, "loggers": {}},  # The caller's logging stays as it is.
+    }
 
 
-def _listen(host: str, port: int) -> socket.socket:
+async def _serve_here(app: FastAPI, options: dict[str, Any]) -> None:
+    """In this process, so that a script, a thread or a model in memory needs nothing more."""
+    # The lifespan is run here, since Granian would leave it open if a stalled client outlasts the time to stop.
+    server = Server(app, interface=Interfaces.ASGINL, **options)
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    if _in_main_thread():
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+    async with app.state.lifespan(app):
+        serving = asyncio.create_task(server.serve())
+        serving.add_done_callback(lambda _: stopping.set())
+        await stopping.wait()
+    server.stop()
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(serving, STOP_SECONDS)
+
+
+def _serve_in_workers(make_app: AppFactory, workers: int, options: dict[str, Any], notify: Notify) -> None:
+    server = Granian(
+        "pmfkit.server.workers:worker_app",
+        factory=True,
+        interface=Interfaces.ASGI,
+        workers=workers,
+        respawn_failed_workers=True,
+        workers_kill_timeout=STOP_SECONDS,
+        **options,
+    )
+    with linked(make_app, notify):
+        server.serve()
+
+
+def _worker_app(make_app: Callable[..., FastAPI], notify: Notify) -> FastAPI:
+    with silenced():  # `serve` has given the warnings once.
+        app = make_app(notify=notify)
+    _tune()
+    return app
+
+
+def _tune() -> None:
+    """Set the process for short pauses and many connections."""
+    gc.freeze()  # Or else a full collection walks all of Numba's objects while every request waits.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    if sys.platform != "win32":  # Windows has no such limit.
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _DESCRIPTORS:
+            allowed = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+
+
+@contextlib.contextmanager
+def _process_restored() -> Iterator[None]:
+    """Afterwards, the caller's interpreter and signal handlers are as they were."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(gc.unfreeze)
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        for number in _SIGNALS if _in_main_thread() else []:
+            stack.callback(signal.signal, number, signal.getsignal(number))
+        yield
+
+
+def _free_address(host: str, port: int) -> tuple[str, int]:
+    """The IP address and port to listen on. Granian looks up no name, and would share a port with another Granian."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+            return trial.getsockname()[:2]
     except (OSError, TypeError) as error:  # A TypeError is a name that cannot be encoded.
         raise PmfkitError(f"cannot listen on {host}, port {port}: {error}. Try another --port or --host") from None
 
 
-def _tuned(make_app: Callable[[], FastAPI]) -> FastAPI:
-    """The app, in an interpreter that is set for short pauses."""
-    with silenced():  # `serve` has given the warnings once.
-        app = make_app()
-    gc.freeze()  # Or else a full collection walks all of Numba's objects while every request waits.
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    return app
+@contextlib.contextmanager
+def _when_answering(address: str, port: int, ready: Callable[[], None]) -> Iterator[None]:
+    """Calls `ready`, on a thread, once the server answers. Granian's hooks run before its workers listen."""
+    if ipaddress.ip_address(address).is_unspecified:
+        address = "::1" if ":" in address else "127.0.0.1"
+    ended = threading.Event()
+
+    def probe() -> None:
+        while not ended.wait(_PROBE_SECONDS):
+            if _answers(address, port):
+                ready()
+                return
+
+    threading.Thread(target=probe, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
-def _config(make_app: Callable[[], FastAPI], workers: int) -> uvicorn.Config:
-    return uvicorn.Config(
-        functools.partial(_tuned, make_app),
-        factory=True,
-        workers=workers,
-        http=Connection,
-        ws="none",
-        log_config=None,
-        access_log=False,  # It would be a list of who asked for what.
-        proxy_headers=False,
-        timeout_graceful_shutdown=10,
-        timeout_worker_healthcheck=60,  # A worker that is starting must not be taken for one that hangs.
-    )
+def _answers(address: str, port: int) -> bool:
+    try:
+        with contextlib.closing(http.client.HTTPConnection(address, port)) as connection:
+            connection.request("GET", "/health")
+            return bool(connection.getresponse().read())
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _is_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source))

@@ -93,8 +93,8 @@ class SearchQuery(Question):
 
 
 class PairsBody(Body):
-    users: IdList = Field(description="As many as `items`, or one that goes with them all.", examples=[["1"]])
-    items: IdList = Field(examples=[["1", "2"]])
+    users: IdList = Field(description="As many as `items`, or one that goes with them all.")
+    items: IdList
 
 
 class PredictBody(PairsBody):
@@ -104,7 +104,6 @@ class PredictBody(PairsBody):
         default=None,
         max_length=MAX_BATCH,
         description="When each rating, or all of them, would be given: numbers or ISO 8601. Null is now.",
-        examples=[None],
     )
 
 
@@ -116,8 +115,8 @@ class ScoreBody(PairsBody):
 class LimitsBody(Body):
     """Only lists will do: the library takes bare text that is no item for the path of a file."""
 
-    candidates: IdList | None = Field(default=None, description="Choose only among these items.", examples=[None])
-    exclude: IdList | None = Field(default=None, description="Never list these.", examples=[None])
+    candidates: IdList | None = Field(default=None, description="Choose only among these items.")
+    exclude: IdList | None = Field(default=None, description="Never list these.")
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -130,7 +129,7 @@ class SimilarBody(SimilarQuery, LimitsBody):
 
 
 class UserBody(ListOptions, LimitsBody):
-    user: Id = Field(examples=["1"])
+    user: Id
 
 
 class Rated(Body):
@@ -161,7 +160,6 @@ class VisitorBody(ListOptions, LimitsBody):
     ratings: Annotated[Any, PlainValidator(_ratings, json_schema_input_type=_BY_ITEM | _IN_ORDER | _PICKS)] = Field(
         description="The latest last. JavaScript sorts an object's numeric keys, so from there send a list. "
         "A model with no ratings takes counts, or a list of the items that were picked.",
-        examples=[{"1": 5}],
     )
     level: Level = 0.9
     explain: int = Field(0, ge=0, le=MAX_REASONS, description="How many of the ratings behind each prediction to list.")

@@ -1,67 +1,119 @@
-"""Several processes on one port, each with its own copy of the model."""
+"""The link between the process that called `serve` and its workers, which Granian starts and replaces.
+
+A worker connects, and is sent the factory of its app. It replies with None once the app is warm, or else with the
+reason. Then it sends whatever it has to tell the user, and it ends when the connection does.
+"""
 
 import contextlib
-import math
 import multiprocessing
 import os
 import signal
-import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import Client, Connection, Listener
 
-import uvicorn
-from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
+from fastapi import FastAPI
 
 from pmfkit.errors import PmfkitError
-from pmfkit.server.live import Notify
+from pmfkit.server.live import Notify, reason
 from pmfkit.server.metrics import SHARED_FOLDER
 
+AppFactory = Callable[[Notify], FastAPI]
 
-class _Supervisor(Multiprocess):
-    """Uvicorn's, which replaces a worker that dies. This one also says when all are warm."""
-
-    def __init__(self, config: uvicorn.Config, listener: socket.socket, ready: Callable[[], None]) -> None:
-        super().__init__(config, [listener])
-        self._ready = ready
-
-    def init_processes(self) -> None:
-        super().init_processes()
-        for process in self.processes:
-            if not process.wait_until_ready(math.inf):
-                self.terminate_all()
-                self.join_all()
-                raise PmfkitError(
-                    "a worker ended before it was ready. Each needs memory for the model, "
-                    "and a script that starts them needs `if __name__ == '__main__':` around the call"
-                )
-        self._ready()
+_PARENT_ADDRESS = "PMFKIT_PARENT_ADDRESS"
+_NO_REASON_GIVEN = (
+    "it ended before it was ready. Each needs memory for the model, "
+    "and a script that starts them needs `if __name__ == '__main__':` around the call"
+)
 
 
-def run_workers(config: uvicorn.Config, listener: socket.socket, ready: Callable[[], None]) -> None:
-    """Until interrupted. The caller's signal handlers and environment are then as they were."""
-    if threading.current_thread() is not threading.main_thread():
-        raise PmfkitError("workers are stopped by signals, so serve them from the main thread")
-    with contextlib.ExitStack() as stack:
-        for number in SIGNALS:
-            stack.callback(signal.signal, number, signal.getsignal(number))
-        if SHARED_FOLDER not in os.environ:
-            os.environ[SHARED_FOLDER] = stack.enter_context(tempfile.TemporaryDirectory(prefix="pmfkit-metrics-"))
-            stack.callback(os.environ.pop, SHARED_FOLDER)
-        _Supervisor(config, listener, ready).run()
+def worker_app() -> FastAPI:
+    """The factory that Granian calls in each worker."""
+    parent = _connect()
+    make_app: AppFactory = parent.recv()
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    try:
+        app = make_app(parent.send)
+    except Exception as error:
+        parent.send(reason(error))
+        sys.exit(1)
+    parent.send(None)
+    return app
 
 
 @contextlib.contextmanager
-def relayed(notify: Notify) -> Iterator[Notify]:
-    """`notify` for a worker to call. It runs in this process."""
-    messages = multiprocessing.get_context("spawn").SimpleQueue()
+def linked(make_app: AppFactory, notify: Notify) -> Iterator[None]:
+    """Around a Granian server of `worker_app`. It stops the server, and raises, if a worker cannot start."""
+    if _PARENT_ADDRESS in os.environ:  # This is a worker, which is running a script with no guard as it imports it.
+        _connect().close()
+        sys.exit(1)
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(Listener(authkey=multiprocessing.current_process().authkey))
+        variables = {_PARENT_ADDRESS: str(listener.address)}
+        if SHARED_FOLDER not in os.environ:
+            variables[SHARED_FOLDER] = stack.enter_context(tempfile.TemporaryDirectory(prefix="pmfkit-metrics-"))
+        for name, value in variables.items():
+            os.environ[name] = value
+            stack.callback(os.environ.pop, name)
+        parent = stack.enter_context(contextlib.closing(_Parent(listener, make_app, notify)))
+        try:
+            yield
+        except SystemExit:  # Granian's way to give up on a worker that keeps dying.
+            parent.gave_up = True
+    if parent.gave_up:
+        raise PmfkitError(f"a worker could not start: {parent.failure or _NO_REASON_GIVEN}")
 
-    def relay() -> None:
-        for message in iter(messages.get, None):
-            notify(message)
 
-    threading.Thread(target=relay, daemon=True).start()
-    try:
-        yield messages.put
-    finally:
-        messages.put(None)
+class _Parent:
+    """The other end of every worker's connection."""
+
+    def __init__(self, listener: Listener, make_app: AppFactory, notify: Notify) -> None:
+        self._listener, self._make_app, self._notify = listener, make_app, notify
+        self.failure: str | None = None
+        """Why a worker did not start, if one did not."""
+        self.gave_up = self._closed = False
+        threading.Thread(target=self._accept_workers, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        _connect().close()  # Nothing else wakes a thread that is waiting in `accept`.
+
+    def _accept_workers(self) -> None:
+        while True:
+            with contextlib.suppress(EOFError, ConnectionError):  # A worker may die as it connects.
+                worker = self._listener.accept()
+                if self._closed:
+                    return worker.close()
+                threading.Thread(target=self._attend, args=[worker], daemon=True).start()
+
+    def _attend(self, worker: Connection) -> None:
+        # Only a worker that comes after a failure shows that the server is not stopping anyway.
+        # Granian's own check sees only the failures that take under six seconds.
+        if self.failure is not None:
+            self.gave_up = True
+            os.kill(os.getpid(), signal.SIGTERM)
+        with worker, contextlib.suppress(EOFError, OSError):
+            self._start(worker)
+            while True:
+                self._notify(worker.recv())
+
+    def _start(self, worker: Connection) -> None:
+        failure = _NO_REASON_GIVEN
+        try:
+            worker.send(self._make_app)
+            failure = worker.recv()
+        finally:
+            self.failure = self.failure or failure
+
+
+def _connect() -> Connection:
+    return Client(os.environ[_PARENT_ADDRESS], authkey=multiprocessing.current_process().authkey)
+
+
+def _end_with(parent: Connection) -> None:
+    """The parent sends nothing more, so this waits until it is gone, even if it is killed."""
+    with contextlib.suppress(EOFError, OSError):
+        parent.recv()
+    os._exit(1)
