@@ -3,8 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
+import safetensors.numpy
+import shops
 from polars.testing import assert_frame_equal
-from support import METHODS, fitted, predictions, quietly, stars
+from support import BASE, METHODS, fitted, predictions, quietly, stars, unbiased
 
 import pmfkit
 from pmfkit import PmfkitError, PmfkitWarning
@@ -63,15 +65,105 @@ def test_the_item_side_serves_visitors_as_the_whole_model_does(named, name, tmp_
     data, bare, items = (tmp_path / "items.pmf").read_bytes(), pmfkit.load(tmp_path / "items.pmf"), model.items["item"]
     assert b"person-" not in data
     assert b"club-" not in data
-    assert (len(bare.users), bare.summary(), bare.levels) == (0, model.summary(), model.levels)
+    assert (len(bare.users), bare.levels) == (0, model.levels)
+    for figure in "ratings", "users", "noise_std", "mean_rating", "time_terms":
+        assert getattr(bare.summary(), figure) == getattr(model.summary(), figure)
     liked = {items[1]: 5, items[20]: 4, items[7]: 1}
-    asks = [lambda m: m.recommend_for(liked, reasons=2), lambda m: m.recommend_for({}), lambda m: m.items]
-    asks += [lambda m: m.similar_items(items[:5]).drop("support")]
+    asks = [lambda m: m.items, lambda m: m.item_factors]
     if model.has_ratings:
         asks += [lambda m: m.predict_for(liked, items), lambda m: m.explain_for(liked, items[3])]
         asks += [lambda m: m.recommend_for(liked, by="rating")]
     for ask in asks:
-        assert_frame_equal(ask(bare), ask(model))
+        assert_frame_equal(ask(bare), ask(model), abs_tol=1e-4)
+    # The item-item tables have lost their weakest entries, and the blend has been fitted to those that are left.
+    lists = [lambda m: m.recommend_for(liked, reasons=2)["item"], lambda m: m.recommend_for({})["item"]]
+    for ask in [*lists, lambda m: m.similar_items(items[1])["neighbor"]]:
+        assert len(set(ask(bare)) & set(ask(model))) >= 8
+
+
+LONE_ITEM, THEIR_ITEMS, THEIR_TIME = 987_654, range(5, 300, 25), 1_000_765_432
+
+
+@pytest.fixture(scope="module", params=["clicks", "stars"])
+def with_a_lone_user(request):
+    """One person alone has one item. They also have twelve of the shop's, which have little else in common."""
+    rows = [(5000, item, THEIR_TIME, 5) for item in (*THEIR_ITEMS, LONE_ITEM)]
+    table = pl.concat([shops.log(), pl.DataFrame(rows, shops.log().schema, orient="row")])
+    if request.param == "clicks":
+        return pmfkit.fit(table.drop("rating"), pmfkit.Implicit(rank=12))
+    return quietly(pmfkit.fit, table, pmfkit.Gibbs(rank=4, sweeps=40))
+
+
+def test_no_call_on_the_item_side_gives_back_a_lone_users_items(with_a_lone_user, tmp_path):
+    def given_back(model):
+        listed = quietly(model.recommend_for, {LONE_ITEM: 5}, 12, novelty=0.5, recency=False)
+        return len(set(listed["item"]) & set(THEIR_ITEMS))
+
+    with_a_lone_user.save(tmp_path / "items.pmf", users=False)
+    bare = pmfkit.load(tmp_path / "items.pmf")
+    assert given_back(with_a_lone_user) >= 4
+    assert given_back(bare) <= 1
+    assert not bare.knows_items(LONE_ITEM)[0]
+    assert_frame_equal(bare.items, with_a_lone_user.items.filter(pl.col("ratings") >= 5))
+
+
+def test_no_array_of_the_item_side_rests_on_fewer_than_five_users(with_a_lone_user, tmp_path):
+    with_a_lone_user.save(tmp_path / "items.pmf", users=False)
+    bare, table = pmfkit.load(tmp_path / "items.pmf").fitted, with_a_lone_user.ratings.to_frame()
+    table = table.filter(pl.col("item").is_in(bare.ids[1].values.implode()))
+    has = np.zeros((5001, len(bare.ids[1])), int)
+    has[table["user"], bare.ids[1].find(table["item"])] = 1
+    order = bare.relevance.order.tables if bare.relevance.order else {}
+    for direct in bare.relevance.neighbors.tables["neighbors"], *order.values():
+        assert (has.T @ has)[direct.row_index, direct.indexes].min() >= 5
+    # The other items' vectors account for all of the sum, which leaves nothing to solve for.
+    damped = bare.exposure.vectors[1] * (bare.relevance.counts[:, None] + 1.0) ** -bare.exposure.settings.powers[1]
+    rest = bare.exposure.precisions[0] - damped.T @ damped - bare.exposure.penalty * np.eye(damped.shape[1])
+    assert np.abs(rest).max() < 1e-5 * bare.exposure.precisions[0].max()
+    times = set(table["time"])
+    for array in safetensors.numpy.load_file(tmp_path / "items.pmf").values():
+        assert times.isdisjoint(array[array > 10**9 * np.float64(1)].tolist())
+
+
+def test_the_item_side_holds_nobodys_own_amount(tmp_path):
+    train, _ = unbiased(200, 50, 0.4)
+    model = pmfkit.fit(train, pmfkit.ALS(rank=3))
+    model.save(tmp_path / "items.pmf", users=False)
+    low, high = pmfkit.load(tmp_path / "items.pmf").fitted.scale.usual
+    assert (low, high) == (float(f"{low:.2g}"), float(f"{high:.2g}"))
+    assert low <= model.fitted.scale.usual[0] < model.fitted.scale.usual[1] <= high
+
+
+def test_too_few_users_have_no_item_side(tmp_path):
+    with pytest.raises(PmfkitError, match="at least 5 users have, and no item here has more than 2"):
+        quietly(pmfkit.fit, BASE).save(tmp_path / "items.pmf", users=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_item_that_only_a_forgotten_user_had_goes_with_them(with_a_lone_user):
+    assert not with_a_lone_user.forget(5000).knows_items(LONE_ITEM)[0]
+
+
+@pytest.mark.parametrize("method", [METHODS["gibbs"], pmfkit.Implicit(rank=4)])
+@pytest.mark.parametrize("side", ["user", "item"])
+def test_a_label_is_forgotten_with_the_last_id_that_has_it(method, side, tmp_path):
+    def is_in_the_file(model, label):
+        model.save(tmp_path / "model.pmf")
+        return label in (tmp_path / "model.pmf").read_bytes()
+
+    clubs = ["dialysis" if number in (7, 8) else f"club-{number % 3}" for number in range(150)]
+    table = pl.DataFrame({side: range(150), "age": range(150), "club": clubs})
+    model = pmfkit.fit(stars()[0], method, **{f"{side}_features": table})
+    newcomers = pl.DataFrame({side: [900, 901], "age": 30, "club": ["dialysis", "club-1"]})
+    model.forget(**{f"{side}s": 7}).save(tmp_path / "model.pmf")
+    model = pmfkit.load(tmp_path / "model.pmf").update(**{f"{side}_features": newcomers})
+    model = model.forget(**{f"{side}s": 8})
+    assert is_in_the_file(model, b"dialysis")
+    model = model.forget(**{f"{side}s": 900})
+    assert (is_in_the_file(model, b"dialysis"), is_in_the_file(model, b"club-1")) == (False, True)
+    later = pmfkit.load(tmp_path / "model.pmf").update(**{f"{side}_features": newcomers.with_columns(pl.col(side) + 9)})
+    vectors = getattr(later, f"{side}_vectors").filter(pl.col(side).is_in([901, 910])).drop(side).to_numpy()
+    np.testing.assert_allclose(*vectors, atol=0.02 * np.abs(vectors).max())
 
 
 def test_the_item_side_refuses_the_rest_by_name(tmp_path):

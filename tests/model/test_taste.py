@@ -47,7 +47,8 @@ def test_at_full_novelty_a_score_is_the_lift_times_the_chance_from_affinity():
     user, items = (table.drop(table.columns[0]).to_numpy() for table in (model.user_vectors, model.item_vectors))
     user = user[model.users["user"].index_of(7)]
     lifts = ((items[:, :-1] @ user[:-1]).clip(0) + items[:, -1]) / (counts + 10)
-    factors = model.item_factors.select(pl.col("^factor_.*$") - pl.col("^factor_.*$").mean()).to_numpy()
+    factors = model.fitted.factors(1)[:, :-1]  # As they were fitted, and not on their principal axes.
+    factors = factors - factors.mean(axis=0)
     directions = factors * (np.sqrt(counts / (counts + 5)) / np.linalg.norm(factors, axis=1))[:, None]
     ratings = model.ratings.values
     opinions = ((own["rating"].to_numpy() - ratings.mean()) / (0.4 * ratings.std())).clip(-1, 1)

@@ -31,11 +31,13 @@ class Windows(NamedTuple):
 
 class Workspace(NamedTuple):
     sums: np.ndarray  # For each column. All zeros between rows.
+    tallies: np.ndarray  # For each column, how many terms its sum has. All zeros between rows.
     found: np.ndarray  # (2, room): a row's columns, and the bits of their values, which sort as the values do.
 
 
 def workspace(columns: int) -> Workspace:
-    return Workspace(np.zeros(columns, np.float32), np.empty((2, columns + WIDTH), np.int32))
+    sums, tallies = np.zeros((2, columns), np.float32)
+    return Workspace(sums, tallies, np.empty((2, columns + WIDTH), np.int32))
 
 
 @instruction(types.int64)
@@ -91,24 +93,29 @@ def _keep_largest(found: np.ndarray, count: int, width: int) -> int:
 
 
 @subroutine
-def _add_row(row: int, left: Matrix, right: Windows, longest: int, work: Workspace) -> int:
-    """Returns how many columns it reached."""
-    (offsets, indexes, values), (sums, found), count = left, work, np.uint64(0)
+def _add_row(
+    row: int, left: Matrix, right: Windows, longest: int, gain: float, extra: float, sums: np.ndarray, found: np.ndarray
+) -> int:
+    """Add gain · term + extra to `sums`, for each term of a row of left · right.
+
+    It lists the columns that it reached in `found`, and returns their number.
+    """
+    (offsets, indexes, values), count = left, np.uint64(0)
     for p in range(offsets[row], offsets[row + 1]):
         i, ahead = np.uint32(indexes[p]), np.uint32(indexes[min(p + 3, len(indexes) - 1)])
         for q in range(min(right.stops[ahead] - right.starts[ahead], 4 * CACHE_LINE) * 4 // CACHE_LINE + 1):
             prefetch(right.indexes, 0, right.starts[ahead] + q * (CACHE_LINE // 4))
             prefetch(right.values, 0, right.firsts[ahead] + q * (CACHE_LINE // 4))
         start, first, length = right.starts[i], right.firsts[i], right.stops[i] - right.starts[i]
-        step, q, weight = 1, 0, values[p]
+        step, q, weight = 1, 0, gain * values[p]
         if length > longest:
             step = (length + longest - 1) // longest
             q, weight = (i + row) % step, weight * np.float32(step)
         while q < length:
             k = np.uint32(right.indexes[np.uint64(start + q)])
             before = sums[k]
-            # No sum stays at zero, so no column is found twice.
-            sums[k] = before + (weight * right.values[np.uint64(first + q)] + _TINY)
+            # With the extra, no sum stays at zero, so no column is found twice.
+            sums[k] = before + (weight * right.values[np.uint64(first + q)] + extra)
             found[0, count] = k
             count += np.uint64(np.float32(before).view(np.int32) == 0)
             q += step
@@ -123,17 +130,25 @@ def strongest(
     longest: int,
     scales: np.ndarray,
     width: int,
+    support: int,
     work: Workspace,
     out: Matrix,
 ) -> None:
     """The `width` largest entries off the diagonal in `rows` of left · right · diag(scales), which are all positive.
 
-    A row of `right` with over `longest` entries is sampled evenly.
+    A row of `right` with over `longest` entries is sampled evenly. An entry of fewer than `support` terms is left out.
     """
-    (offsets, columns, values), (sums, found) = out, work
+    (offsets, columns, values), (sums, tallies, found) = out, work
     for at in range(len(rows)):
-        count = _add_row(np.int64(rows[at]), left, right, longest, work)
-        sums[rows[at]] = 0
+        row = np.int64(rows[at])
+        count = _add_row(row, left, right, longest, np.float32(1), _TINY, sums, found)
+        sums[row] = 0
+        if support > 1:
+            _add_row(row, left, right, longest, np.float32(0), np.float32(1), tallies, found)
+            for p in range(np.uint64(count)):
+                k = np.uint32(found[0, p])
+                sums[k] *= np.float32(tallies[k] >= support)
+                tallies[k] = 0
         for p in range(np.uint64(count)):
             k = np.uint32(found[0, p])
             found[1, p], sums[k] = np.float32(sums[k] * scales[k]).view(np.int32), 0

@@ -63,6 +63,16 @@ class Certificate:
 
 
 @dataclass(frozen=True, eq=False)
+class Axes:
+    """The axes on which the factors are shown. Every dot product is the same on them."""
+
+    maps: tuple[np.ndarray, np.ndarray]
+    """For each side, the (rank, rank) matrix that its factors are multiplied by."""
+    shares: np.ndarray
+    """Each axis's share of the variance of the dot products."""
+
+
+@dataclass(frozen=True, eq=False)
 class Posterior:
     rows: tuple[Rows, Rows]
     priors: tuple[RowPrior, RowPrior]
@@ -76,6 +86,7 @@ class Posterior:
     relevance: Relevance | None = None
     drifts: tuple[Drift | None, Drift | None] = (None, None)
     """None for a side on which time says nothing."""
+    axes: Axes | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +118,8 @@ class Training:
     """The day of the fit in UTC, as YYYY-MM-DD."""
     trace: np.ndarray | None
     """(chains, sweeps after burn-in, 1 + pairs): a sampler's noise level, and its score of a few fixed pairs."""
+    updates: tuple[str, ...] = ()
+    """A digest of each of the latest batches of counts that were added, by which one that comes again is known."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from pmfkit.backends import ITEMS, USERS, Backend
+from pmfkit.backends import ITEMS, SIDES, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
@@ -16,7 +16,8 @@ from pmfkit.errors import PmfkitError
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.levels import levels_of
 from pmfkit.likelihoods.scale import Scale
-from pmfkit.methods.posterior import Census, Posterior, Training
+from pmfkit.methods.posterior import Axes, Census, Posterior, Training
+from pmfkit.model.axes import principal_axes
 from pmfkit.ranking import exposure
 from pmfkit.ranking.exposure import Exposure
 from pmfkit.ranking.fitting import fit_relevance
@@ -80,6 +81,14 @@ class Fitted:
         if self.has_ratings:
             return self.posterior.rows[side].means[:-1]
         return np.pad(self.exposure.vectors[side], ((0, 0), (0, 1)))
+
+    @functools.cached_property
+    def axes(self) -> Axes:
+        """They are found once, for the rows of the fit, so that an update moves only the factors that it touches."""
+        if self.posterior.axes is not None:
+            return self.posterior.axes
+        with serial_blas():
+            return principal_axes([self.factors(side)[:, :-1] for side in SIDES], self.posterior)
 
     def relative(self, matrix: Sparse) -> Sparse:
         """Ratings with their weights in units of the typical training rating's."""
@@ -167,13 +176,14 @@ class Fitted:
     @functools.cached_property
     def relevance(self) -> Relevance:
         """Likewise."""
-        return self.posterior.relevance or self.with_relevance(self._backend()).relevance
+        return self.posterior.relevance or self.with_relevance().relevance
 
-    def with_relevance(self, backend: Backend) -> "Fitted":
-        """`backend` holds these ratings."""
+    def with_relevance(self, backend: Backend | None = None, support: int = 1) -> "Fitted":
+        """This model with its relevance fitted afresh. A `backend` is one that holds these ratings already."""
+        backend = backend or self._backend()
         cold_users = self.posterior.attributes[USERS] is not None
         with serial_blas():
-            relevance = fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users)
+            relevance = fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users, support)
         return dataclasses.replace(self, posterior=dataclasses.replace(self.posterior, relevance=relevance))
 
     def _backend(self) -> CpuBackend:

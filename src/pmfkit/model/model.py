@@ -139,7 +139,7 @@ class Model:
 
     @property
     def item_factors(self) -> pl.DataFrame:
-        """Columns item, bias, factor_1, ..."""
+        """Columns item, bias, factor_1, ...: principal axes, whose shares are in `summary().factor_shares`."""
         return self._factors(ITEMS)
 
     @property
@@ -161,11 +161,13 @@ class Model:
     def save(self, path: AnyPath, *, users: bool = True) -> None:
         """Write one file, atomically. It holds the training ratings, so only its owner may read a new one.
 
-        With `users=False` it holds no user's id, row or rating, and serves only visitors and similar items.
+        With `users=False` it holds no user's id, row or rating, and no item or pair of items that fewer than five
+        users have. It then serves only visitors and similar items.
         """
         checks.choice("users", users, (True, False))
-        fitted = self.fitted if users else privacy.item_side(self.fitted)
-        posterior = dataclasses.replace(fitted.posterior, exposure=fitted.exposure, relevance=fitted.relevance)
+        fitted = self.fitted if users else privacy.item_side(self.fitted, thread_count(None))
+        derived = {"exposure": fitted.exposure, "relevance": fitted.relevance, "axes": fitted.axes}
+        posterior = dataclasses.replace(fitted.posterior, **derived)  # type: ignore[arg-type]
         ratings = PackedRatings.of(fitted.ratings, fitted.levels)
         model_file.save(path, ModelFile(ratings, posterior, fitted.training, fitted.census))
 
@@ -357,7 +359,8 @@ class Model:
     def update(self, ratings: Any = None, *, user_features: Any = None, item_features: Any = None) -> "Model":
         """A new model with `ratings` merged in: new ones, changed ones, and those of new users and items.
 
-        Only the rows that they touch move. Features place ids that have no ratings yet.
+        Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks or counts
+        that has been added already is left out, with a warning, so a job can safely be run again.
         """
         check_not_forked()
         base, is_empty = self._patched.base, ratings is None or _has_no_rows(ratings)
@@ -370,7 +373,7 @@ class Model:
     def forget(self, users: Any = None, items: Any = None) -> "Model":
         """A new model with none of these users' and items' ids, rows or ratings.
 
-        What their ratings taught the other rows stays until a refit.
+        An id or a feature's label that only they had goes too. What they taught the other rows stays until a refit.
         """
         fitted = self.fitted.with_users()
         asked = [lookup.ask(fitted, side, [] if ids is None else ids) for side, ids in enumerate((users, items))]
@@ -415,7 +418,8 @@ class Model:
 
     def _factors(self, side: int) -> pl.DataFrame:
         rows, unit = self.fitted.factors(side).astype(np.float64), self.fitted.likelihood.score_unit
-        factors = {f"factor_{k + 1}": rows[:, k] * math.sqrt(unit) for k in range(rows.shape[1] - 1)}
+        on_axes = rows[:, :-1] @ self.fitted.axes.maps[side] * math.sqrt(unit)
+        factors = {f"factor_{k + 1}": column for k, column in enumerate(on_axes.T)}
         return pl.DataFrame({lookup.NAMES[side]: self.fitted.ids[side].values, "bias": rows[:, -1] * unit, **factors})
 
 

@@ -10,7 +10,7 @@ from pmfkit.errors import PmfkitError
 from pmfkit.methods.posterior import Posterior
 from pmfkit.model.fitted import Fitted, Rest
 from pmfkit.model.lookup import NAMES
-from pmfkit.priors.attributes import FeatureTable, encode
+from pmfkit.priors.attributes import FeatureTable, encode, presence
 from pmfkit.priors.cold_start import matched_deviations
 
 FeatureTables = tuple[FeatureTable | None, FeatureTable | None]
@@ -51,7 +51,7 @@ def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
         if prior.pooled is not None:
             prior = dataclasses.replace(prior, pooled=_rows_or_zeros(prior.pooled, sources[1 - side][:-1]))
         priors.append(prior)
-        attributes.append(known and dataclasses.replace(known, shifts=known.shifts[source]))
+        attributes.append(known and dataclasses.replace(known, shifts=known.shifts[source], has=known.has[source]))
         drifts.append((drift := posterior.drifts[side]) and dataclasses.replace(drift, present=drift.present[source]))
     return dataclasses.replace(
         posterior,
@@ -61,6 +61,7 @@ def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
         attributes=(attributes[USERS], attributes[ITEMS]),
         exposure=dataclasses.replace(fitted.exposure, vectors=(vectors[USERS], vectors[ITEMS])),
         relevance=None,
+        axes=fitted.axes,
         likelihood=fitted.likelihood.of_users(sources[USERS]),
     )
 
@@ -107,7 +108,9 @@ def _place(fitted: Fitted, side: int, table: FeatureTable, cold: np.ndarray) -> 
     if (known := fitted.posterior.attributes[side]) is None:
         raise PmfkitError(f"the model was fitted without {NAMES[side]} features: fit it again with them")
     rows, size = fitted.posterior.rows[side], len(known.covariance)
-    encoded = encode(known.columns, table.of(fitted.ids[side])[cold]) - known.center
+    encoded = encode(known.columns, table.of(fitted.ids[side])[cold])
+    known.has[cold] = presence(encoded)
+    encoded = encoded - known.center
     fitted.exposure.vectors[side][cold] = known.to_vectors[0] + encoded @ known.to_vectors[1:]
     if not fitted.has_ratings:
         return

@@ -11,7 +11,7 @@ from pmfkit.persistence.container import Tree
 
 
 def migrated(tree: Tree, version: int) -> Tree:
-    for step in (_from_1, _from_2)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
         tree = step(tree)
     return tree
 
@@ -65,6 +65,33 @@ def _from_2(tree: Tree) -> Tree:
         method |= dict.fromkeys(("censoring", "heavy_tails", "heavy_tailed_prior"), "auto") | {"time_effects": True}
         method["likelihood"] = method["likelihood"].replace("gaussian", "auto")  # Either is its version's default.
     return {"ratings": ratings, "posterior": posterior, "training": training, "census": None}
+
+
+def _from_3(tree: Tree) -> Tree:
+    """Factors were shown as they were fitted. Nothing recorded who had which label, or which updates had been made."""
+    posterior = tree["posterior"]
+    posterior["axes"] = _fitted_axes(posterior)
+    for attributes in filter(None, posterior["attributes"].values()):
+        attributes["has"] = _common_labels(attributes)
+    tree["training"]["updates"] = []
+    return tree
+
+
+def _fitted_axes(posterior: Tree) -> Tree:
+    """The factors stay as they were, since they may have been copied into an index."""
+    if posterior["likelihood"]["kind"] == "none":
+        tables = [posterior["exposure"]["vectors"][side] for side in ("users", "items")]
+    else:
+        tables = [posterior["rows"][side]["means"][:-1, :-1] for side in ("users", "items")]
+    variances = np.prod([table.var(axis=0, dtype=np.float64) for table in tables if len(table)], axis=0)
+    return {"maps": _sides([np.eye(len(variances))] * 2), "shares": variances / (variances.sum() or 1)}
+
+
+def _common_labels(attributes: Tree) -> np.ndarray:
+    """Every row is taken to have a label that five or more had. None has a rarer one, so `forget` removes that."""
+    rows = len(attributes["shifts"])
+    holders = attributes["center"] * (rows - 1) / 0.3  # A row that has one label has a feature of that size.
+    return np.tile(np.packbits(holders > 4.5), (rows, 1))
 
 
 def _exposure_alone(ratings: Tree, items: int) -> Tree:

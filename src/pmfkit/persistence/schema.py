@@ -19,7 +19,7 @@ from pmfkit.likelihoods.gaussian import Gaussian, Logistic, NoRatings
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
 from pmfkit.likelihoods.scale import Scale
 from pmfkit.methods.options import ALS, MAX_RANK, SGD, Gibbs, Implicit
-from pmfkit.methods.posterior import Census, Certificate, Posterior, Rows, Spreads, Step, Training
+from pmfkit.methods.posterior import Axes, Census, Certificate, Posterior, Rows, Spreads, Step, Training
 from pmfkit.persistence.fields import (
     FLAG,
     NOT_NEGATIVE,
@@ -56,7 +56,7 @@ from pmfkit.ranking.terms import Shared
 from pmfkit.ranking.trend import Trend
 
 KIND = "pmfkit model"
-VERSION = 3
+VERSION = 4
 
 PER_RATING = [f".ratings.{name}" for name in ("item_index", "values", "weights", "times")]
 """The tensors that grow with the number of ratings."""
@@ -193,6 +193,7 @@ def _attributes(own: str, other: str) -> Field:
         to_vectors=Array("float64", f"{encoded} + 1", "exposure_rank"),
         covariance=Array("float64", "prior_size", "prior_size"),
         shifts=Array("float32", f"{own} + 1", "prior_size"),
+        has=Array("uint8", f"{own} + 1", f"bytes of {encoded}"),
     )
     return Maybe(attributes)
 
@@ -295,6 +296,7 @@ _POSTERIOR = Record(
     attributes=Sides(_attributes),
     drifts=Sides(_drift),
     certificate=Maybe(Record(Certificate, spectral_ratio=NUMBER, duality_gap=NUMBER)),
+    axes=Record(Axes, maps=Sides(lambda own, other: Array("float64", "axes", "axes")), shares=Array("float64", "axes")),
 )
 
 _POINT_ESTIMATE = _options(
@@ -331,6 +333,7 @@ _TRAINING = Record(
     convergence_problem=Maybe(TEXT),
     date=Maybe(TEXT),
     trace=Maybe(Array("float32", "chains", "kept sweeps", "traced pairs + 1")),
+    updates=Many(TEXT),
 )
 
 _CENSUS = Record(
@@ -359,6 +362,8 @@ def check(model: ModelFile, sizes: Sizes) -> None:
     require(0 <= scale.power <= 1 and sizes.get("noise widths", 1) in (1, len(NOISE_WIDTHS)), "likelihood")
     for attributes in filter(None, posterior.attributes):
         require(len(groups(attributes.columns)) == len(attributes.center), "attributes")
+        require(attributes.has.shape[1] == -(-len(attributes.center) // 8), "attributes")
+    require(sizes["axes"] == sizes["rank" if posterior.likelihood.has_ratings else "exposure_rank"], "axes")
     require(not any(posterior.drifts) or model.ratings.times is not None, "drifts")
     _check_relevance(model)
 

@@ -1,5 +1,7 @@
 """Side information: an ordinary table of numbers, categories and tag lists, as features of the prior mean."""
 
+import dataclasses
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +50,8 @@ class Attributes:
     """Of such a row."""
     shifts: np.ndarray
     """The attributes' part of each row's prior mean."""
+    has: np.ndarray
+    """Which features each row has, as `presence` packs them. A label is forgotten with the last row that has it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +126,39 @@ def encode(columns: tuple[FeatureColumn, ...], cells: pl.DataFrame) -> np.ndarra
     return np.hstack(parts, dtype=np.float32)
 
 
+def presence(encoded: np.ndarray) -> np.ndarray:
+    """For each row, a bit for each feature that says whether the row has it."""
+    return np.packbits(encoded != 0, axis=1)
+
+
+def with_unknown_row(table: np.ndarray) -> np.ndarray:
+    """`table`, and then zeros for the row that stands for any unknown id."""
+    return np.pad(table, ((0, 1), (0, 0)))
+
+
+def without_unused_labels(known: Attributes) -> Attributes:
+    """`known` without the categories that no row has, and without a column that is left with none."""
+    has = np.unpackbits(known.has, axis=1, count=len(known.center))
+    owners = groups(known.columns)
+    is_label = np.array([bool(column.categories) for column in known.columns], bool)[owners]
+    kept = has.any(axis=0) | ~is_label
+    columns = tuple(
+        dataclasses.replace(column, categories=tuple(itertools.compress(column.categories, kept[owners == place])))
+        for place, column in enumerate(known.columns)
+        if kept[owners == place].any()
+    )
+    with_intercept = np.append(True, kept)
+    return dataclasses.replace(
+        known,
+        columns=columns,
+        center=known.center[kept],
+        coefficients=known.coefficients[kept],
+        to_rows=known.to_rows[with_intercept],
+        to_vectors=known.to_vectors[with_intercept],
+        has=presence(has[:, kept]),
+    )
+
+
 def of_vectors(cells: pl.DataFrame, vectors: np.ndarray) -> Attributes:
     """For a model whose rows are empty: the attributes predict only the exposure `vectors`."""
     columns = learn_columns(cells)
@@ -129,7 +166,9 @@ def of_vectors(cells: pl.DataFrame, vectors: np.ndarray) -> Attributes:
     center, nothing = encoded.mean(axis=0, dtype=np.float64), np.zeros((encoded.shape[1] + 1, 1))
     to_vectors, _ = regression(encoded - center, vectors.astype(np.float64))
     shifts = np.zeros((len(cells) + 1, 1), np.float32)
-    return Attributes(columns, center, nothing[1:], nothing, to_vectors, np.eye(1), shifts)
+    return Attributes(
+        columns, center, nothing[1:], nothing, to_vectors, np.eye(1), shifts, with_unknown_row(presence(encoded))
+    )
 
 
 def regression(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

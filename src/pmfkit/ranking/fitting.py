@@ -20,11 +20,17 @@ _FEWEST_PICKS = 3000
 
 
 def fit_relevance(
-    history_of: Callable[[np.ndarray], History], exposure: Exposure, backend: Backend, seed: int, cold_users: bool
+    history_of: Callable[[np.ndarray], History],
+    exposure: Exposure,
+    backend: Backend,
+    seed: int,
+    cold_users: bool,
+    support: int = 1,
 ) -> Relevance:
     """`backend` holds the picks that `exposure` was fitted to, and `history_of` gives those of any users.
 
-    With `cold_users`, some users will have a vector and no picks.
+    With `cold_users`, some users will have a vector and no picks. Each entry of an item-item table rests on at least
+    `support` users.
     """
     counts, threads = backend.counts(USERS), backend.threads
     stride = -(-int(counts.sum()) // _MOST_PICKS)
@@ -32,7 +38,7 @@ def fit_relevance(
     relevance = Relevance(backend.counts(ITEMS), len(counts), stride)
     if len(sample.values) >= _FEWEST_PICKS:
         holdout = hold_out(sample, np.random.default_rng([seed, 3]))
-        trial, blind = _blind(relevance, exposure, sample, holdout, threads)
+        trial, blind = _blind(relevance, exposure, sample, holdout, threads, support)
         timeless = dataclasses.replace(trial, order=None, trend=None)
         relevance = dataclasses.replace(
             relevance,
@@ -42,11 +48,11 @@ def fit_relevance(
     if relevance.upcoming is None:
         sample = dataclasses.replace(sample, times=None)
     wanted = {*relevance.blend(True).signals, *relevance.anytime.signals}
-    return _with_terms(relevance, sample, wanted, None, threads)
+    return _with_terms(relevance, sample, wanted, None, threads, support)
 
 
 def _blind(
-    relevance: Relevance, exposure: Exposure, sample: History, holdout: Holdout, threads: int
+    relevance: Relevance, exposure: Exposure, sample: History, holdout: Holdout, threads: int, support: int
 ) -> tuple[Relevance, Exposure]:
     """The terms and the exposure model without the held-out picks. They are good only for the questions."""
     kept = np.ones(len(sample.values), bool)
@@ -56,12 +62,19 @@ def _blind(
     exposure = dataclasses.replace(exposure, vectors=(users, exposure.vectors[ITEMS]))
     blind = unlearned(exposure, CpuBackend(rest.picks, threads), counts, relevance.stride)
     asked = sum(each.history.picks.column_counts() for each in (holdout.anytime, holdout.upcoming) if each)
-    return _with_terms(dataclasses.replace(relevance, counts=counts), rest, None, np.flatnonzero(asked), threads), blind
+    return _with_terms(
+        dataclasses.replace(relevance, counts=counts), rest, None, np.flatnonzero(asked), threads, support
+    ), blind
 
 
 def _with_terms(
-    relevance: Relevance, history: History, wanted: Collection[str] | None, asked: np.ndarray | None, threads: int
+    relevance: Relevance,
+    history: History,
+    wanted: Collection[str] | None,
+    asked: np.ndarray | None,
+    threads: int,
+    support: int,
 ) -> Relevance:
     kinds = {name: kind for name, kind in TERMS.items() if history.times is not None or not kind.needs_times}
-    terms: dict[str, Any] = {name: kind.fit(history, threads, wanted, asked) for name, kind in kinds.items()}
+    terms: dict[str, Any] = {name: kind.fit(history, threads, wanted, asked, support) for name, kind in kinds.items()}
     return dataclasses.replace(relevance, **terms)

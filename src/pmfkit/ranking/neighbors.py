@@ -37,12 +37,18 @@ class Neighbors:
 
     @classmethod
     def fit(
-        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+        cls,
+        history: History,
+        threads: int,
+        wanted: Collection[str] | None = None,
+        asked: np.ndarray | None = None,
+        support: int = 1,
     ) -> Self:
         further = [name for name in ("two hops", "shared neighbors") if wanted is None or name in wanted]
         items = np.arange(history.picks.columns)
         blank = cls({}, np.empty((3, len(items)), np.float32))
-        return blank._renewed(["neighbors", *further], history, items, items if asked is None else asked, threads)
+        asked = items if asked is None else asked
+        return blank._renewed(["neighbors", *further], history, items, asked, threads, support)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         return self._renewed(self.tables, history, items, items, threads)
@@ -74,13 +80,21 @@ class Neighbors:
         return dataclasses.replace(self.tables["neighbors"], values=np.square(self.tables["neighbors"].values))
 
     def _renewed(
-        self, names: Collection[str], history: History, rows: np.ndarray, asked: np.ndarray, threads: int
+        self,
+        names: Collection[str],
+        history: History,
+        rows: np.ndarray,
+        asked: np.ndarray,
+        threads: int,
+        support: int = 1,
     ) -> Self:
         """The `rows` of S and of the sizes, and the `asked` ones among them of the further tables."""
         (a, b), picks, made = self.powers, history.picks, {}
 
-        def renew(name: str, rows: np.ndarray, left: Sparse, right: Sparse | Windows, scales: np.ndarray) -> None:
-            fresh = tables.product(left, right, scales, rows, tables.WIDTH, threads)
+        def renew(
+            name: str, rows: np.ndarray, left: Sparse, right: Sparse | Windows, scales: np.ndarray, support: int = 1
+        ) -> None:
+            fresh = tables.product(left, right, scales, rows, tables.WIDTH, threads, support)
             made[name] = tables.with_rows(self.tables.get(name), rows, fresh)
 
         sizes, lengths = self.sizes.copy(), history.counts
@@ -90,7 +104,7 @@ class Neighbors:
         counts[rows], masses[rows] = np.diff(pickers.offsets)[rows] + 1, tables.sums(pickers)[rows]
         ones = np.ones(lengths.max(initial=0), np.float32)
         by_user = Windows(picks.offsets[:-1], picks.offsets[1:], np.zeros_like(lengths), picks.indexes, ones)
-        renew("neighbors", rows, tables.scaled(pickers, counts ** (b - 1)), by_user, counts**-b)
+        renew("neighbors", rows, tables.scaled(pickers, counts ** (b - 1)), by_user, counts**-b, support)
 
         def nearest(items: np.ndarray, width: int) -> Sparse:
             every = np.arange(len(counts) + 1)

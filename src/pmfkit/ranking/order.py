@@ -34,10 +34,16 @@ class Order:
 
     @classmethod
     def fit(
-        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+        cls,
+        history: History,
+        threads: int,
+        wanted: Collection[str] | None = None,
+        asked: np.ndarray | None = None,
+        support: int = 1,
     ) -> Self:
         names = [name for name in ("next", "nearby") if wanted is None or any(name in signal for signal in wanted)]
-        return cls({})._renewed(names, history, np.arange(history.picks.columns) if asked is None else asked, threads)
+        rows = np.arange(history.picks.columns) if asked is None else asked
+        return cls({})._renewed(names, history, rows, threads, support)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         return self._renewed(self.tables, history, items, threads)
@@ -51,7 +57,9 @@ class Order:
             signals["nearby lately"] = ItemItem(self.tables["nearby"], self.decays[1])
         return signals
 
-    def _renewed(self, names: Collection[str], history: History, rows: np.ndarray, threads: int) -> Self:
+    def _renewed(
+        self, names: Collection[str], history: History, rows: np.ndarray, threads: int, support: int = 1
+    ) -> Self:
         if not names:
             return self
         history = history.thinned(_MOST_PICKS)
@@ -69,6 +77,6 @@ class Order:
         for name in names:
             starts = places + 1 if name == "next" else np.maximum(places - reach, firsts)
             windows = Windows(starts, stops, starts - places + reach, sequence, taper)
-            fresh = tables.product(occurrences, windows, counts**-b, rows, tables.WIDTH, threads)
+            fresh = tables.product(occurrences, windows, counts**-b, rows, tables.WIDTH, threads, support)
             made[name] = tables.with_rows(self.tables.get(name), rows, fresh)
         return dataclasses.replace(self, tables=made)

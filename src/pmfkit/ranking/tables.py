@@ -17,9 +17,18 @@ _ROWS_PER_TASK = 512
 
 
 def product(
-    left: Sparse, right: Sparse | Windows, scales: np.ndarray, rows: np.ndarray, width: int, threads: int
+    left: Sparse,
+    right: Sparse | Windows,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    width: int,
+    threads: int,
+    support: int = 1,
 ) -> Sparse:
-    """The `width` largest entries off the diagonal in each of `rows` of left · right · diag(scales)."""
+    """The `width` largest entries off the diagonal in each of `rows` of left · right · diag(scales).
+
+    An entry that is the sum of fewer than `support` terms is left out.
+    """
     if isinstance(right, Sparse):
         right = Windows(right.offsets[:-1], right.offsets[1:], right.offsets[:-1], right.indexes, right.values)
     count, scales, matrix = len(scales), scales.astype(np.float32), arrays(left)
@@ -28,7 +37,8 @@ def product(
     def part(block: slice) -> Sparse:
         size = block.stop - block.start
         out = np.zeros(size + 1, np.int64), np.empty(size * width, np.int32), np.empty(size * width, np.float32)
-        item_item.strongest(rows[block], matrix, right, _LONGEST, scales, width, item_item.workspace(count), out)
+        work = item_item.workspace(count)
+        item_item.strongest(rows[block], matrix, right, _LONGEST, scales, width, support, work, out)
         return Sparse(*out, None, count).between(slice(0, size))
 
     return stacked(run(part, blocks(len(rows), _ROWS_PER_TASK) or [slice(0, 0)], threads))

@@ -27,15 +27,23 @@ class Signal(Protocol):
 
 
 class Term(Protocol):
-    """Evidence about items. It holds nothing about any user."""
+    """Evidence about items. It holds no user's id or row."""
 
     needs_times: ClassVar[bool]
 
     @classmethod
     def fit(
-        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+        cls,
+        history: History,
+        threads: int,
+        wanted: Collection[str] | None = None,
+        asked: np.ndarray | None = None,
+        support: int = 1,
     ) -> Self:
-        """From everyone's `history`. It need give only the `wanted` signals, for picks of the `asked` items."""
+        """From everyone's `history`. It need give only the `wanted` signals, for picks of the `asked` items.
+
+        What it says of a pair of items must rest on at least `support` users.
+        """
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         """For everyone's `history` as it is now, in which these `items` have news."""

@@ -29,7 +29,12 @@ class Trend:
 
     @classmethod
     def fit(
-        cls, history: History, threads: int, wanted: Collection[str] | None = None, asked: np.ndarray | None = None
+        cls,
+        history: History,
+        threads: int,
+        wanted: Collection[str] | None = None,
+        asked: np.ndarray | None = None,
+        support: int = 1,
     ) -> Self:
         return cls(np.empty(0), np.empty(0)).updated(history, np.empty(0), threads)
 

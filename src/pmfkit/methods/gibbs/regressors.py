@@ -31,6 +31,7 @@ class Regressors:
         if cells is not None and self._columns is not None:
             encoded = attributes.encode(self._columns, cells)
             self._center = encoded.mean(axis=0, dtype=np.float64)
+            self._has = attributes.with_unknown_row(attributes.presence(encoded))
             table = np.hstack([table, encoded - self._center], dtype=np.float32)
             groups = np.append(groups, groups[-1] + 1 + attributes.groups(self._columns))
             rates = np.append(rates, np.full(len(self._columns), _ATTRIBUTE_RATE))
@@ -58,4 +59,6 @@ class Regressors:
         to_rows[0] = stand_in(encoded @ to_rows[1:])
         shifts = np.vstack([encoded @ direct, np.zeros(direct.shape[1])], dtype=np.float32)
         to_vectors, _ = attributes.regression(encoded, vectors.astype(np.float64))
-        return Attributes(self._columns, self._center, direct, to_rows, to_vectors, covariance + errors, shifts)
+        return Attributes(
+            self._columns, self._center, direct, to_rows, to_vectors, covariance + errors, shifts, self._has
+        )
