@@ -34,7 +34,7 @@ def test_a_blank_in_a_pair_is_an_error(saved):
     ],
 )
 def test_titles(saved, text):
-    assert read_titles(saved(text, encoding="cp1252")).rows() == [(1, "Misérables, Les"), (2, "1984")]
+    assert read_titles(saved(text)).rows() == [(1, "Misérables, Les"), (2, "1984")]
 
 
 def test_features_are_numbers_or_text(saved):

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
-from pmfkit.data import read_pairs, read_ratings, read_titles
+from pmfkit.data import read_features, read_pairs, read_ratings, read_titles
 from pmfkit.errors import PmfkitError, PmfkitWarning
 from pmfkit.io import decoding, delimited
 
@@ -49,7 +49,7 @@ class TestEncodings:
         padding = "x" * 1000
         path = saved(lines([(n, 1, 2, padding) for n in range(20_000)], "user,item,rating,text"), encoding=encoding)
         assert path.stat().st_size > decoding.JUDGED_BYTES
-        read_ratings(saved("é,x,1", "loads the detector.csv"))
+        read_ratings(saved("é,x,1", "loads the reader.csv"))
         tracemalloc.start()
         try:
             assert len(read_ratings(path)) == 20_000
@@ -57,33 +57,21 @@ class TestEncodings:
         finally:
             tracemalloc.stop()
 
-    @pytest.mark.parametrize(
-        ("encoding", "names"),
-        [
-            ("cp1252", ["Peña"]),
-            ("cp1252", ["N°55443"]),
-            ("cp1252", ["Été à la mer"]),
-            ("cp1252", ["Müller", "Søren", "João", "Amélie"]),
-            ("cp1250", ["Paweł"]),
-            ("cp1250", ["Człowiek z żelaza", "Popiół i diament"]),
-            ("cp1254", ["Kış Uykusu", "Yılmaz"]),
-        ],
-    )
-    def test_a_few_accents(self, saved, encoding, names):
-        path = saved(lines(ROWS + [(name, 1, 4) for name in names]), encoding=encoding)
-        assert set(names) < set(read_ratings(path).users.values)
+    @pytest.mark.parametrize("text", ["é", "Ã©", "+AGE-", "~{<:Ky~}", "<meta charset=windows-1251> é", "\x1b$B\x01"])
+    def test_valid_utf8_is_never_taken_for_anything_else(self, saved, text):
+        assert read_ratings(saved(lines([(text, 1, 4)]))).users.values.to_list() == [text]
 
-    @pytest.mark.parametrize(
-        ("encoding", "names"),
-        [("cp1254", ["Ayşe", "Çağla"]), ("cp1257", ["Dievų miškas", "Žiedų valdovas"]), ("cp1252", ["It’s"])],
-    )
-    def test_a_close_call_is_right_or_refused(self, saved, encoding, names):
-        path = saved(lines(ROWS + [(name, 1, 4) for name in names]), encoding=encoding)
-        try:
-            outcome = set(read_ratings(path).users.values)
-        except PmfkitError as error:
-            outcome = set(read_ratings(path, encoding=encoding).users.values) if "--encoding" in str(error) else set()
-        assert set(names) < outcome
+    @pytest.mark.parametrize("read", [read_ratings, read_pairs, read_titles, read_features])
+    def test_a_detected_code_page_is_shown_with_what_it_gives(self, saved, read):
+        path = saved("user,item,title\n1,1,Człowiek z żelaza\n2,2,Popiół i diament\n", encoding="cp1250")
+        with pytest.warns(PmfkitWarning, match=r"cp1250, which gives 'Człowiek', 'żelaza', 'Popiół'.*--encoding"):
+            read(path)
+
+    @pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Søren"), ("cp1250", "Sřren"), ("cp850", "S°ren")])
+    def test_a_given_code_page_overrides_it(self, saved, encoding, name):
+        ratings = read_ratings(saved(b"user,item,rating\nS\xf8ren,1,4\n"), encoding=encoding)
+        assert ratings.users.values.to_list() == [name]
+        assert ratings.source.format.endswith(encoding)
 
 
 class TestCodesForNotRated:

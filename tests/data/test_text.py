@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from pmfkit.data import read_ratings
-from pmfkit.errors import PmfkitError
+from pmfkit.errors import PmfkitError, PmfkitWarning
 from pmfkit.io import delimited
 
 CLEAN = "user,item,rating\nann,Amélie,4.5\nann,Up,3\nbo,Amélie,2\ncy,Léon,1\n"
@@ -69,7 +69,7 @@ def test_a_spelling_reads_like_the_clean_file(saved, name):
     assert rows(saved(SPELLINGS[name])) == ROWS
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_encodings(saved, encoding):
     assert rows(saved(CLEAN, encoding=encoding)) == ROWS
 
@@ -78,6 +78,8 @@ def test_encodings(saved, encoding):
     ("encoding", "titles"),
     {
         "mac_roman": ["Amélie", "Léon", "Les Misérables", "Le Dîner de cons", "À bout de souffle"],
+        "cp1252": ["Amélie", "Léon", "Les Misérables", "Le Dîner de cons", "À bout de souffle"],
+        "cp1254": ["Kış Uykusu", "Yılmaz"],
         "cp1251": ["Брат", "Сталкер", "Зеркало"],
         "cp1253": ["Κυνόδοντας", "Στέλλα", "Ρεμπέτικο"],
         "cp1255": ["ביקור התזמורת", "הערת שוליים"],
@@ -91,7 +93,9 @@ def test_encodings(saved, encoding):
 )
 def test_other_code_pages(saved, encoding, titles):
     text = "user,item,rating\n" + "".join(f"{user},{title},{user}\n" for user, title in enumerate(titles))
-    assert rows(saved(text, encoding=encoding)) == [(user, title, user) for user, title in enumerate(titles)]
+    with pytest.warns(PmfkitWarning, match="was taken for"):
+        found = rows(saved(text, encoding=encoding))
+    assert found == [(user, title, user) for user, title in enumerate(titles)]
 
 
 FAULTS = {
