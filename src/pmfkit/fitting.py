@@ -233,7 +233,7 @@ def _matched(method: Method | None, ratings: Ratings) -> tuple[Method, Ratings]:
         return method, dataclasses.replace(ratings, implicit=False)
     raise PmfkitError(
         f"{type(method).__name__} needs ratings, and {ratings.source.name} holds clicks or counts: "
-        "leave the method out, or name the rating column"
+        f"leave the method out, or read the values as ratings with {option('implicit', False)}"
     )
 
 

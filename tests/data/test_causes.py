@@ -2,7 +2,17 @@
 
 import pytest
 
-from pmfkit import PmfkitError, PmfkitWarning, event_weights, read_events, read_features, read_pairs, read_ratings
+from pmfkit import (
+    ALS,
+    PmfkitError,
+    PmfkitWarning,
+    event_weights,
+    fit,
+    read_events,
+    read_features,
+    read_pairs,
+    read_ratings,
+)
 
 CASES = "county,week,count\n" + "".join(f"{county},{week},{week % 3}\n" for county in "abc" for week in range(4))
 
@@ -94,3 +104,12 @@ def test_a_time_column_of_labels_can_be_passed_over(saved):
         with pytest.raises(PmfkitError, match=r"line 2.*'Weekday'.*time='none' \(--time-column none\)"):
             read(path, time=None)
     assert read_ratings(path, time="none").values.tolist() == [3, 5]
+
+
+def test_a_model_of_counts_says_how_to_predict_them(saved):
+    model = fit(saved(CASES))
+    for ask in lambda: model.predict("a", 1), lambda: model.recommend("a", by="rating"):
+        with pytest.raises(PmfkitError, match=r"zeros included, read them with implicit=False \(--no-implicit\)"):
+            ask()
+    with pytest.raises(PmfkitError, match=r"implicit=False \(--no-implicit\)"):
+        fit(saved(CASES), ALS())

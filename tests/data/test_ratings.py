@@ -52,7 +52,7 @@ def simulated(size=3000):
 @given(st.one_of(tables(NUMBERS), tables(TEXTS)), st.sampled_from([64, 0]))
 def test_the_last_rating_of_a_pair_counts(small_parts, monkeypatch, rows, key_bits):
     monkeypatch.setattr(ordering, "KEY_BITS", key_bits)
-    ratings = read_ratings(named(rows))
+    ratings = read_ratings(named(rows), missing="nan")
     assert as_dict(ratings) == latest(rows)
     assert ratings.source.duplicates == len(rows) - len(ratings)
 

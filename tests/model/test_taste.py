@@ -1,5 +1,4 @@
 import numpy as np
-import polars as pl
 import pytest
 from scipy.special import ndtr
 from support import METHODS, fitted

@@ -34,7 +34,8 @@ def movielens(
 ) -> MovieLens:
     """A MovieLens set's ratings and titles. It is downloaded once, into `folder` or the user's cache."""
     path = download(name, folder, base_url)
-    return MovieLens(read_ratings(path), read_titles(path))
+    encoding = "latin-1" if name in ("ml-100k", "ml-1m") else "utf-8"
+    return MovieLens(read_ratings(path), read_titles(path, encoding=encoding))
 
 
 def download(name: str, folder: str | os.PathLike[str] | None = None, base_url: str = BASE_URL) -> Path:

@@ -16,6 +16,7 @@ from pmfkit.evaluation.baselines import bias_predictions
 from pmfkit.evaluation.doubts import doubts_about
 from pmfkit.evaluation.lists import is_later, list_figures, standard_error
 from pmfkit.fitting import fit
+from pmfkit.io.options import option
 from pmfkit.methods.options import Method
 from pmfkit.model import Model, lookup, predict
 from pmfkit.model.drift import TimeEffects, on_clock
@@ -128,7 +129,10 @@ def evaluate(
     if not len(test):
         raise PmfkitError("there are no test ratings")
     if test.implicit and fitted.has_ratings:
-        raise PmfkitError(f"{test.source.name} has no rating column, and the model predicts ratings")
+        raise PmfkitError(
+            f"{test.source.name} was read as clicks or counts, and the model predicts ratings: "
+            f"read it with {option('implicit', False)}"
+        )
     indexes = [
         lookup.ask(fitted, USERS, test.users.values).indexes[test.user_index],
         lookup.ask(fitted, ITEMS, test.items.values).indexes[test.item_index],

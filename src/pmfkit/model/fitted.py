@@ -13,6 +13,7 @@ from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.errors import PmfkitError
+from pmfkit.io.options import option
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.levels import levels_of
 from pmfkit.likelihoods.scale import Scale
@@ -28,6 +29,14 @@ from pmfkit.threads import serial_blas, thread_count
 _UNDECIDED = 0.4
 """A rating is plainly a like or a dislike once it is this many standard deviations from the mean, or halfway to an end
 of the scale. Among five stars that is just under half a star, the finest step in which people give an opinion."""
+
+
+def no_ratings_error() -> PmfkitError:
+    """The error for a call that needs predicted ratings, on a model of implicit feedback."""
+    return PmfkitError(
+        "this model was fitted to clicks or counts, so it can recommend by relevance but has no ratings to predict: "
+        f"to predict the values, zeros included, read them with {option('implicit', False)} and fit again"
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from pmfkit.model import draws, explain, fold_in, lookup, pairs, predict, privac
 from pmfkit.model.audience import Audience
 from pmfkit.model.candidates import Limits
 from pmfkit.model.drift import TimeEffects, asked_times
-from pmfkit.model.fitted import Fitted
+from pmfkit.model.fitted import Fitted, no_ratings_error
 from pmfkit.model.list_options import ListOptions, Order
 from pmfkit.model.patches import Patched
 from pmfkit.model.probabilities import Rounding
@@ -399,7 +399,7 @@ class Model:
     def _check_rated(self) -> None:
         check_not_forked()
         if not self.has_ratings:
-            raise PmfkitError("this model knows only who picked what: it can recommend, but has no ratings to predict")
+            raise no_ratings_error()
 
     def _rated(self) -> Fitted:
         self._check_rated()

@@ -11,7 +11,6 @@ import polars as pl
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.data.sparse import Sparse, side_by_side
-from pmfkit.errors import PmfkitError
 from pmfkit.kernels import blending, top
 from pmfkit.kernels.blend_layout import Liking
 from pmfkit.kernels.pairs import scores as pair_scores
@@ -20,7 +19,7 @@ from pmfkit.model import predict
 from pmfkit.model.audience import Audience
 from pmfkit.model.candidates import Limits
 from pmfkit.model.exploring import Draw
-from pmfkit.model.fitted import Fitted
+from pmfkit.model.fitted import Fitted, no_ratings_error
 from pmfkit.model.list_options import ListOptions
 from pmfkit.model.taste import Taste
 from pmfkit.ranking.scorer import NO_LIKING, Scorer
@@ -48,7 +47,7 @@ class Ranker:
         fitted, options = self.fitted, ListOptions.of(asker, given)
         n = min(checks.whole_number("n", n, 1), len(fitted.ids[ITEMS]))
         if options.by == "rating" and not fitted.has_ratings:
-            raise PmfkitError("by='rating' needs ratings, and this model knows only who picked what")
+            raise no_ratings_error()
         limits, explore = Limits.of(fitted, options.candidates, options.exclude), options.explore
         draw = None if explore is False else Draw(fitted, None if explore is True else int(explore))
         return Listing(self, n, options, self.scorer_for(options), limits, draw)
