@@ -65,6 +65,21 @@ def test_low_ratings_alone_give_no_reasons_but_advice(page, url):
     expect(page.locator("#list .reasons:visible")).to_have_count(0)
 
 
+def test_the_slider_works_for_ratings_just_under_the_mean(page, running, tmp_path):
+    table = stars()[0].to_frame()
+    halves = table.with_columns(pl.col("rating") - pl.col("user") % 2 / 2)
+    (model := pmfkit.fit(halves, METHODS["als"])).save(tmp_path / "model.pmf")
+    ratings = dict.fromkeys([11, 13, 17], max(level for level in model.levels if level < model.summary().mean_rating))
+    by_taste, by_popularity = (listed(model, ratings, novelty=novelty)["item"] for novelty in (0.9, 0))
+    assert not by_taste.equals(by_popularity)
+    with running("serve", tmp_path / "model.pmf") as url:
+        page.goto(url)
+        rate(page, {item: f"{rating:g}" for item, rating in ratings.items()}, "{}")
+        expect(page.locator("#list .title")).to_have_text(list(map(str, by_taste)))
+        page.locator("#novelty").press("Home")
+        expect(page.locator("#list .title")).to_have_text(list(map(str, by_popularity)))
+
+
 def test_the_list_follows_a_small_taste_until_it_is_turned_to_what_is_popular(page, running, tmp_path):
     """Everyone has most of 30 bestsellers, and some of the 20 items of one taste in ten."""
     rng = np.random.default_rng(0)

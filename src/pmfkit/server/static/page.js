@@ -15,7 +15,6 @@ const SETTLE_MS = 250;
 
 const $ = (id) => document.getElementById(id);
 const fill = (list, entries) => list.replaceChildren(...entries);
-const likesAny = (rated) => rated.some(({ rating }) => isLiked(rating));
 const actions = { rate, remove, showSimilar };
 
 // The dialog is an entry in the tab's history, so that Back closes it. The entry holds the item that it is about.
@@ -55,14 +54,12 @@ const results = new Panel($("results"), {
     const rated = given.filter(({ rating }) => rating !== null);
     const ratings = state.model.has_ratings ? rated : rated.map(({ item }) => item);
     const exclude = given.filter(({ rating }) => rating === null).map(({ item }) => item);
-    const { by, recency } = state.options;
-    // With no taste to go by, novelty would list only what is obscure.
-    const novelty = likesAny(rated) ? state.options.novelty : 0;
-    const options = by === "rating" ? { by, explain: EFFECTS } : { by, novelty, recency, reasons: REASONS };
+    const { by } = state.options;
+    const options = by === "rating" ? { by, explain: EFFECTS } : { ...state.options, reasons: REASONS };
     return { ...(await ask("recommend_for", { ratings, exclude, ...options }, signal)), basis: rated };
   },
   draw({ items, basis }) {
-    const advice = likesAny(basis) ? "" : " Rate one higher, to show what you like.";
+    const advice = basis.some(({ rating }) => isLiked(rating)) ? "" : " Rate one higher, to show what you like.";
     const source = basis.length ? `From your ${counted(basis.length, noun())}.${advice}` : "For anyone, until you give it a start.";
     const legend = state.model.has_ratings ? " The dot is your predicted rating, and the band its 90% interval." : "";
     $("basis").textContent = items.length ? source + legend : "There is nothing left to recommend.";
