@@ -104,10 +104,6 @@ class Ids:
         table[known - (low - 1)] = np.arange(len(known))
         return table
 
-    def can_hold(self, other: "Ids") -> bool:
-        """Whether their union is of this type."""
-        return self._values.dtype in (pl.String, integers_if_all(other.values).dtype)
-
     def union(self, other: "Ids") -> "Ids":
         """These ids and the other's. They stay integers if they are, and if the other's can be."""
         if not len(lacking := np.flatnonzero(self.find(other.values) < 0)):

@@ -102,21 +102,6 @@ class Ratings:
             repeats,
         )
 
-    def part(self, places: np.ndarray, users: np.ndarray, items: np.ndarray) -> "Ratings":
-        """The ratings at `places`, over the ids at `users` and `items`, which include theirs. All three ascend."""
-        arrays = {role: array[places] for role, array in self._arrays().items()}
-        return Ratings(
-            Ids(self.users.take(users)),
-            Ids(self.items.take(items)),
-            np.append(places.searchsorted(self.offsets[users]), len(places)),
-            items.searchsorted(self.item_index[places]).astype(np.int32),
-            arrays["rating"],
-            arrays.get("time"),
-            arrays.get("weight"),
-            self.implicit,
-            repeats=self.repeats and self.repeats.of(places),
-        )
-
     def during(self, start: float, stop: float) -> "Ratings":
         """What reading only the rows whose time is from `start` to just before `stop` would give."""
         assert self.times is not None

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.data.sparse import stretches
-
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
@@ -20,12 +18,6 @@ class Repeats:
 
     def take(self, events: np.ndarray) -> "Repeats":
         return Repeats(self.places[events], {role: array[events] for role, array in self.arrays.items()}, self.rule)
-
-    def of(self, places: np.ndarray) -> "Repeats | None":
-        """The events of the pairs at these ascending places, which are numbered anew. None if there are none."""
-        starts, stops = (self.places.searchsorted(places.astype(self.places.dtype), end) for end in ("left", "right"))
-        own = self.take(stretches(starts, stops - starts))
-        return Repeats(places.searchsorted(own.places), own.arrays, self.rule) if len(own.places) else None
 
     def moved(self, places: np.ndarray) -> "Repeats":
         """The same events, each at a new place."""

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from pmfkit.backends import ITEMS, SIDES, USERS, Backend
+from pmfkit.backends import SIDES, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
@@ -40,15 +39,6 @@ def no_ratings_error() -> PmfkitError:
 
 
 @dataclass(frozen=True, eq=False)
-class Rest:
-    """What a part of a model has to know of the whole."""
-
-    counts: Sequence[np.ndarray]
-    """For each of the part's users and items, how many of its ratings are left out."""
-    mean_squares: list[np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
 class Fitted:
     ratings: Ratings
     posterior: Posterior
@@ -57,8 +47,6 @@ class Fitted:
     """Only if the users and their ratings have been left out."""
     checksum: str | None = None
     """Of the file that it was loaded from."""
-    rest: Rest | None = None
-    """Only for a part of a model, which can predict and fold in, but gives no lists."""
 
     @property
     def ids(self) -> tuple[Ids, Ids]:
@@ -148,7 +136,7 @@ class Fitted:
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         users = np.diff(self.ratings.offsets)
         items = self.relevance.counts if self.census else self.ratings.by_user.column_counts()
-        return (users + self.rest.counts[USERS], items + self.rest.counts[ITEMS]) if self.rest else (users, items)
+        return users, items
 
     @functools.cached_property
     def _by_item(self) -> Sparse:
@@ -158,8 +146,6 @@ class Fitted:
     @functools.cached_property
     def mean_squares(self) -> list[np.ndarray]:
         """Of each side's factors, and then the 1 that meets the other side's bias."""
-        if self.rest:
-            return self.rest.mean_squares
         some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.posterior.rows]
         users, items = (np.append(np.square(factors).mean(axis=0), 1).astype(np.float32) for factors in some)
         return [self.census.user_mean_squares if self.census else users, items]

@@ -11,7 +11,7 @@ import polars as pl
 
 from pmfkit import checks
 from pmfkit.backends import ITEMS, USERS
-from pmfkit.data import Ratings, as_ids, read_ratings
+from pmfkit.data import Ratings, read_ratings
 from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
@@ -24,12 +24,12 @@ from pmfkit.model.candidates import Limits
 from pmfkit.model.drift import TimeEffects, asked_times
 from pmfkit.model.fitted import Fitted, no_ratings_error
 from pmfkit.model.list_options import ListOptions, Order
-from pmfkit.model.patches import Patched
 from pmfkit.model.probabilities import Rounding
 from pmfkit.model.recommend import Ranker
 from pmfkit.model.reindex import feature_tables
 from pmfkit.model.similar import Similarity
 from pmfkit.model.summary import Summary, summarize
+from pmfkit.model.update import updated
 from pmfkit.persistence import model_file
 from pmfkit.persistence.packing import PackedRatings
 from pmfkit.persistence.schema import ModelFile
@@ -44,25 +44,25 @@ class Model:
     Wherever ids are taken, one id or any sequence of them will do. The model keeps its training ratings.
     """
 
-    def __init__(self, fitted: Fitted | Patched) -> None:
-        self._patched = fitted if isinstance(fitted, Patched) else Patched(fitted)
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
 
     @property
     def fitted(self) -> Fitted:
         """The arrays behind the model, for pmfkit's own layers. They are not a stable interface."""
         check_not_forked()
-        return self._patched.whole
+        return self._fitted
 
     def __repr__(self) -> str:
         return f"Model({self.method.name}, fitted to {self.fitted.ratings!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the layouts and the scratch memory that lists keep."""
-        return Model, (self._patched,)
+        return Model, (self._fitted,)
 
     @property
     def method(self) -> Method:
-        return self._patched.base.training.method
+        return self._fitted.training.method
 
     @property
     def ratings(self) -> Ratings:
@@ -79,12 +79,12 @@ class Model:
     @property
     def has_ratings(self) -> bool:
         """False for a model of implicit feedback, which recommends and predicts no ratings."""
-        return self._patched.base.has_ratings
+        return self._fitted.has_ratings
 
     @property
     def has_time_effects(self) -> bool:
         """Whether predicted ratings depend on their `times`."""
-        return any(self._patched.base.posterior.drifts)
+        return any(self._fitted.posterior.drifts)
 
     @property
     def levels(self) -> tuple[float, ...] | None:
@@ -182,11 +182,9 @@ class Model:
         unknown id is predicted from the prior. `times` say when each rating, or all of them, are given, as numbers,
         datetimes or text. None is now, in a session of which nothing is known.
         """
-        self._check_rated()
-        users, items = as_ids(users), as_ids(items)
-        effects = self._time_effects if times is not None else TimeEffects(self._patched.with_rows_of(users, items))
-        user, item = lookup.pairs(fitted := effects.fitted, users, items)
-        scores = effects.scores(user.indexes, item.indexes, asked_times(fitted, times, len(user.ids)))
+        fitted = self._rated()
+        user, item = lookup.pairs(fitted, users, items)
+        scores = self._time_effects.scores(user.indexes, item.indexes, asked_times(fitted, times, len(user.ids)))
         columns = predict.intervals(fitted, scores, level, noise)
         known = {"known_user": user.known, "known_item": item.known}
         return pl.DataFrame({"user": user.ids, "item": item.ids, **columns, **known})
@@ -362,12 +360,11 @@ class Model:
         Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks or counts
         that has been added already is left out, with a warning, so a job can safely be run again.
         """
-        check_not_forked()
-        base, is_empty = self._patched.base, ratings is None or _has_no_rows(ratings)
-        newer = None if is_empty else read_ratings(ratings, implicit=base.ratings.implicit)
-        tables = feature_tables(base.ids, user_features, item_features, joined=False)
+        fitted, is_empty = self.fitted.with_users(), ratings is None or _has_no_rows(ratings)
+        newer = None if is_empty else read_ratings(ratings, implicit=fitted.ratings.implicit)
+        tables = feature_tables(fitted.ids, user_features, item_features, joined=False)
         with serial_blas():
-            return Model(self._patched.updated(newer, tables, thread_count(None)))
+            return Model(updated(fitted, newer, tables, thread_count(None)))
 
     @checks.keywords
     def forget(self, users: Any = None, items: Any = None) -> "Model":
@@ -396,13 +393,9 @@ class Model:
     def _time_effects(self) -> TimeEffects:
         return TimeEffects(self.fitted)
 
-    def _check_rated(self) -> None:
-        check_not_forked()
+    def _rated(self) -> Fitted:
         if not self.has_ratings:
             raise no_ratings_error()
-
-    def _rated(self) -> Fitted:
-        self._check_rated()
         return self.fitted
 
     def _visitor(self, ratings: Any) -> tuple[Sparse, fold_in.FoldedIn]:

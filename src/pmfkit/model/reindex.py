@@ -8,7 +8,7 @@ from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ids, Ratings, printable, read_features
 from pmfkit.errors import PmfkitError
 from pmfkit.methods.posterior import Posterior
-from pmfkit.model.fitted import Fitted, Rest
+from pmfkit.model.fitted import Fitted
 from pmfkit.model.lookup import NAMES
 from pmfkit.priors.attributes import FeatureTable, encode, presence
 from pmfkit.priors.cold_start import matched_deviations
@@ -20,28 +20,11 @@ def reindexed(fitted: Fitted, ratings: Ratings) -> Fitted:
     """`fitted` over `ratings` and their ids, in new tables. An id that it lacks gets the unknown row."""
     ids = ratings.users, ratings.items
     sources = [np.append(fitted.indexes(side, ids[side].values), len(fitted.ids[side])) for side in SIDES]
-    posterior, rest = _taken(fitted, sources), fitted.rest
-    if rest:
-        rest = Rest([_rows_or_zeros(rest.counts[side], sources[side][:-1]) for side in SIDES], rest.mean_squares)
-    else:
-        posterior = dataclasses.replace(posterior, relevance=fitted.relevance.reindexed(sources[ITEMS][:-1]))
-    return Fitted(ratings, posterior, fitted.training, rest=rest)
-
-
-def part_of(fitted: Fitted, places: np.ndarray, indexes: list[np.ndarray]) -> Fitted:
-    """The ratings at these ascending places, with the rows of their users and items, and those at `indexes`."""
-    whole = fitted.ratings
-    pairs = whole.offsets.searchsorted(places, "right") - 1, whole.item_index[places]
-    kept = [np.union1d(pairs[side], indexes[side]) for side in SIDES]
-    ratings = whole.part(places, *kept)
-    held = np.diff(ratings.offsets), ratings.by_user.column_counts()
-    rest = Rest([fitted.counts[side][kept[side]] - held[side] for side in SIDES], fitted.mean_squares)
-    posterior = _taken(fitted, [np.append(kept[side], len(fitted.ids[side])) for side in SIDES])
-    return Fitted(ratings, posterior, fitted.training, rest=rest)
+    return Fitted(ratings, _taken(fitted, sources), fitted.training)
 
 
 def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
-    """With no relevance. Each side's `sources` end with its unknown row."""
+    """The posterior of the rows at each side's `sources`, which end with its unknown row."""
     posterior = fitted.posterior
     rows, priors, vectors, attributes, drifts = [], [], [], [], []
     for side, source in enumerate(sources):
@@ -60,7 +43,7 @@ def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
         drifts=(drifts[USERS], drifts[ITEMS]),
         attributes=(attributes[USERS], attributes[ITEMS]),
         exposure=dataclasses.replace(fitted.exposure, vectors=(vectors[USERS], vectors[ITEMS])),
-        relevance=None,
+        relevance=fitted.relevance.reindexed(sources[ITEMS][:-1]),
         axes=fitted.axes,
         likelihood=fitted.likelihood.of_users(sources[USERS]),
     )

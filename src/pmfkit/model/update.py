@@ -32,8 +32,15 @@ class _Change(enum.IntEnum):
     NUDGED = 2
 
 
-def folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
-    """`old` with `newer` folded in, yet to be `recounted`. A part will do that has all the touched rows' ratings."""
+def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: int) -> Fitted:
+    """`old` with the `newer` ratings folded in, and with the ids of `tables` placed by their features."""
+    if newer is None or not (newer or newer.returns):
+        return widened(old, old.ratings, tables)
+    return recounted(_folded(old, newer, tables, threads), threads)
+
+
+def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
+    """`old` with the rows that `newer` touches solved again."""
     base = widened(old, _merged(old, newer), tables)
     posterior, likelihood = base.posterior, _covering(base.likelihood, newer.values)
     rows = [Rows(own.means.copy(), own.draws, own.noise.copy()) for own in posterior.rows]
