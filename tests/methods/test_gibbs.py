@@ -33,6 +33,16 @@ def test_summary_finds_the_rank_the_prior_and_lambda(rank):
     assert summary.converged
 
 
+@pytest.mark.parametrize("sweeps", [20, 40, None])
+@pytest.mark.parametrize(("users", "items"), [(4, 3), (30, 4), (60, 40), (400, 5)])
+def test_noise_supports_no_dimension(sweeps, users, items):
+    user, item = np.divmod(np.arange(users * items), items)
+    for seed in range(3):
+        noise = pl.DataFrame({"user": user, "item": item, "rating": np.random.default_rng(seed).normal(size=len(user))})
+        with without_lists():
+            assert quietly(pmfkit.fit, noise, Gibbs(sweeps=sweeps)).summary().effective_rank == 0
+
+
 @pytest.mark.parametrize(("rank", "learned"), [(2, 16), (16, 32), (36, 64)])
 def test_the_rank_grows_past_what_is_in_use(rank, learned):
     train, test = pmfkit.split(simulate(300, 300, 70_000, rank=rank, noise_std=0.3).ratings)

@@ -124,6 +124,27 @@ def test_ard_finds_the_true_rank(rank):
     assert summary.rank == summary.effective_rank == rank
 
 
+@pytest.mark.parametrize(
+    "method",
+    [ALS(), ALS(rank=5, regularization=0.1), ALS(rank=5, prior="laplace"), SGD(rank=5, loss="hinge", epochs=40)],
+    ids=["default", "overfitted", "laplace", "hinge"],
+)
+@pytest.mark.parametrize(("users", "items", "count"), [(4, 4, 12), (10, 8, 40), (60, 40, 1500), (500, 5, 2000)])
+def test_noise_supports_no_dimension(method, users, items, count):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        user, item = np.divmod(rng.choice(users * items, count, replace=False), items)
+        noise = pl.DataFrame({"user": user, "item": item, "rating": rng.integers(1, 6, count)})
+        assert quietly(pmfkit.fit, noise, method).summary().effective_rank == 0
+
+
+@pytest.mark.parametrize("method", [ALS(), ALS(rank=8, regularization=3.0), SGD(rank=8)], ids=["als", "given", "sgd"])
+@pytest.mark.parametrize(("users", "items", "count", "rank"), [(30, 20, 400, 2), (60, 40, 1200, 3)])
+def test_the_effective_rank_is_the_true_one_and_not_the_fitted_one(method, users, items, count, rank):
+    ratings = simulate(users, items, count, rank=rank, noise_std=0.3).ratings
+    assert quietly(pmfkit.fit, ratings, method).summary().effective_rank == rank
+
+
 def test_laplace_gives_exact_zeros_at_a_stationary_point():
     train = stars()[0]
     model = pmfkit.fit(train, ALS(rank=6, prior="laplace", regularization=3.0, biases=False, sweeps=300))

@@ -10,11 +10,10 @@ from pmfkit.methods.options import ALS
 from pmfkit.methods.point.state import Plan, PointState
 from pmfkit.methods.posterior import Posterior, Rows, Spreads
 from pmfkit.priors import cold_start
-from pmfkit.priors.penalties import Penalty
 from pmfkit.priors.row_prior import RowPrior
 
-# With no posterior spread to compare with, a direction is in use if it adds this share of the noise variance over
-# a typical row's ratings.
+# A direction that the held-out ratings confirm is in use if it adds this share of the noise variance over a typical
+# row's ratings. Weaker ones are shrunk away, or only make up for the shrinkage of the others.
 _LEAST_SIGNAL = 0.25
 _LEAST_DEGREE = 40
 _FEWEST_TO_MEASURE = 20
@@ -55,7 +54,7 @@ def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: i
         scores = plan.validation.scores(state.held_out_scores, calibration)
         likelihood = likelihood.calibrated(scores, plan.validation.held_out.values)
     noise = math.sqrt(state.strengths.noise if method.noise_std else calibration.typical)
-    spreads = _spreads(state.rows, state.priors, counts, noise, method.biases, threads)
+    spreads = _spreads(state, counts, noise, method.biases, threads)
     sides = (fitted[0], fitted[1]), (priors[0], priors[1])
     return Posterior(*sides, calibration.variance, spreads, likelihood, certificate=state.certificate)
 
@@ -76,20 +75,13 @@ def _cold_excess(plan: Plan, state: PointState, side: int, cold: np.ndarray) -> 
     return float(max(excess, np.mean(plan.validation.weights * (scores - sample.values) ** 2) / typical - 1))
 
 
-def _spreads(
-    rows: list[np.ndarray],
-    penalties: list[Penalty],
-    counts: list[np.ndarray],
-    noise: float,
-    biases: bool,
-    threads: int,
-) -> Spreads:
+def _spreads(state: PointState, counts: list[np.ndarray], noise: float, biases: bool, threads: int) -> Spreads:
     """The prior spreads are those that the penalties imply, given the noise: σ_prior² = σ²/λ."""
-    powers = spectrum.powers(rows, counts, biases, threads)
+    powers = spectrum.powers(state.rows, counts, biases, threads)
     degree = max(math.sqrt(counts[0].mean() * counts[1].mean()), _LEAST_DEGREE)
-    rank = int((powers * degree > _LEAST_SIGNAL * noise**2).sum())
+    rank = int((powers[: state.confirmed_rank] * degree > _LEAST_SIGNAL * noise**2).sum())
     stds = []
-    for penalty, side in zip(penalties, counts, strict=True):
+    for penalty, side in zip(state.priors, counts, strict=True):
         precision = np.sort(penalty.precision[:-1])[: max(rank, 1)] * (side.mean() if penalty.per_rating else 1)
         std = noise * math.sqrt(np.mean(1 / precision)) if len(precision) else 0.0
         stds.append(math.sqrt(2) * noise**2 / penalty.l1 if penalty.l1 else std)

@@ -11,6 +11,7 @@ from pmfkit.methods.options import ALS, SGD
 from pmfkit.methods.point import sgd
 from pmfkit.methods.point.als import RidgeSweeper
 from pmfkit.methods.point.calibration import Validation
+from pmfkit.methods.point.confirmation import confirmed_rank
 from pmfkit.methods.point.estimate import estimate
 from pmfkit.methods.point.penalizing import Factors, Penalizer, Strengths
 from pmfkit.methods.point.stages import Stage, stages_of
@@ -73,6 +74,8 @@ class PointRun:
             * _penalty_unit(self._task, bool(state.priors[0].l1)),
         )
         if stage.is_over(state, errors, rng):
+            if len(errors):
+                state.confirmed_rank = self._confirmed_rank()
             state.stage, state.stage_sweep = state.stage + 1, 0
             state.finished = state.stage == len(self._stages)
         return dataclasses.replace(step, total=step.sweep) if state.finished else step
@@ -88,6 +91,13 @@ class PointRun:
         before, loss = state.objective, sweeper.advance(state, stage.elapsed(state), rng)
         state.objective = loss + sum(state.priors[s].value(state.rows[s], backend.counts(s)) for s in SIDES)
         state.gain = abs(before - state.objective) / max(loss, before, 1e-300) if state.stage_sweep > 1 else math.inf
+
+    def _confirmed_rank(self) -> int | None:
+        state, plan = self.state, self._plan
+        likelihood, threads = plan.likelihood.with_parameters(state.parameters), self._task.backend.threads
+        return confirmed_rank(
+            state.rows, plan.validation.held_out, likelihood, self._counts, plan.method.biases, threads
+        )
 
     def _sweeper(self, backend: Backend) -> Sweeper:
         if isinstance(method := self._plan.method, ALS):

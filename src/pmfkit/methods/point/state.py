@@ -65,6 +65,8 @@ class PointState:
     calibration: Calibration = field(default_factory=Calibration)
     held_out_scores: np.ndarray | None = None
     """As they were when it was calibrated."""
+    confirmed_rank: int | None = 0
+    """How many directions predicted the held-out ratings, or None if all did."""
     certificate: Certificate | None = None
     convergence_problem: str | None = None
     finished: bool = False
