@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+import numpy as np
+
 from pmfkit import checks
 from pmfkit.backends import Backend, Encode
 from pmfkit.backends.cpu import CpuBackend
@@ -133,7 +135,8 @@ def fit(
         if posterior.exposure is None and not machines.is_local:  # Or the model would fit it on one machine.
             posterior = dataclasses.replace(posterior, exposure=exposure.fit_exposure(held, seed))
         today = datetime.datetime.now(datetime.UTC).date().isoformat()
-        fitted = Fitted(data, posterior, Training(method, seed, history, run.convergence_problem(), today, run.trace()))
+        training = Training(method, seed, history, run.convergence_problem(), today, run.trace(), _updates(start, data))
+        fitted = Fitted(data, posterior, training)
         del run, saver, task  # Fitting relevance needs their memory, and that of the targets.
         fitted = with_time_effects(fitted, machines.threads)
         can_wait = posterior.exposure is None or (isinstance(method, Gibbs) and method.is_brief and machines.is_local)
@@ -175,6 +178,12 @@ def _task(
     begin = None if start is None else warm_start(start.fitted, data, method, likelihood)
     backend = without_outliers(held, likelihood.scale, data.values)
     return Task(backend, likelihood, seed, (users, items), begin, unit), held
+
+
+def _updates(start: Model | None, data: Ratings) -> tuple[str, ...]:
+    """The batches that `data` is known to hold: those of the model to start from, if this is a refit of its ratings."""
+    is_refit = start is not None and np.array_equal(data.values, start.fitted.ratings.values)
+    return start.fitted.training.updates if start is not None and is_refit else ()
 
 
 def _inputs(method: Method, data: Ratings, task: Task) -> object:

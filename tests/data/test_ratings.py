@@ -106,7 +106,7 @@ def test_an_older_rating_does_not_overwrite_a_later_one():
     assert stored.merged(read_ratings(named([("a", "x", 1, 10)], "time"))).to_frame().rows() == [("a", "x", 5, 20)]
     assert stored.merged(read_ratings([("a", "x", 1)])).to_frame().rows() == [("a", "x", 1, 20)]
     untimed = read_ratings([("a", "x", 1), ("b", "x", 2)])
-    assert untimed.merged(stored).to_frame().rows() == [("a", "x", 5, 20), ("b", "x", 2, 19)]
+    assert untimed.merged(stored).to_frame().rows() == [("a", "x", 5, 20), ("b", "x", 2, None)]
 
 
 def test_integer_ids_do_not_turn_into_text_silently():

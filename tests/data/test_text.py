@@ -249,7 +249,7 @@ def test_what_is_skipped_is_counted(saved):
     "time",
     [
         "2024-01-31 18:30:00",
-        "2024-01-31T18:30:00.25Z",
+        "2024-01-31T18:30:00.000Z",
         "2024-01-31T20:00+01:30",
         "2024/01/31 18:30",
         "1706725800",
@@ -313,7 +313,7 @@ class TestFarFromTheTop:
 
     def test_odd_rows(self, saved):
         ratings = read_ratings(saved(self.TOP + '\n5,8,,1\n,8,1,1\n 200 ,"7",0.1,\n300,7,"2,5",3\r'))
-        assert ratings.to_frame().rows()[-2:] == [(200, 7, 0.1, 0), (300, 7, 2.5, 3)]
+        assert ratings.to_frame().rows()[-2:] == [(200, 7, 0.1, None), (300, 7, 2.5, 3)]
         assert ratings.source.skipped == {"blank rating": 1, "blank user": 1}
         assert ratings.values[:100].tolist() == [n % 5 for n in range(1, 101)]
 

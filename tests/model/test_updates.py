@@ -1,14 +1,18 @@
 """What an update does with long histories, returns and batches that come twice, and what small requests cost."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+import shops
+from polars.testing import assert_frame_equal
 from support import fitted, quietly, stars
 
 import pmfkit
 from pmfkit import Gibbs, Implicit
+from pmfkit.cli import run
 from pmfkit.model import exposure_change
 
 
@@ -49,3 +53,34 @@ def test_a_later_return_takes_back_a_purchase():
     assert none.recommend(5)["item"].equals(quietly(none.recommend, -1)["item"])
     with pytest.raises(pmfkit.PmfkitError, match="take back all"):
         model.update(table.with_columns(quantity=-2))
+
+
+@pytest.mark.parametrize("columns", ["user,item,time", "user,item,quantity"])
+def test_a_days_file_counts_once_however_often_the_job_runs(columns, tmp_path, monkeypatch, capsys):
+    def counts():
+        return pmfkit.load("shop.pmf").ratings.values.sum()
+
+    monkeypatch.chdir(tmp_path)
+    shops.clicks().save("shop.pmf")
+    before = counts()
+    for day, rows in {"monday": "1,7,1\n2,8,1\n", "again": "2,8,1\n1,7,1\n", "tuesday": "1,7,1\n3,8,1\n"}.items():
+        Path(f"{day}.csv").write_text(f"{columns}\n{rows}")
+    for day, options in ("monday", []), ("tuesday", ["--refit"]):
+        assert run(["update", "shop.pmf", f"{day}.csv", "-o", "shop.pmf", *options]) == 0
+    assert counts() == before + 4
+    assert "already" not in capsys.readouterr().err
+    lists = pmfkit.load("shop.pmf").recommend()
+    for day in "again", "tuesday":
+        assert run(["update", "shop.pmf", f"{day}.csv", "-o", "shop.pmf"]) == 0
+        assert f"{day}.csv have been added to this model already" in capsys.readouterr().err
+    assert counts() == before + 4
+    assert_frame_equal(pmfkit.load("shop.pmf").recommend(), lists)
+
+
+def test_a_batch_in_memory_counts_once_unless_it_is_a_few_clicks_with_no_times():
+    model, day = shops.clicks(), shops.log().select("user", "item")[:50]
+    with pytest.warns(pmfkit.PmfkitWarning, match="already"):
+        assert model.update(day).forget(800).update(day).ratings.values.max() == 2
+    assert model.update(day[:1]).update(day[:1]).ratings.values.max() == 3
+    other_data = pmfkit.fit(model.ratings, start=model.update(day))
+    assert other_data.update(day).ratings.values.max() == 2

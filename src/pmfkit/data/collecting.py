@@ -16,6 +16,7 @@ from pmfkit.data.ids import Ids
 from pmfkit.data.repeats import compact
 from pmfkit.errors import PmfkitError
 from pmfkit.io.cells import Missing, check_points, is_blank, read_numbers
+from pmfkit.io.clock import NO_TIME
 from pmfkit.io.columns import NONE, Roles
 from pmfkit.io.names import is_quantity
 from pmfkit.io.options import option
@@ -24,7 +25,6 @@ from pmfkit.io.table import PLAIN_ID, Kind
 from pmfkit.io.times import UnreadableTimeError, are_day_numbers, quick_times, to_times
 from pmfkit.threads import run
 
-NO_TIME = np.iinfo(np.int64).min
 MAX_BLANK_IDS = 0.05  # More than this share is a sign of merged cells or of the wrong column.
 _MAX_PLAIN_ID = 1 << 27
 
@@ -142,8 +142,8 @@ class Collector:
         self.arrays = {
             role: np.empty(len(self.codes), kind) for role, kind in kinds.items() if role in roles or role == "rating"
         }
-        self.precise: dict[int, np.ndarray] = {}
-        """Ratings that float32 cannot hold, by the row where they start."""
+        self.precise: dict[str, dict[int, np.ndarray]] = {"rating": {}, "time": {}}
+        """Ratings that float32 cannot hold and times that int64 cannot, by the row where they start."""
         self.dates: dict[int, pl.Series] = {}
         """Times that can only be read together, by the row where they start."""
         self.are_days = "time" in roles and are_day_numbers(roles.name(roles["time"]), roles.cells(roles["time"]))
@@ -172,20 +172,31 @@ class Collector:
                 tally.first_blanks[role] = str(self.table.fault(int(row), self.roles[role], f"the {role} is blank"))
 
         (users, user_indexes), (items, item_indexes) = run(_IdCoder.finish, list(self.coders.values()), threads)
-        if self.precise:
-            with np.errstate(invalid="ignore"):  # The places of the precise parts were never written.
-                self.arrays["rating"] = self.arrays["rating"].astype(np.float64)
-            while self.precise:
-                start, values = self.precise.popitem()
-                self.arrays["rating"][start : start + len(values)] = values
         entries = Entries(users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped)
         sizes = [size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)]
         if self.dates:
             tally.time_fault = self._read_dates(entries, sizes, day_first)
+        self._add_precise_parts()
         entries.codes = self._closed(self.codes, sizes)
         entries.arrays = {role: self._closed(array, sizes) for role, array in self.arrays.items()}
         tally.all_ones = all((values == 1).all() for values in np.split(entries.arrays["rating"], [100]))
         return entries, tally
+
+    def _put(self, role: str, rows: slice, values: np.ndarray) -> None:
+        """Store the values of these rows, or keep them aside if they need float64."""
+        if values.dtype == self.arrays[role].dtype:
+            self.arrays[role][rows] = values
+        else:
+            self.precise[role][rows.start] = values
+
+    def _add_precise_parts(self) -> None:
+        for role, parts in self.precise.items():
+            if parts and role in self.arrays:
+                with np.errstate(invalid="ignore"):  # The places of the precise parts were never written.
+                    self.arrays[role] = self.arrays[role].astype(np.float64)
+                while parts:
+                    start, values = parts.popitem()
+                    self.arrays[role][start : start + len(values)] = values
 
     def _has_guests(self) -> bool:
         """Whether a blank user is a visitor who did not sign in. Under a merged cell, each user comes just once."""
@@ -217,8 +228,10 @@ class Collector:
             for row in np.flatnonzero(keep & np.isnan(numbers["weight"]))[:1]:
                 raise self.table.fault(start + row, self.roles["weight"], "the weight is blank")
 
-        if "time" in cells and "rating" in numbers and cells["time"].has_nulls():
-            shifted = keep & cells["time"].is_null().to_numpy() & (numbers["rating"] >= 1e8)
+        if "time" in cells and "rating" in numbers and self.table.textual and cells["time"].has_nulls():
+            untimed = cells["time"].is_null().to_numpy()
+            largest = numbers["rating"][keep & ~untimed].max(initial=0)
+            shifted = keep & untimed & (numbers["rating"] >= max(1e8, 1000 * largest))
             for row in np.flatnonzero(shifted)[:1]:
                 raise self.table.fault(
                     start + row, self.roles["rating"], "this looks like the row's time: is a cell missing?"
@@ -234,19 +247,14 @@ class Collector:
     def _store(self, rows: slice, columns: dict[str, Any]) -> None:
         for role, coder in self.coders.items():
             coder.put(rows, columns[role])
-        values = compact(columns.get("rating", np.ones(1)))
-        if values.dtype == np.float32:
-            self.arrays["rating"][rows] = values
-        else:
-            self.precise[rows.start] = values
+        self._put("rating", rows, compact(columns.get("rating", np.ones(1))))
         if "weight" in columns:
             self.arrays["weight"][rows] = columns["weight"]
         if "time" in columns:
-            times = columns["time"].cast(pl.String) if self.are_days else quick_times(columns["time"])
-            if times.dtype == pl.Int64:
-                self.arrays["time"][rows] = times.fill_null(NO_TIME).to_numpy()
+            if self.are_days or (times := quick_times(columns["time"])) is None:
+                self.dates[rows.start] = columns["time"].cast(pl.String)
             else:
-                self.dates[rows.start] = times
+                self._put("time", rows, times.fill_null(NO_TIME).to_numpy())
 
     def _numbers(self, role: str, cells: pl.Series, start: int) -> np.ndarray:
         column = self.roles[role]
@@ -267,16 +275,14 @@ class Collector:
         starts = sorted(self.dates)
         edges = list(itertools.accumulate((len(self.dates[start]) for start in starts), initial=0))
         try:
-            times = to_times(pl.concat([self.dates[start] for start in starts]), day_first, self.are_days).fill_null(
-                NO_TIME
-            )
+            times = to_times(pl.concat([self.dates[start] for start in starts]), day_first, self.are_days)
         except UnreadableTimeError as error:
             at = int(np.searchsorted(edges, error.row, "right")) - 1
             entry = sum(sizes[: self.starts.index(starts[at])]) + error.row - edges[at]
             del self.arrays["time"]
             return self.table.fault(int(entries.rows(np.array(entry))), self.roles["time"], error.problem)
         for start, (low, high) in zip(starts, itertools.pairwise(edges), strict=True):
-            self.arrays["time"][start : start + high - low] = times[low:high].to_numpy()
+            self._put("time", slice(start, start + high - low), times[low:high].fill_null(NO_TIME).to_numpy())
         return None
 
     def _closed(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:

@@ -72,7 +72,7 @@ class Ordered:
             spare = np.empty(self._size, np.int32)
         self._fill("item", spare.view(np.int32), item_of)
         if "time" in self.arrays and not in_order:
-            reorder("time", keys)
+            reorder("time", keys.view(self.arrays["time"].dtype))
         entries.codes = codes[:0].copy()
 
     def _each(self, function: Callable[[slice], T]) -> list[T]:

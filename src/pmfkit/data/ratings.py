@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ from pmfkit.data.source import Source
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.data.spilling import converted
 from pmfkit.errors import PmfkitError, warn
+from pmfkit.io.clock import NO_TIME, in_seconds, in_unit_of, is_after, mixes_units, resolution
 from pmfkit.io.options import option
 from pmfkit.io.raw_ids import whole_numbers
 from pmfkit.io.terminal import quoted
@@ -33,6 +35,7 @@ class Ratings:
     item_index: np.ndarray
     values: np.ndarray
     times: np.ndarray | None = None
+    """See `io.clock` for their unit, their type and the number that stands for a blank."""
     weights: np.ndarray | None = None
     implicit: bool = False
     """The values count clicks, purchases or plays, and are not opinions."""
@@ -61,10 +64,9 @@ class Ratings:
         return Sparse(self.offsets, self.item_index, self.values, self.weights, len(self.items))
 
     @functools.cached_property
-    def latest(self) -> int:
-        """The last of the times, or the least whole number if there are none."""
-        least = np.iinfo(np.int64).min
-        return least if self.times is None else int(self.times.max(initial=least))
+    def latest(self) -> float:
+        """The last of the times, or a blank if there are none."""
+        return NO_TIME if self.times is None else self.times.max(initial=NO_TIME).item()
 
     def to_frame(self) -> pl.DataFrame:
         """Columns user, item and rating (count, for implicit data), then time and weight if there are any."""
@@ -72,7 +74,7 @@ class Ratings:
             "user": self.users.take(self.user_index),
             "item": self.items.take(self.item_index),
             "count" if self.implicit else "rating": self.values.astype(np.float64),
-            "time": self.times,
+            "time": None if self.times is None else _with_nulls(self.times),
             "weight": self.weights,
         }
         return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
@@ -127,8 +129,8 @@ class Ratings:
         """These ratings and the `newer` ones, as if both had been read from one file.
 
         Counts add up, and the newer side's returns offset these purchases. Of two ratings of a pair the later counts,
-        and in a tie the newer. If only one side has times, the newer side counts as the latest. A side with no weights
-        takes the other's median weight.
+        and in a tie the newer. The newer side's times are put in this side's unit, and where it has none it counts as
+        the latest. A side with no weights takes the other's median weight.
         """
         if not isinstance(newer, Ratings):
             raise PmfkitError(f"expected Ratings, not {type(newer).__name__}: see read_ratings")
@@ -144,9 +146,9 @@ class Ratings:
         merged = merged._joined(newer.returns)
         return merged.select(merged.values > 0)
 
-    def filled(self, time: int | None = None, weight: float | None = None) -> "Ratings":
+    def filled(self, time: float | None = None, weight: float | None = None) -> "Ratings":
         """With this time and this weight for every rating, unless they have their own."""
-        given = {"time": (time, np.int64), "weight": (weight, np.float32)}
+        given = {"time": (time, type(time)), "weight": (weight, np.float32)}
         fills = {role: fill for role, fill in given.items() if fill[0] is not None and role not in self._arrays()}
 
         def filled(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -158,10 +160,31 @@ class Ratings:
         returns = self.returns and self.returns.filled(time, weight)
         return self._with(filled(self._arrays()), repeats=repeats, returns=returns)
 
+    def in_one_unit_of_time(self) -> "Ratings":
+        """With the times in seconds if they came in several units, and with each repeated pair settled by those."""
+        if self.times is None or not mixes_units(self.times, *([self.repeats.arrays["time"]] if self.repeats else [])):
+            return self
+        ratings = self._retimed(in_seconds)
+        arrays = {role: array.copy() for role, array in ratings._arrays().items()}
+        if ratings.repeats:
+            ratings.repeats.settle_into(arrays)
+        return ratings._with(arrays)
+
+    def _retimed(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Ratings":
+        """With `convert` applied to the times of the pairs and of the rows behind them."""
+        assert self.times is not None
+        if self.repeats is None:
+            return dataclasses.replace(self, times=convert(self.times))
+        times, repeated = np.split(convert(np.append(self.times, self.repeats.arrays["time"])), [len(self)])
+        repeats = dataclasses.replace(self.repeats, arrays=self.repeats.arrays | {"time": repeated})
+        return dataclasses.replace(self, times=times, repeats=repeats)
+
     def _joined(self, newer: "Ratings") -> "Ratings":
         users, items = _union(self.users, newer.users, "user"), _union(self.items, newer.items, "item")
         old = self.under(users, items)._like(newer, is_newer=False)
         new = newer.under(users, items)._like(self, is_newer=True)
+        if (own := self.times) is not None and newer.times is not None:
+            new = new._retimed(lambda times: np.where(times == NO_TIME, self.latest, in_unit_of(times, own)))
         rows = new.user_index
         places, found = old.by_user.places(rows, new.item_index)
         added = ~found
@@ -174,6 +197,10 @@ class Ratings:
         arrays = {role: merge(array, new._arrays()[role]) for role, array in old._arrays().items()}
         rule = "sum" if self.implicit else "last"
         first, second = old._history(places[found], rule), new._history(np.flatnonzero(found), rule)
+        if self.times is not None and newer.times is not None:  # A date is no earlier than any time of its day.
+            theirs, ours = second.arrays["time"], arrays["time"][new_places[second.places]]
+            is_earlier = is_after(ours, theirs, resolution(in_unit_of(newer.times, self.times)))
+            second.arrays["time"] = np.where(is_earlier, theirs, np.maximum(theirs, ours))
         both = np.concatenate([first.places + gaps.searchsorted(first.places, "right"), new_places[second.places]])
         events = {role: np.concatenate([first.arrays[role], second.arrays[role]]) for role in arrays}
         repeats = Repeats(both, events, rule).moved(both)
@@ -197,7 +224,7 @@ class Ratings:
         """With a time and a weight for each rating, if only the other has them."""
         time = weight = None
         if self.times is None and other.times is not None:
-            time = (other.latest if is_newer else other.events("time").min() - 1) if other else 0
+            time = other.latest if is_newer else NO_TIME
         if self.weights is None and other.weights is not None:
             weight = float(np.median(other.weights)) if other else 1
         return self.filled(time, weight)
@@ -237,6 +264,10 @@ class Ratings:
         rows = self.users.find(other.users.values)[other.user_index]
         places, found = self.by_user.places(rows.clip(0), self.items.find(other.items.values)[other.item_index])
         return places, found & (rows >= 0)
+
+
+def _with_nulls(times: np.ndarray) -> pl.Series:
+    return pl.Series(times).scatter(np.flatnonzero(times == NO_TIME), None)
 
 
 def _union(older: Ids, newer: Ids, side: str) -> Ids:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pmfkit.data import plausibility
-from pmfkit.data.collecting import NO_TIME, Collector
+from pmfkit.data.collecting import Collector
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.settling import Findings, Rules, settled
 from pmfkit.errors import PmfkitError
@@ -86,7 +87,9 @@ def read_ratings(
     with opened(source, request.spelling, "ratings") as table:
         if (layout := request.layout_of(table, source)) != "long":
             table = from_wide(table, Missing(missing, NOT_AVAILABLE), layout == "wide", implicit)
-        return _read_long(table, request)
+        ratings = _read_long(table, request)
+    is_file = isinstance(source, str | os.PathLike)
+    return dataclasses.replace(ratings, source=dataclasses.replace(ratings.source, is_file=is_file))
 
 
 def _is_entry(key: object, value: object) -> bool:
@@ -166,13 +169,12 @@ def _read_long(table: Table, request: Request) -> Ratings:
 def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missing) -> Ratings:
     """What is left to do once all the settled ratings are in one place."""
     times, repeats = ratings.times if findings.timed else None, ratings.repeats
-    if times is not None:
-        _fill_blank_times([times, repeats.arrays["time"]] if repeats else [times])
-    elif repeats:
+    if times is None and repeats:
         repeats.arrays.pop("time", None)
     ratings = dataclasses.replace(
         ratings, times=times, repeats=repeats if repeats and len(repeats.arrays) > 1 else None
     )
+    ratings = ratings.in_one_unit_of_time()
     if ratings.implicit and findings.low <= 0:
         ratings = _without_returned(ratings, may_be_all=not rules.may_be_clicks)
     if ratings:
@@ -189,13 +191,6 @@ def _without_returned(ratings: Ratings, may_be_all: bool) -> Ratings:
     scale = (float(kept.values.min()), float(kept.values.max())) if kept else None
     source = dataclasses.replace(source, skipped=skipped, scale=scale)
     return dataclasses.replace(kept, source=source, returns=returns or None)
-
-
-def _fill_blank_times(arrays: list[np.ndarray]) -> None:
-    if any(times.min() == NO_TIME for times in arrays):
-        earliest = min(times.min(where=times != NO_TIME, initial=np.iinfo(np.int64).max) for times in arrays)
-        for times in arrays:
-            times[times == NO_TIME] = earliest - 1
 
 
 def _as_read(ratings: Ratings, request: Request) -> Ratings:

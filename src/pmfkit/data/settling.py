@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.data.collecting import NO_TIME, Entries, Tally
+from pmfkit.data.collecting import Entries, Tally
 from pmfkit.data.ordering import Ordered
 from pmfkit.data.repeats import Repeats, compact
 from pmfkit.data.source import Source
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.io.cells import tidy
+from pmfkit.io.clock import NO_TIME
 from pmfkit.io.columns import Roles, unless_untimed
 from pmfkit.io.options import option
 from pmfkit.io.terminal import counted, listed, quoted

@@ -11,6 +11,8 @@ class Source:
 
     name: str = "the ratings"
     format: str = ""
+    is_file: bool = False
+    """Whether it was read from a path, and was not data in memory."""
     columns: dict[str, str] = field(default_factory=dict)
     """For each role that has a column (user, item, rating, time, weight): which one, and why."""
     examples: dict[str, str] = field(default_factory=dict)

@@ -62,8 +62,9 @@ def _split_by_time(ratings: Ratings, share: float) -> tuple[Ratings, Ratings]:
     if ratings.times is None:
         raise PmfkitError(f"a split by time needs a time column, and none was read from {ratings.source.name}")
     times = ratings.events("time")
-    first, size = int(times.min()), _share_of(len(times), share)
-    cut = max(int(np.partition(times, -size)[-size]), first + 1)
+    first, size = times.min(), _share_of(len(times), share)
+    second = times.min(where=times > first, initial=times.max())
+    cut = max(np.partition(times, -size)[-size], second)
     train, test = ratings.during(first, cut), ratings.during(cut, math.inf)
     if not (len(train) and len(test)):
         cause = "they all have the same time" if first == times.max() else "one part would hold only returns"

@@ -12,6 +12,7 @@ from pmfkit.data import Ratings
 from pmfkit.errors import warn
 from pmfkit.evaluation.lists import relevant_ratings
 from pmfkit.evaluation.resemblance import has_swapped_ids, tail_share
+from pmfkit.io.clock import in_unit_of, is_after, resolution
 from pmfkit.io.options import option
 from pmfkit.io.terminal import counted
 from pmfkit.model.fitted import Fitted
@@ -71,8 +72,8 @@ def _known_pairs(
     """A test rating of a training pair is a new event if it is later, and otherwise may be the training rating."""
     is_dated = fitted.ratings.times is not None and test.times is not None
     found = is_repeat.copy()
-    if fitted.ratings.times is not None and test.times is not None:
-        found &= test.times <= fitted.ratings.times.take(places, mode="clip")
+    if (times := fitted.ratings.times) is not None and test.times is not None:
+        found &= ~is_after(in_unit_of(test.times, times), times.take(places, mode="clip"), resolution(times))
     seen, later = int(found.sum()), int((is_repeat & ~found).sum())
     enough = math.sqrt(len(test))  # Fewer move a mean by less than its standard error.
     overlap = f"{seen:,} of the {len(test):,} test ratings are of pairs that the model was fitted to"

@@ -8,6 +8,7 @@ import polars as pl
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import Ratings
 from pmfkit.evaluation.baselines import Charts
+from pmfkit.io.clock import in_unit_of, is_after, resolution
 from pmfkit.model.audience import Audience
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.recommend import Listing
@@ -25,7 +26,8 @@ def is_later(fitted: Fitted, test: Ratings, users: np.ndarray) -> bool:
         return False
     lasts = np.full(len(fitted.counts[USERS]) + 1, times.max())
     lasts[rated] = np.maximum.reduceat(times, fitted.ratings.offsets[rated])
-    return bool(np.mean(test.times >= lasts[users]) >= _MOSTLY)
+    tested = in_unit_of(test.times, times)
+    return bool(np.mean(~is_after(lasts[users], tested, resolution(tested))) >= _MOSTLY)
 
 
 def standard_error(values: np.ndarray) -> float | None:

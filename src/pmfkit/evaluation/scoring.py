@@ -23,7 +23,6 @@ from pmfkit.model.drift import TimeEffects, on_clock
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.probabilities import Rounding
 from pmfkit.model.recommend import Ranker
-from pmfkit.priors.drift import blank_time, clock
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _ACTIVITY = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500])
@@ -173,7 +172,7 @@ def cross_validate(
 def _accuracy(
     fitted: Fitted, test: Ratings, indexes: list[np.ndarray], counts: list[np.ndarray], level: float
 ) -> dict[str, Any]:
-    times = None if test.times is None else on_clock(fitted, clock(test.times, blank_time(test.times)))
+    times = None if test.times is None else on_clock(fitted, test.times)
     values, scores = test.values.astype(np.float64), TimeEffects(fitted).scores(indexes[USERS], indexes[ITEMS], times)
 
     def covered(level: float) -> np.ndarray:

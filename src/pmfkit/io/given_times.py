@@ -13,10 +13,10 @@ _FORMS = "give numbers such as Unix seconds, datetimes, or text such as '2024-01
 
 
 def read_times(cells: pl.Series, name: str = "", day_first: bool | None = None) -> pl.Series:
-    """Int64, with null for a blank. `name` is the column's. It raises `UnreadableTimeError`."""
+    """Numbers, with null for a blank. `name` is the column's. It raises `UnreadableTimeError`."""
     are_days = not cells.dtype.is_temporal() and are_day_numbers(name, cells.head(1000))
-    times = cells if are_days else quick_times(cells)
-    return times if times.dtype == pl.Int64 and not are_days else to_times(times.cast(pl.String), day_first, are_days)
+    times = None if are_days else quick_times(cells)
+    return to_times(cells.cast(pl.String), day_first, are_days) if times is None else times
 
 
 def as_times(times: object) -> pl.Series:
@@ -49,7 +49,7 @@ def _cells(times: object) -> pl.Series:
     if array.ndim > 1:
         raise PmfkitError(f"times must be one time or a flat sequence, and not of the shape {array.shape}")
     if array.dtype.kind in "iufM":
-        return pl.Series(array.astype("datetime64[ms]") if array.dtype.kind == "M" else array)
+        return pl.Series(array.astype("datetime64[us]") if array.dtype.kind == "M" else array)
     return pl.Series([_text(time) for time in array], dtype=pl.String)
 
 
@@ -61,4 +61,4 @@ def _text(time: object) -> str | None:
         raise PmfkitError(f"times cannot be of the type {type(time).__name__}: {_FORMS}")
     if time is None or time != time:
         return None
-    return str(time.astype("datetime64[s]") if isinstance(time, np.datetime64) else time)
+    return str(time.astype("datetime64[us]") if isinstance(time, np.datetime64) else time)

@@ -1,4 +1,4 @@
-"""Dates and times as people write them, turned into whole numbers that sort the same way."""
+"""Dates and times as people write them, turned into numbers that sort the same way."""
 
 import contextlib
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from pmfkit.io.terminal import quoted
 
 _DATE = r"^(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-/. ]+\d\d?)[-/., ]+\d{2,4}($|[Tt ,])"
 _CLOCK = (
-    r"[t ,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,]\d+)?)? ?(?<half>[ap]m)?"
+    r"[t ,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[ap]m)?"
     r" ?(?:z|utc|gmt)?(?:(?<zone_hour>[-+]\d\d):?(?<zone_minute>\d\d)?)?$"
 )
 _CLEAR_FORMATS = ["%Y %m %d", "%Y %b %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
@@ -44,8 +44,8 @@ def _mostly(flags: pl.Series) -> bool:
     return 2 * flags.sum() > flags.count()
 
 
-def quick_times(cells: pl.Series) -> pl.Series:
-    """Int64 times if the cells need no look at the rest of their column, and otherwise the cells."""
+def quick_times(cells: pl.Series) -> pl.Series | None:
+    """What `to_times` would give, if the cells need no look at the rest of their column."""
     if cells.dtype == pl.String:
         with contextlib.suppress(pl.exceptions.PolarsError):
             return cells.cast(pl.Int64)
@@ -53,8 +53,9 @@ def quick_times(cells: pl.Series) -> pl.Series:
             with contextlib.suppress(pl.exceptions.PolarsError):
                 cells = cells.str.to_datetime("%Y-%m-%d %H:%M:%S")
     if cells.dtype in (pl.Date, pl.Datetime):
-        return cells.dt.epoch("s").cast(pl.Int64)
-    return cells.cast(pl.Int64, strict=False) if cells.dtype.is_integer() else cells
+        seconds, microseconds = cells.dt.epoch("s").cast(pl.Int64), cells.dt.epoch("us")
+        return seconds if (microseconds == seconds * 1_000_000).all() else microseconds / 1e6
+    return cells.cast(pl.Int64, strict=False) if cells.dtype.is_integer() else None
 
 
 def are_day_numbers(name: str, cells: pl.Series) -> bool:
@@ -72,7 +73,10 @@ def _as_dates(numbers: pl.Series) -> pl.Series | None:
 
 
 def to_times(cells: pl.Series, day_first: bool | None, are_days: bool) -> pl.Series:
-    """Seconds since 1970 for dates, and numbers as they are. A blank is null."""
+    """Seconds since 1970 for dates, and numbers as they are. They are Int64 unless some have a fraction.
+
+    A blank is null.
+    """
     text = tidy(cells).str.to_lowercase().replace(NOT_AVAILABLE, [None] * len(NOT_AVAILABLE))
     numbers = to_numbers(text)
     if 2 * numbers.count() >= text.count():
@@ -81,7 +85,8 @@ def to_times(cells: pl.Series, day_first: bool | None, are_days: bool) -> pl.Ser
             return seconds
         if numbers.is_between(1e4, 1e5).all() and (are_days or (numbers % 1 != 0).any()):  # A spreadsheet's days.
             return ((numbers - _SPREADSHEET_1970) * _DAY).round().cast(pl.Int64)
-        return text.cast(pl.Int64, strict=False).fill_null(numbers.floor().cast(pl.Int64, strict=False))
+        whole = text.cast(pl.Int64, strict=False).fill_null(numbers.floor().cast(pl.Int64, strict=False))
+        return _with_fractions(whole, numbers % 1)
 
     dates = text.str.replace(_CLOCK, "")
     if day_first is None and dates.str.contains(r"^\d\d?\.\d\d?\.").all():
@@ -94,7 +99,13 @@ def to_times(cells: pl.Series, day_first: bool | None, are_days: bool) -> pl.Ser
         for row in (best != other).arg_true().head(1):
             ways = f"{option('day_first', True)} or {option('day_first', False)}"
             raise UnreadableTimeError(row, f"{quoted(cells[row])} may start with the day or the month: set {ways}")
-    return best + _seconds_after_midnight(text)
+    clock = text.str.extract_groups(_CLOCK).struct.unnest()
+    return _with_fractions(best + _seconds_after_midnight(clock), ("0." + clock["fraction"]).cast(pl.Float64))
+
+
+def _with_fractions(whole: pl.Series, fractions: pl.Series) -> pl.Series:
+    fractions = fractions.fill_nan(None).fill_null(0)
+    return whole + fractions if (fractions != 0).any() else whole
 
 
 def _check_read(cells: pl.Series, unread: pl.Series) -> None:
@@ -115,7 +126,7 @@ def _midnights(dates: pl.Series, day_first: bool) -> pl.Series:
     return dates.replace_strict(distinct, seconds, default=None, return_dtype=pl.Int64)
 
 
-def _seconds_after_midnight(text: pl.Series) -> pl.Series:
+def _seconds_after_midnight(clock: pl.DataFrame) -> pl.Series:
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
 
@@ -123,4 +134,4 @@ def _seconds_after_midnight(text: pl.Series) -> pl.Series:
     hour = pl.when(half.is_null()).then(number("hour")).otherwise(number("hour") % 12 + 12 * (half == "pm"))
     zone = 60 * number("zone_hour") + number("zone_hour").sign() * number("zone_minute")
     seconds = 60 * (60 * hour + number("minute") - zone) + number("second")
-    return text.str.extract_groups(_CLOCK).struct.unnest().select(seconds).to_series()
+    return clock.select(seconds).to_series()

@@ -4,48 +4,43 @@ Nothing is stored for each rating. So what an update adds counts at once, and wh
 """
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import polars as pl
 
 from pmfkit.backends import USERS, Conditional, Sample
 from pmfkit.backends.cpu import RowSolver, residuals
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
+from pmfkit.io.clock import NO_TIME, in_unit_of
 from pmfkit.io.given_times import as_times
 from pmfkit.likelihoods.base import Scores
 from pmfkit.methods.options import Gibbs
 from pmfkit.model import fold_in, predict
 from pmfkit.model.fitted import Fitted
-from pmfkit.priors.drift import BLANK, Drift, Timeline, blank_time, clock, trend_at
+from pmfkit.priors.drift import BLANK, Drift, Timeline, clock, trend_at
 from pmfkit.threads import run, serial_blas, thread_count
 
 _REFITS = 3  # Each one takes back most of what is left.
 _RATINGS_PER_TASK = 32_768
-_UNIX = 1e8  # Smaller numbers count something else, such as days.
-_FINER = np.array([2.6e11, 2.6e14, 2.6e17])  # The year 10000 in seconds, and so on.
 
 
 def asked_times(fitted: Fitted, times: object, pairs: int) -> np.ndarray | None:
     """A caller's times, one for each pair, on the clock of the model's ratings."""
     if times is None:
         return None
-    found = as_times(times).cast(pl.Float64).fill_null(BLANK).to_numpy()
+    found = as_times(times).fill_null(NO_TIME).to_numpy()
     if len(found) not in (1, pairs):
         raise PmfkitError(f"got {len(found):,} times for {pairs:,} pairs: give one for each, or one")
     return np.broadcast_to(on_clock(fitted, found), pairs)
 
 
 def on_clock(fitted: Fitted, times: np.ndarray) -> np.ndarray:
-    """Unix times come in seconds, or in thousandths or less of one. Dates are always read as seconds."""
-    if (own := fitted.ratings.times) is None or (usual := np.median(own[:: 1 + len(own) // 100])) < _UNIX:
-        return times
-    ours, theirs = (1000.0 ** _FINER.searchsorted(each) for each in (usual, times))
-    return np.where(times < _UNIX, times, times * (ours / theirs))
+    """Times as the model's terms take them, in the unit of its ratings."""
+    own = fitted.ratings.times
+    return clock(times if own is None else in_unit_of(times, own))
 
 
 def timeless(fitted: Fitted, side: int, indexes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
@@ -96,6 +91,7 @@ class TimeEffects:
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
         self._drifts = {side: drift for side, drift in enumerate(fitted.posterior.drifts) if drift}
+        self._blank = max((drift.blank for drift in self._drifts.values()), default=NO_TIME)
 
     def scores(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, exact: bool = True) -> Scores:
         """Of these pairs of rows. Where the time is known, its terms take the place of their part of the noise."""
@@ -149,11 +145,7 @@ class TimeEffects:
         found = self.fitted.places_of(side, known)
         found = dataclasses.replace(found, offsets=np.pad(found.offsets, (0, len(rows) - len(known)), "edge"))
         found = found.without(self.fitted.scale.outliers(ratings.values[found.values]))
-        return self.fitted.ratings_at(found), clock(ratings.times[found.values], self.blank)
-
-    @functools.cached_property
-    def blank(self) -> int | None:
-        return None if self.fitted.ratings.times is None else blank_time(self.fitted.ratings.times)
+        return self.fitted.ratings_at(found), clock(ratings.times[found.values], self._blank)
 
 
 class Events:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.backends.cpu import targets_left
+from pmfkit.io.clock import NO_TIME
 from pmfkit.kernels import kalman
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
@@ -37,7 +38,7 @@ def with_time_effects(fitted: Fitted, threads: int) -> Fitted:
     if (times := fitted.ratings.times) is None or not uses_times(fitted):
         return fitted
     effects = TimeEffects(fitted)
-    length, now = _extent(clock(times[:: 1 + len(times) // _SAMPLE], effects.blank), times)
+    length, now = _extent(clock(times[:: 1 + len(times) // _SAMPLE]), times)
     trend = _trend(effects)
     users = _learned(effects, USERS, length, now, trend, threads)
     items = _learned(effects, ITEMS, length, now, trend if users else NO_TREND, threads)
@@ -60,7 +61,7 @@ def _trend(effects: TimeEffects) -> np.ndarray:
     fitted, ratings = effects.fitted, effects.fitted.ratings
     assert ratings.times is not None
     places = np.arange(0, len(ratings), 1 + len(ratings) // _SAMPLE)
-    places = places[(ratings.times[places] != effects.blank) & ~fitted.scale.is_outlier(ratings.values[places])]
+    places = places[(ratings.times[places] > NO_TIME) & ~fitted.scale.is_outlier(ratings.values[places])]
     if (periods := min(len(places) // _PER_PERIOD, _MOST_PERIODS)) < 2:
         return NO_TREND
     sample, times = ratings.by_user.only(places), ratings.times[places].astype(np.float64)

@@ -8,9 +8,12 @@ import numpy as np
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ids, Ratings
 from pmfkit.errors import PmfkitError, warn
+from pmfkit.io.options import option
+from pmfkit.io.terminal import counted
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.outliers import outlier_note
 from pmfkit.methods.posterior import Rows
+from pmfkit.model import retries
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.fold_in import fold_in
 from pmfkit.model.histories import Histories
@@ -36,7 +39,14 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
     """`old` with the `newer` ratings folded in, and with the ids of `tables` placed by their features."""
     if newer is None or not (newer or newer.returns):
         return widened(old, old.ratings, tables)
-    return recounted(_folded(old, newer, tables, threads), threads)
+    if (batch := retries.batch_digest(newer)) in old.training.updates:
+        warn(
+            f"the counts of {newer.source.name} have been added to this model already, so they are left out. "
+            "If the very same events happened again, give them with their times"
+        )
+        return widened(old, old.ratings, tables)
+    new = recounted(_folded(old, newer, tables, threads), threads)
+    return dataclasses.replace(new, training=retries.remembering(old.training, batch))
 
 
 def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
@@ -77,6 +87,11 @@ def _merged(old: Fitted, newer: Ratings) -> Ratings:
         older, newer = (part.filled(weight=old.scale.weight) for part in (older, newer))
     if not (merged := older.merged(newer)):
         raise PmfkitError("these returns take back all that the model has, which would leave nothing to go on")
+    if not newer.implicit and (stale := int((merged.values[merged.places_of(newer)[0]] != newer.values).sum())):
+        warn(
+            f"the model has a later rating of the same pair for {counted(stale, 'new rating')}, and keeps its own. "
+            f"To overwrite regardless, read the new ratings with {option('time', 'none')}"
+        )
     return merged.under(*map(Ids.union, (merged.users, merged.items), old.ids)) if newer.returns else merged
 
 

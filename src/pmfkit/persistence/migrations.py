@@ -73,8 +73,19 @@ def _from_3(tree: Tree) -> Tree:
     posterior["axes"] = _fitted_axes(posterior)
     for attributes in filter(None, posterior["attributes"].values()):
         attributes["has"] = _common_labels(attributes)
+    for drift in filter(None, posterior["drifts"].values()):
+        drift["blank"] = _time_of_blanks(tree["ratings"])
     tree["training"]["updates"] = []
     return tree
+
+
+def _time_of_blanks(ratings: Tree) -> int:
+    """A blank was kept as the time just before the earliest, and told from a period's number by the gap after it."""
+    times = ratings["times"]
+    first = int(times.min(initial=np.iinfo(times.dtype).max - 2))
+    near = times[times <= first + 2]
+    has_blanks = len(near) < len(times) and near.max() == first + 1
+    return ratings["first_time"] + first if has_blanks else -(2**63)
 
 
 def _fitted_axes(posterior: Tree) -> Tree:

@@ -7,7 +7,10 @@ import numpy as np
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.ratings import compact
 from pmfkit.data.spilling import converted
+from pmfkit.io.clock import NO_TIME
 from pmfkit.persistence.fields import require
+
+_BLANK = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,10 @@ class PackedIds:
 
 @dataclass(frozen=True)
 class PackedRatings:
-    """By user. Where `levels` is given, `values` are indexes into it. `times` count seconds from `first_time`."""
+    """By user. Where `levels` is given, `values` are indexes into it.
+
+    In uint32, `times` count from `first_time`, and the greatest value is a blank.
+    """
 
     ids: tuple[PackedIds, PackedIds]
     offsets: np.ndarray
@@ -43,9 +49,11 @@ class PackedRatings:
             values = converted(values, np.uint8, levels.astype(values.dtype).searchsorted)
         if len(ratings.items) <= 1 << 16:
             item_index = converted(item_index, np.uint16)
-        if times is not None and len(times) and int(times.max()) - int(times.min()) < 1 << 32:
-            first = int(times.min())
-            times = converted(times, np.uint32, lambda part: part - first)
+        if times is not None and len(times) and times.dtype == np.int64:
+            earliest = int(times.min(where=times > NO_TIME, initial=ratings.latest))
+            if ratings.latest - earliest < _BLANK:
+                first = earliest
+                times = converted(times, np.uint32, lambda part: np.where(part > NO_TIME, part - first, _BLANK))
         ids = PackedIds(**ratings.users.to_arrays()), PackedIds(**ratings.items.to_arrays())
         return cls(ids, ratings.offsets, item_index, values, levels, ratings.weights, times, first, ratings.implicit)
 
@@ -59,6 +67,7 @@ class PackedRatings:
             levels = compact(self.levels)
             values = converted(values, levels.dtype, levels.take)
         if times is not None and times.dtype == np.uint32:
-            times = converted(times, np.int64, lambda part: part + np.int64(self.first_time))
+            first = np.int64(self.first_time)
+            times = converted(times, np.int64, lambda part: np.where(part < _BLANK, part + first, NO_TIME))
         item_index = item_index if item_index.dtype == np.int32 else converted(item_index, np.int32)
         return Ratings(users, items, offsets, item_index, values, times, self.weights, self.implicit)

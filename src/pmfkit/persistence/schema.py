@@ -99,7 +99,7 @@ _RATINGS = Record(
     values=Array("uint8 float32 float64", "ratings"),
     levels=Maybe(Array("float64", "rated levels")),
     weights=Maybe(Array("float32", "ratings", holds=_is_positive)),
-    times=Maybe(Array("uint32 int64", "ratings")),
+    times=Maybe(Array("uint32 int64 float64", "ratings")),
     first_time=WHOLE,
     implicit=FLAG,
 )
@@ -203,7 +203,9 @@ def _drift(own: str, other: str) -> Field:
     terms = Array("float64", "time terms", holds=lambda array: len(array) == TERMS and _is_positive(array))
     present, trend = Array("float32", f"{own} + 1"), Array("float64", "two", f"knots of {own}", holds=np.size)
     shares = {"noise_share": Plain(lambda share: POSITIVE.is_valid(share) and share <= 1), "explained": NOT_NEGATIVE}
-    return Maybe(Record(Drift, spans=terms, variances=terms, aging=NUMBER, trend=trend, **shares, present=present))
+    return Maybe(
+        Record(Drift, spans=terms, variances=terms, aging=NUMBER, trend=trend, **shares, present=present, blank=NUMBER)
+    )
 
 
 _EXPOSURE = Record(
@@ -263,7 +265,7 @@ _ORDER = Record(Order, tables=_tables("next", "nearby"), powers=Many(NUMBER, 2),
 _TREND = Record(
     Trend,
     counts=Array("float32", "half-lives", "items", holds=_is_not_negative),
-    clock=Array("int64", "ticks", holds=lambda clock: len(clock) and clock.max() < 1 << 62),
+    clock=Array("int64 float64", "ticks", holds=lambda clock: len(clock) and clock.max() < 1 << 62),
     half_lives=Many(POSITIVE),
 )
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.data.sparse import Sparse
+from pmfkit.io.clock import NO_TIME
 from pmfkit.kernels import kalman
 from pmfkit.threads import run
 
@@ -41,18 +42,13 @@ class Drift:
     """The share of the residuals' variance that they foresee. It is less: one rating of a session tells little."""
     present: np.ndarray
     """(rows + 1,) float32: the part of each bias that is drift, for predictions that are given no time."""
+    blank: float = NO_TIME
+    """A rating of this time or earlier has none, and is in no session."""
 
 
-def blank_time(times: np.ndarray) -> int | None:
-    """The reader gives blanks the time just before the earliest. Periods such as 1, 2, 3 go on from there."""
-    first = int(times.min(initial=np.iinfo(np.int64).max - 2))
-    near = times[times <= first + 2]
-    return first if len(near) < len(times) and near.max() == first + 1 else None
-
-
-def clock(times: np.ndarray, blank: int | None) -> np.ndarray:
-    """In float64."""
-    return np.where(times == blank, BLANK, times) if blank is not None else times.astype(np.float64)
+def clock(times: np.ndarray, blank: float = NO_TIME) -> np.ndarray:
+    """Times as the terms take them: in float64, with `BLANK` for any that is no later than `blank`."""
+    return np.where(times <= blank, BLANK, times)
 
 
 def trend_at(trend: np.ndarray, times: np.ndarray) -> np.ndarray:

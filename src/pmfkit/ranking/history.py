@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
+from pmfkit.io.clock import NO_TIME
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +33,12 @@ class History:
     def order(self) -> np.ndarray:
         """The places of the picks, by user and then by time."""
         assert self.times is not None
-        since = self.times - self.times.min(initial=np.iinfo(np.int64).max)
-        room = 62 - len(self).bit_length()
-        since >>= max(0, int(since.max(initial=0)).bit_length() - room)
-        return np.argsort(since + (self.picks.row_index.astype(np.int64) << room), kind="stable")
+        # One key of the user and the time sorts several times faster than two. The time gets the bits that are left.
+        is_known, last = self.times > NO_TIME, self.times.max(initial=NO_TIME)
+        first, bits = self.times.min(where=is_known, initial=last), 61 - len(self).bit_length()
+        since = (self.times.clip(first) - first) * 2.0 ** (bits - math.frexp(last - first)[1])
+        keys = (self.picks.row_index.astype(np.int64) << (bits + 1)) + since.astype(np.int64) + is_known
+        return np.argsort(keys, kind="stable")
 
     @functools.cached_property
     def ages(self) -> np.ndarray:

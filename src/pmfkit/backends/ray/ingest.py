@@ -69,7 +69,7 @@ def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
         pool.call(w, _settle, Ids(users.values[shard]), items, rules.repeats, *(dealt[w] for dealt in pieces))
         for w, shard in enumerate(shards)
     ]
-    findings, lengths, kinds, histories = zip(*results(calls), strict=True)
+    findings, lengths, kinds, time_kinds, histories = zip(*results(calls), strict=True)
     del pieces
     found = functools.reduce(operator.add, findings)
     source = rules.source(tally, found)
@@ -77,11 +77,13 @@ def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
     dtypes = [np.dtype(np.int32), np.result_type(*kinds)] + [np.dtype(np.float32)] * ("weight" in rules.roles)
     item_index, values, *weights = spilled((ray.get(pool.call(w, _arrays)) for w in range(len(shards))), dtypes)
     offsets = offsets_of(np.concatenate(lengths))
-    times = spilled(([ray.get(times)] for times, _ in histories), [np.int64])[0] if found.timed else None
+    times = None
+    if found.timed:
+        (times,) = spilled(([ray.get(times)] for times, _ in histories), [np.result_type(*time_kinds)])
     repeats = _joined([ray.get(repeats) for _, repeats in histories], [offsets[shard.start] for shard in shards])
     arrays = offsets, item_index, values, times, weights[0] if weights else None
     ratings = finished(Ratings(users, items, *arrays, rules.implicit, source, repeats), rules, found, request.missing)
-    if len(ratings) == len(values):  # Otherwise returns took some away, and the workers' shards are out of date.
+    if ratings.values is values:  # Otherwise it was settled further, and the workers' shards are out of date.
         pool.holdings[: len(shards)] = [Kept(ratings, shards)] * len(shards)
     return ratings
 
@@ -148,7 +150,7 @@ def _deal(
 
 def _settle(
     worker: Worker, users: Ids, items: Ids, rule: str, *pieces: Piece
-) -> tuple[Findings, np.ndarray, np.dtype, list[ray.ObjectRef]]:
+) -> tuple[Findings, np.ndarray, np.dtype, np.dtype | None, list[ray.ObjectRef]]:
     arrays = {role: np.concatenate([piece[role] for piece in pieces]) for role in pieces[0]}
     codes = np.column_stack([arrays.pop("user"), arrays.pop("item")]).view(np.uint32)
     rows, none = arrays.pop("row", np.empty(0, np.int64)), np.empty(0, np.int64)
@@ -157,7 +159,13 @@ def _settle(
         Entries(users, items, codes, indexes, arrays, none), rule, rows.take, worker.threads
     )
     history: list[Any] = [ray.put(times), ray.put(repeats if repeats and len(repeats.arrays) > 1 else None)]
-    return findings, np.diff(worker.held.offsets), worker.held.values.dtype, history
+    return (
+        findings,
+        np.diff(worker.held.offsets),
+        worker.held.values.dtype,
+        None if times is None else times.dtype,
+        history,
+    )
 
 
 def _arrays(worker: Worker) -> list[np.ndarray]:

@@ -1,0 +1,85 @@
+"""Times as numbers, and how two sets of them are compared.
+
+Times keep the unit that they came in: seconds for dates, and whatever a column of numbers has. They are int64, or
+float64 if some have a fraction. Wherever two sets meet, one is first put in the other's unit.
+"""
+
+import numpy as np
+
+NO_TIME = np.iinfo(np.int64).min
+"""A blank. It is exact in float64 too, and it sorts before every time."""
+
+_FIRST_UNIX = 1e8  # That is in 1973. Smaller numbers count something else, such as days or years.
+_FINER = np.array([2.6e11, 2.6e14, 2.6e17])  # The year 10000 in seconds, and so on. Beyond each, the unit is finer.
+_OUR_AGE = 6e8, 4.2e9  # About 1990 to 2100, in seconds.
+_STEPS = 86_400, 1, 1e-3  # Times are written to the day, the second or the millisecond, if not more finely.
+_ROUNDING = 1e-6  # Of seconds since 1970 in float64.
+_SAMPLE = 1000
+
+
+def compact_times(times: np.ndarray) -> np.ndarray:
+    """`times` as int64, unless some have a fraction."""
+    return times if times.dtype == np.int64 or (times % 1).any() else times.astype(np.int64)
+
+
+def in_unit_of(times: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """`times` in the unit of `own`. Only Unix times have a unit that can be told, so others stay as they are."""
+    if (unit := _unit_of(own)) is None:
+        return times
+    units = np.where(times < _FIRST_UNIX, unit, _units(times))
+    if (units == unit).all():
+        return times
+    converted = np.where(units < unit, np.round(times * (unit / units)), times / (units / unit))
+    return compact_times(converted.clip(max=2.0**62))
+
+
+def mixes_units(*parts: np.ndarray) -> bool:
+    """Whether a column has Unix times in several units, as a log does whose writer was changed."""
+    last = max(times.max() for times in parts)
+    first = min(times.min(where=times > NO_TIME, initial=last) for times in parts)
+    if first < _FIRST_UNIX or _units(first) == _units(last):
+        return False
+    seconds = np.concatenate([in_seconds(times[times > NO_TIME]) for times in parts])
+    return bool(_OUR_AGE[0] < seconds.min() and seconds.max() < _OUR_AGE[1])  # Or it is a counter of something else.
+
+
+def in_seconds(times: np.ndarray) -> np.ndarray:
+    """Unix times in any units, as seconds."""
+    return compact_times(times / _units(times))
+
+
+def resolution(times: np.ndarray) -> float:
+    """How long a stretch each of these times stands for, in their unit: a date with no hour stands for its whole day.
+
+    It is a little less than that stretch, so a time is surely later than another if it is ahead by more than this.
+    """
+    if (unit := _unit_of(times)) is None:
+        return 0.0
+    seconds = _known(times) / unit
+    for step in _STEPS:
+        if np.abs(seconds - step * np.round(seconds / step)).max() < _ROUNDING / 2:
+            return unit * (step - _ROUNDING)
+    return unit * _ROUNDING / 2
+
+
+def is_after(times: np.ndarray, others: np.ndarray, resolution: float) -> np.ndarray:
+    """Whether each time is surely later than the one beside it in `others`, which have that `resolution`."""
+    return (times > others) & (times.astype(np.float64) - others >= resolution)
+
+
+def _known(times: np.ndarray) -> np.ndarray:
+    """A sample of the times that are not blank."""
+    some = times[:: 1 + len(times) // _SAMPLE]
+    return some[some > NO_TIME]
+
+
+def _unit_of(times: np.ndarray) -> float | None:
+    """How many of these times' units make a second, if they are Unix times."""
+    some = _known(times)
+    typical = np.quantile(some, 0.5, method="lower") if len(some) else 0
+    return float(_units(typical)) if typical >= _FIRST_UNIX else None
+
+
+def _units(times: np.ndarray | float) -> np.ndarray:
+    """How many units make a second, for each Unix time, by its size."""
+    return np.asarray(1000.0 ** _FINER.searchsorted(times))
