@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -131,6 +132,17 @@ def test_the_memory_limit_of_a_container_a_service_or_a_job_counts(tmp_path, mon
     assert memory.available() > 10**8
     (tmp_path / limit_file).write_text(f"{psutil.Process().memory_info().rss + 10**7}\n")
     assert memory.available() == pytest.approx(10**7, abs=5e6)
+
+
+def test_a_large_fit_runs_where_swap_cannot_be_measured(monkeypatch):
+    """As on Windows with its performance counters off. What memory is free still counts."""
+    expected = predictions(fitted("textbook"), stars()[1])
+    monkeypatch.setattr(psutil, "swap_memory", mock.Mock(side_effect=RuntimeError("PdhAddEnglishCounterW failed")))
+    monkeypatch.setattr(memory, "_SURELY_FITS", 0)
+    np.testing.assert_array_equal(predictions(pmfkit.fit(stars()[0], METHODS["textbook"]), stars()[1]), expected)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: mock.Mock(available=1000))
+    with pytest.raises(pmfkit.PmfkitError, match="GB is free"):
+        pmfkit.fit(stars()[0], METHODS["textbook"])
 
 
 def test_fits_on_several_threads_at_once_agree_and_restore_blas():

@@ -37,7 +37,10 @@ def _rank(method: Method) -> int:
 def available() -> int:
     import psutil
 
-    limits = [psutil.virtual_memory().available + psutil.swap_memory().free]
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(RuntimeError):  # Windows reads swap from performance counters, which may be off.
+        free += psutil.swap_memory().free
+    limits = [free]
     for path in _limit_files():
         with contextlib.suppress(OSError, ValueError):  # There is no such limit, or it reads "max".
             limits.append(int(path.read_text()) - psutil.Process().memory_info().rss)
