@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import pmfkit
+from pmfkit.impute import kinds
 from pmfkit.impute.latent_rows import LatentRows, parameters_of
 from pmfkit.imputer import Imputer
 from pmfkit.priors import mixture
@@ -77,19 +78,46 @@ def test_clusters_are_found_without_being_asked_for():
     assert np.std((filled[:, 1] - y)[:100]) < 0.3 * y.std()
 
 
-@pytest.mark.parametrize("shift", [0, 5])
-def test_values_missing_at_random_leave_no_bias(shift):
-    """The observed cells' own mean is off by 0.55. With the shift, a warp could follow their skew."""
-    rng = np.random.default_rng(0)
+def missing_at_random(seed, shift=0):
+    """A table whose first column is mostly blank where the second is high, those rows, and a regression's design."""
+    rng = np.random.default_rng(seed)
     gappy = correlated(rng, 2000)
     blank, design = rng.random(2000) < special.expit(3 * gappy[:, 1]), np.column_stack([np.ones(2000), gappy[:, 1:]])
-    gappy += shift
-    least_squares = design[blank] @ np.linalg.lstsq(design[~blank], gappy[~blank, 0])[0]
     gappy[blank, 0] = np.nan
-    result, other = (pmfkit.complete(gappy, seed=seed) for seed in (0, 1))  # A seed moves the mean by about 0.012.
-    assert (result.values + other.values)[blank, 0].mean() / 2 == pytest.approx(least_squares.mean(), abs=0.025)
+    return gappy + shift, blank, design
 
-    # Rubin's variance between imputations must count the doubt about the regression, as well as the noise.
+
+@pytest.mark.parametrize(("shift", "is_broken"), [(0, False), (5, False), (5, True)])
+def test_values_missing_at_random_leave_no_bias(shift, is_broken, monkeypatch):
+    """Least squares has no bias, so over fresh tables the fills must match its mean to within their standard error.
+
+    The observed cells' own mean is off by 0.55. With the shift, a warp could follow their skew: that is the breakage.
+    """
+    if is_broken:
+        monkeypatch.setattr(kinds, "_POWERS", (0.5,))
+    errors = []
+    for seed in range(12):
+        gappy, blank, design = missing_at_random(seed, shift)
+        least_squares = design[blank] @ np.linalg.lstsq(design[~blank], gappy[~blank, 0])[0]
+        errors.append(pmfkit.complete(gappy, seed=seed).values[blank, 0].mean() - least_squares.mean())
+    assert (stats.ttest_1samp(errors, 0).pvalue < 1e-3) == is_broken
+    assert stats.sem(errors) < 0.01, "with fills this noisy, the test could miss a bias"
+
+
+def test_blanks_in_one_column_do_not_warp_the_others():
+    """Taken for their column's mean, the blanks would skew the residuals of every regression on it.
+
+    Then 4 columns in 10 get a warp. Chance alone gives one to 1 in 20, since ¾ is so near to 1.
+    """
+    tables = (missing_at_random(seed, shift=5)[0] for seed in range(20))
+    powers = [column.power for table in tables for column in kinds.likelihoods_of([kinds.Heading("")] * 5, table)]
+    assert np.mean(np.equal(powers, 1)) > 0.85
+
+
+def test_draws_count_the_doubt_about_the_regression():
+    """Rubin's variance between imputations must count it, as well as the noise."""
+    gappy, blank, design = missing_at_random(0)
+    result = pmfkit.complete(gappy)
     leverage = design[blank].mean(axis=0) @ np.linalg.solve(
         design[~blank].T @ design[~blank], design[blank].mean(axis=0)
     )

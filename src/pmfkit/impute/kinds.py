@@ -73,11 +73,12 @@ def likelihoods_of(headings: Sequence[Heading], matrix: np.ndarray) -> list[Colu
     """A warp is chosen first by its column's own shape, and then by the residuals of a regression on the others.
 
     That is Box and Cox's likelihood. Unlike the shape, it is not misled when the high values are the missing ones.
+    For the same reason, a column's blanks are drawn from its own regression before it serves in another's.
     """
     choices = [_choices(heading, cells[~np.isnan(cells)]) for heading, cells in zip(headings, matrix.T, strict=True)]
     chosen = [options[0] for options in choices]
     some = matrix[:: 1 + len(matrix) // _WARP_ROWS]
-    scores = np.zeros(some.shape, order="F")
+    scores, rng = np.zeros(some.shape, order="F"), np.random.default_rng(0)
     for turn in range(1 + _WARP_ROUNDS):
         for j, options in enumerate(choices):
             seen = ~np.isnan(some[:, j])
@@ -87,15 +88,30 @@ def likelihoods_of(headings: Sequence[Heading], matrix: np.ndarray) -> list[Colu
             if len(amounts := [each for each in options if isinstance(each, AmountColumn)]) > 1:
                 chosen[j] = likelihood = _likeliest(amounts, cells, scores[seen, : len(choices) * (turn > 0)])
             latents = likelihood.latents(cells) if isinstance(likelihood, AmountColumn) else cells / np.ptp(cells)
-            scores[seen, j] = (latents - latents.mean()) / latents.std()
+            scores[:, j] = _completed((latents - latents.mean()) / latents.std(), seen, scores, rng)
     return chosen
+
+
+def _completed(latents: np.ndarray, seen: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A whole column: `latents` in the rows that are `seen`, and elsewhere draws from a regression on `others`."""
+    design = np.column_stack([others[:, _closest(latents, others[seen])], np.ones(len(seen))])
+    column = design @ np.linalg.lstsq(design[seen], latents)[0]
+    noise_std = np.std(latents - column[seen], ddof=design.shape[1])
+    column[~seen] += noise_std * rng.standard_normal(len(seen) - len(latents))
+    column[seen] = latents
+    return (column - column.mean()) / column.std()
+
+
+def _closest(latents: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The places of the standardised `others` that go most with `latents`, as many as a regression can bear."""
+    likeness = np.abs((latents - latents.mean()) @ others)
+    return likeness.argsort()[::-1][: min(_WARP_REGRESSORS, len(latents) // 4)]
 
 
 def _likeliest(options: list[AmountColumn], cells: np.ndarray, others: np.ndarray) -> AmountColumn:
     """By a Tobit regression of each option's latents on the columns that are closest to them, fitted by EM."""
     latents = np.column_stack([option.latents(cells) for option in options])
-    likeness = np.abs((latents - latents.mean(axis=0))[:, len(options) // 2] @ others)
-    closest = likeness.argsort()[::-1][: min(_WARP_REGRESSORS, len(cells) // 4)]
+    closest = _closest(latents[:, len(options) // 2], others)
     design = np.column_stack([others[:, closest], np.ones(len(cells))])
     projection = np.linalg.pinv(design)
     sides = ((cells == options[0].ceiling).astype(int) - (cells == options[0].floor))[:, None]
