@@ -2,6 +2,9 @@
 
 Draw parameters from the prior and ratings from them, then take turns at a Gibbs sweep and at fresh ratings. If
 every conditional is right, the parameters still follow the prior, and so every statistic keeps its mean.
+
+An ordinal model's inner cuts are estimated and not drawn, so they keep their distribution only as the ratings grow
+many. They have a case of their own, with thousands of ratings.
 """
 
 import dataclasses
@@ -56,8 +59,8 @@ def prior_side(design, heavy_tailed, rng):
     return ChainSide(rows.astype(np.float32), prior, row_weights(count, rng), firmness)
 
 
-def means_and_stds(chain):
-    (u, tau), (v, rho) = ((s.rows[i], s.noise.weights[i]) for s, i in zip(chain.sides, (USERS, ITEMS), strict=True))
+def means_and_stds(chain, pairs=(USERS, ITEMS)):
+    (u, tau), (v, rho) = ((s.rows[i], s.noise.weights[i]) for s, i in zip(chain.sides, pairs, strict=True))
     return (u[:, :-1] * v[:, :-1]).sum(axis=1) + u[:, -1] + v[:, -1], (chain.level.precision * tau * rho) ** -0.5
 
 
@@ -92,28 +95,42 @@ def statistics(name, chain, designs, targets):
     return found
 
 
-def worst_z_score(name, replicates):
-    rng = np.random.default_rng(0)
-    tables = [np.column_stack([np.ones(count), rng.standard_normal((count, 2))]) for count in RATED.shape]
+def sampler_of(rated, likelihood, rng):
+    """The sampler, its designs, and a function that gives it other targets."""
+    users, items = np.nonzero(rated)
+    tables = [np.column_stack([np.ones(count), rng.standard_normal((count, 2))]) for count in rated.shape]
     designs = [
         hierarchical.Design(table.astype(np.float32), np.array([0, 1, 1]), np.array([1, 0.5]), 1) for table in tables
     ]
-    offsets = np.append(0, RATED.sum(axis=1).cumsum())
-    backend = CpuBackend(Sparse(offsets, ITEMS.astype(np.int32), np.zeros(len(ITEMS), np.float32), None, 4), 1)
-    sample, changes = backend.sample(np.arange(len(ITEMS))), []
-    gibbs = Sampler(backend, designs, (True, True), LIKELIHOODS[name], sample)
+    offsets, zeros = np.append(0, rated.sum(axis=1).cumsum()), np.zeros(len(items), np.float32)
+    backend = CpuBackend(Sparse(offsets, items.astype(np.int32), zeros, None, rated.shape[1]), 1)
+    sample = backend.sample(np.arange(len(items)))
+
+    def observe(targets):
+        sample.values[:] = backend.matrix(0).values[:] = targets
+        backend.matrix(1).values[:] = targets[np.lexsort((users, items))]
+
+    return Sampler(backend, designs, (True, True), likelihood, sample), designs, observe
+
+
+def worst_of(changes):
+    return np.abs(np.mean(changes, axis=0) / stats.sem(changes)).max()
+
+
+def worst_z_score(name, replicates):
+    rng, changes = np.random.default_rng(0), []
+    gibbs, designs, observe = sampler_of(RATED, LIKELIHOODS[name], rng)
     for _ in range(replicates):
         rate, sides = rng.gamma(0.5), [prior_side(design, name == "continuous", rng) for design in designs]
         parameters = {"gaussian": np.empty(0), "ordinal": CUTS, "continuous": rng.dirichlet(tails.PRIOR)}[name]
         chain = Chain(sides, noise.NoiseLevel(rng.gamma(0.5, 1 / rate), rate), parameters)
         for turn in range(TURNS):
-            sample.values[:] = backend.matrix(0).values[:] = targets = simulated_targets(name, chain, rng)
-            backend.matrix(1).values[:] = targets[np.lexsort((USERS, ITEMS))]
+            observe(targets := simulated_targets(name, chain, rng))
             if turn == 0:
                 before = statistics(name, chain, designs, targets)
             gibbs.sweep(chain, rng)
         changes.append(np.subtract(statistics(name, chain, designs, targets), before))
-    return np.abs(np.mean(changes, axis=0) / stats.sem(changes)).max()
+    return worst_of(changes)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
@@ -156,3 +173,47 @@ def test_a_broken_conditional_is_caught(broken, monkeypatch):
     name, owner, attribute, spoil = BREAKAGES[broken]
     monkeypatch.setattr(owner, attribute, spoil(getattr(owner, attribute)))
     assert worst_z_score(name, 500) > LIMIT
+
+
+def worst_z_score_of_cuts(replicates=200):
+    """From other inner cuts, one sweep must land on those that made the ratings, wherever they lie and it began."""
+    rng, rated, errors = np.random.default_rng(0), np.ones((100, 80), bool), []
+
+    def some_cuts():
+        return np.append(-1, 2 * rng.dirichlet([4, 4, 4]).cumsum() - 1)
+
+    gibbs, designs, observe = sampler_of(rated, Ordinal(Scale(), np.arange(5.0), some_cuts()[None]), rng)
+    for _ in range(replicates):
+        true, start = some_cuts(), some_cuts()
+        chain = Chain([prior_side(design, False, rng) for design in designs], noise.NoiseLevel(4.0, 1.0), start)
+        # The prior's own rows often put no rating between the cuts. Only beside skewed scores does the noise matter.
+        for side in chain.sides:
+            side.rows = 0.4 * (rng.standard_exponential(side.rows.shape, np.float32) - 1)
+        observe(true.searchsorted(rng.normal(*means_and_stds(chain, np.nonzero(rated)))))
+        gibbs.sweep(chain, rng)
+        np.testing.assert_allclose(chain.parameters[[0, -1]], [-1, 1])
+        error, lean = (chain.parameters - true)[1:-1], (start - true)[1:-1]
+        errors.append([*error, *error * lean, *error * true[1:-1]])
+    return worst_of(errors)
+
+
+def test_the_inner_cuts_keep_their_distribution():
+    assert worst_z_score_of_cuts() < LIMIT
+
+
+BROKEN_CUTS = {
+    "too little noise": lambda update, own, old, sample, rows, precisions, rng: update(
+        own, old, sample, rows, 2 * precisions, rng
+    ),
+    "one noise for all": lambda update, own, old, sample, rows, precisions, rng: update(
+        own, old, sample, rows, np.full_like(precisions, precisions.mean()), rng
+    ),
+    "a short step": lambda update, own, old, *rest: old + 0.9 * (update(own, old, *rest) - old),
+}
+
+
+@pytest.mark.parametrize("broken", BROKEN_CUTS)
+def test_a_broken_update_of_the_cuts_is_caught(broken, monkeypatch):
+    update = Ordinal.next_parameters
+    monkeypatch.setattr(Ordinal, "next_parameters", lambda *given: BROKEN_CUTS[broken](update, *given))
+    assert worst_z_score_of_cuts() > LIMIT

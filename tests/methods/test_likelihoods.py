@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import integrate, stats
-from support import METHODS, fitted, predictions, quietly, rmse, stars, unbiased
+from support import METHODS, fitted, quietly, rmse, stars, unbiased
 
 import pmfkit
 from pmfkit import ALS, Gibbs, PmfkitError, PmfkitWarning
@@ -90,15 +90,30 @@ def test_a_code_among_counts_is_set_aside():
     )
 
 
-def test_a_later_slip_counts_for_nothing():
-    model, liked = fitted("gibbs"), dict.fromkeys(range(10, 30), 4)
+def moved_by(model, rating):
+    """How far one more rating moves each prediction: a known user's after an update, and a visitor's."""
+    unrated, items, liked = model.recommend(1, 1)["item"][0], model.items["item"], dict.fromkeys(range(10, 30), 4)
+    before = model.predict(1, items), model.predict_for(liked, items)
+    updated = quietly(model.update, [(1, unrated, rating)])
+    after = updated.predict(1, items), quietly(model.predict_for, liked | {149: rating}, items)
+    return np.array([new["prediction"] - old["prediction"] for new, old in zip(after, before, strict=True)])
+
+
+@pytest.mark.parametrize("name", ["plain", "als"])
+@pytest.mark.parametrize("slip", [999, -999])
+def test_a_later_slip_counts_for_nothing(name, slip):
+    """These models learn nothing from who rated what, so only a rating's value can move them."""
+    assert np.abs(moved_by(fitted(name), 1)).max(axis=1).min() > 0.1
+    np.testing.assert_allclose(moved_by(fitted(name), slip), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["gibbs", "ordinal"])
+def test_a_later_slip_says_only_that_its_item_was_rated(name):
+    model = fitted(name)
     with pytest.warns(PmfkitWarning, match="1 rating as far out as 999"):
-        slipped = model.update([(1, 149, 999)])
-    assert slipped.summary().scale == (1, 5)
-    np.testing.assert_allclose(predictions(slipped, stars()[1]), predictions(model, stars()[1]), atol=0.2)
-    with_slip, without = (model.predict_for(given, range(9))["prediction"] for given in (liked | {149: 999}, liked))
-    np.testing.assert_allclose(with_slip, without, atol=0.1)
-    assert model.explain_for(liked | {149: 999}, 3).filter(rated_item=149)["effect"][0] == 0
+        assert model.update([(1, 149, 999)]).summary().scale == (1, 5)
+    np.testing.assert_array_equal(moved_by(model, 999), moved_by(model, -999))
+    assert model.explain_for({10: 4, 11: 4, 149: 999}, 3).filter(rated_item=149)["effect"][0] == 0
 
 
 @pytest.mark.parametrize(
