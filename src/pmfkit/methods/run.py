@@ -11,6 +11,9 @@ from pmfkit.likelihoods.base import Likelihood
 from pmfkit.methods.posterior import Posterior, Step
 from pmfkit.ranking.exposure import Exposure
 
+TOO_FEW = "that is too few to tell"
+"""How a convergence problem begins if the run was too short to be checked, and so may have converged."""
+
 
 @dataclass(frozen=True, eq=False)
 class Start:

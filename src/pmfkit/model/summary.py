@@ -8,9 +8,9 @@ import polars as pl
 
 from pmfkit.likelihoods.outliers import outlier_note
 from pmfkit.methods.gibbs import diagnostics
-from pmfkit.methods.options import PointEstimate
 from pmfkit.methods.posterior import Census, Certificate
 from pmfkit.model import drift
+from pmfkit.model.convergence import Convergence
 from pmfkit.model.fitted import Fitted
 
 _SAMPLE = 100_000
@@ -54,10 +54,14 @@ class Summary:
     """σ²/σ_U²"""
     lambda_item: float
     sweeps: int
+    """All that were run, with any that chose the method's settings."""
     burn_in: int
     converged: bool
+    """False if any check of convergence failed, or if the run was too short to make one."""
+    convergence: str
+    """The whole account in words, as the warning and the report give it."""
     r_hat: float | None
-    """For Gibbs, the worst split R-hat over a sample of predictions. Near 1, the chains agree."""
+    """For Gibbs, the worst split R-hat over a sample of predictions. Over 1.2, it has not converged."""
     effective_sample_size: float | None
     """The least, over the same predictions."""
     convergence_problem: str | None
@@ -86,7 +90,7 @@ def summarize(fitted: Fitted) -> Summary:
         math.sqrt(fitted.likelihood.score_unit) * std for std in (spreads.user_prior, spreads.item_prior)
     )
     burn_in = max((step.sweep for step in training.history if step.stage == "burn-in"), default=0)
-    census, trace = census_of(fitted), training.trace
+    census, trace, convergence = census_of(fitted), training.trace, Convergence.of(training)
     return Summary(
         method=training.method.name,
         likelihood=fitted.likelihood.description(),
@@ -111,10 +115,11 @@ def summarize(fitted: Fitted) -> Summary:
         lambda_item=(noise / item_std) ** 2 if item_std else math.inf,
         sweeps=len(training.history),
         burn_in=burn_in,
-        converged=training.convergence_problem is None,
+        converged=convergence.problem is None,
+        convergence=convergence.account,
         r_hat=None if trace is None else diagnostics.r_hat(trace[:, :, 1:]),
         effective_sample_size=None if trace is None else diagnostics.effective_sample_size(trace[:, :, 1:]),
-        convergence_problem=training.convergence_problem,
+        convergence_problem=convergence.problem,
         certificate=fitted.posterior.certificate,
         terms=dict(fitted.relevance.blend(recency=True).earned),
         has_recency=fitted.relevance.upcoming is not None,
@@ -136,14 +141,13 @@ def census_of(fitted: Fitted) -> Census:
 
 
 def warnings_of(fitted: Fitted) -> tuple[str, ...]:
-    """The notes that `fit` warns of. Stopping a point estimate early is a common choice, and so only a note."""
-    method = fitted.training.method
-    return _notes(fitted, not isinstance(method, PointEstimate) or not method.has_fixed_length)
+    """The notes that `fit` warns of."""
+    return _notes(fitted, with_convergence=Convergence.of(fitted.training).warns)
 
 
 def _notes(fitted: Fitted, with_convergence: bool) -> tuple[str, ...]:
     """What the user should know before trusting this model."""
-    found, values, training = [], fitted.ratings.values, fitted.training
+    found, values, convergence = [], fitted.ratings.values, Convergence.of(fitted.training)
     if note := outlier_note(fitted.scale, values):
         found.append(note)
     if _has_mixed_units(fitted):
@@ -153,9 +157,8 @@ def _notes(fitted: Fitted, with_convergence: bool) -> tuple[str, ...]:
             f"every rating is {values[0]:g}, so that is every prediction: this looks like implicit data "
             "(clicks or purchases), where only the recommendations mean something"
         )
-    elif with_convergence and (problem := training.convergence_problem):
-        length = training.method.length_option
-        found.append(f"not converged after {len(training.history):,} {length}: {problem}. Raise {length}")
+    elif with_convergence and convergence.problem:
+        found.append(convergence.account)
     return tuple(found)
 
 

@@ -58,26 +58,7 @@ def data(model: Model, summary: Summary, ratings: Ratings) -> Section:
 def convergence(model: Model, summary: Summary) -> Section:
     history, unit = model.history, model.method.length_option.removesuffix("s")
     traced = [name for name in _TRACES if name in history.columns and history[name].is_finite().any()]
-    length, stages = counted(summary.sweeps, unit), set(history["stage"])
-    if not summary.converged:
-        answer = f"No. After {length}, {summary.convergence_problem}. Fit again with more {unit}s."
-    elif not traced:
-        answer = f"There is no telling: this method ran {length}, and keeps no measure of its progress."
-    elif "monte_carlo_error" in traced:
-        answer = (
-            f"Yes. It ran {length} and discarded the first {summary.burn_in:,}. Sampling for ever would lower the "
-            f"RMSE by about {percent(history['monte_carlo_error'].drop_nulls()[-1])}."
-        )
-    elif getattr(model.method, "early_stopping", False):
-        answer = (
-            f"It was not asked to. It ran {length} with early stopping, which may end before the objective settles."
-        )
-    else:
-        answer = f"Yes, in {length}."
-    if summary.r_hat is not None and math.isfinite(summary.r_hat):
-        answer += f" The worst split R-hat in a sample of predictions is {summary.r_hat:.2f}."
-    if "search" in stages:
-        answer += f" The first {unit}s chose its settings on held-out data."
+    stages, answer = set(history["stage"]), f"{summary.convergence[0].upper()}{summary.convergence[1:]}."
     if "validating" in stages:
         answer += " The last stage takes the held-out ratings back in, so its objective sums over more of them."
     if "validation_rmse" in traced and summary.warp != 1:

@@ -8,17 +8,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pmfkit.methods.gibbs.diagnostics import r_hat
+
 TOLERABLE_ERROR = 0.03
 """A run has not converged if endless sweeps may still lower the RMSE by more than this share."""
 GOALS = (0.0015, 70), (TOLERABLE_ERROR, 300)
 """Such shares, and how many sweeps it is worth keeping to get to each."""
 
 TOLERABLE_R_HAT = 1.2
-"""Likewise for several chains, and the worst of the traced pairs."""
+"""A run has not converged if the split R-hat of any traced pair is over this."""
 TRACED_PAIRS = 32
 
 _PAIRS = 1024
 _BATCHES = 4
+
+
+def mixing_problem(trace: np.ndarray) -> str | None:
+    """What the worst split R-hat of a `Training.trace` says against convergence, if anything."""
+    worst = r_hat(trace[:, :, 1:])
+    if worst <= TOLERABLE_R_HAT:
+        return None
+    parts = "the chains" if len(trace) > 1 else "the chain's two halves"
+    return f"{parts} disagree on some predictions, with an R-hat of {worst:.2f}"
 
 
 class Probe:

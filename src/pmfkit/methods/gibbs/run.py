@@ -10,14 +10,13 @@ from pmfkit.errors import warn
 from pmfkit.methods import memory
 from pmfkit.methods.gibbs import growth
 from pmfkit.methods.gibbs.averaging import Average, pooled
-from pmfkit.methods.gibbs.convergence import GOALS, TOLERABLE_ERROR, TOLERABLE_R_HAT, TRACED_PAIRS, Probe, Trace
-from pmfkit.methods.gibbs.diagnostics import r_hat
+from pmfkit.methods.gibbs.convergence import GOALS, TOLERABLE_ERROR, TRACED_PAIRS, Probe, Trace, mixing_problem
 from pmfkit.methods.gibbs.regressors import Regressors
 from pmfkit.methods.gibbs.result import Result, draws_kept, typical_noise
 from pmfkit.methods.gibbs.sampler import Chain, Sampler
 from pmfkit.methods.options import USUAL_RANK, Gibbs
 from pmfkit.methods.posterior import Posterior, Step
-from pmfkit.methods.run import Task
+from pmfkit.methods.run import TOO_FEW, Task
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
@@ -163,12 +162,10 @@ class GibbsRun:
         if self.state.falling:
             return "the noise was still falling"
         if math.isinf(self.state.error):
-            return "that is too few to tell how precise the average is"
+            return f"{TOO_FEW} how precise the average is"
         if self.state.error > TOLERABLE_ERROR:
             return f"a longer run could lower the RMSE by about {self.state.error:.0%}"
-        if self._method.chains > 1 and (worst := r_hat(self.trace()[:, :, 1:])) > TOLERABLE_R_HAT:
-            return f"the chains disagree, with an R-hat of {worst:.2f}"
-        return None
+        return mixing_problem(self.trace()) if self._method.chains > 1 else None
 
     def trace(self) -> np.ndarray:
         assert self.state.trace.sweeps is not None

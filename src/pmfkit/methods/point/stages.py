@@ -12,6 +12,7 @@ from pmfkit.backends.cpu import local
 from pmfkit.methods.point import nuclear
 from pmfkit.methods.point.penalizing import Strengths
 from pmfkit.methods.point.state import Plan, PointState, jolted
+from pmfkit.methods.run import TOO_FEW
 from pmfkit.methods.search import Search
 
 _FEWEST_FOR_BIASES = 500
@@ -164,7 +165,7 @@ class Fitting(Stage):
         if state.stopped_early or state.gain <= self.plan.tolerance:
             return None
         if math.isinf(state.gain):
-            return "that is too few to tell whether the objective has settled"
+            return f"{TOO_FEW} whether the objective has settled"
         return "the objective was still falling"
 
 
