@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,33 @@ def visitors(split: Split) -> None:
             table.row(
                 sample, count or "all", (errors**2).mean() ** 0.5, f"{covered:.1%}", biases, whole, duration(seconds)
             )
+
+
+def item_side(sets: list[Split]) -> None:
+    """1,500 users are left out of training, and come as visitors to the whole model and to its file without users."""
+    table = Table("set", "items kept", "ratings each", "nDCG@10, whole model", "without users", "change")
+    discounts = 1 / np.log2(np.arange(2, 12))
+    for split in sets:
+        train = split.train.to_frame().sample(fraction=1, shuffle=True, seed=0)
+        left_out = pl.col("user").is_in(split.train.users.values.sample(1500, seed=0).implode())
+        whole = pmfkit.fit(train.filter(~left_out))
+        with tempfile.TemporaryDirectory() as folder:
+            whole.save(f"{folder}/items.pmf", users=False)
+            bare = pmfkit.load(f"{folder}/items.pmf")
+        test = split.table.filter(left_out)
+        test = test.filter(pl.col("rating") > whole.summary().mean_rating) if whole.has_ratings else test
+        histories = train.filter(left_out).partition_by("user", as_dict=True)
+        for count in 10, None:
+            gains = {whole: [], bare: []}
+            for user, wanted in test.partition_by("user", as_dict=True).items():
+                given = dict(histories[user][:count, 1:3].iter_rows())
+                for model, own in gains.items():
+                    listed = model.recommend_for(given, recency=False, exclude=histories[user]["item"])["item"]
+                    hits = listed.is_in(wanted["item"].implode()).to_numpy()
+                    own.append(hits @ discounts / discounts[: len(wanted)].sum())
+            before, after = (float(np.mean(own)) for own in gains.values())
+            kept = f"{len(bare.items) / len(whole.items):.0%}"
+            table.row(split.name, kept, count or "all", before, after, f"{after / before - 1:+.1%}")
 
 
 def updates(split: Split, file: Path) -> None:
@@ -103,12 +131,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--large", default="ml-1m", help="the set for visitors and updates")
     parser.add_argument("--ordinal", nargs="+", default=["ml-100k", "ml-1m"])
+    parser.add_argument("--item-side", nargs="+", default=["ml-1m", "gowalla"])
     parser.add_argument("--attributes", nargs=2, metavar=("SET", "FILE"), help="a set, and its items' attributes")
-    parser.add_argument("--only", choices=["visitors", "updates", "ordinal", "cold", "clicks"], nargs="+")
+    parser.add_argument("--only", choices=["visitors", "item-side", "updates", "ordinal", "cold", "clicks"], nargs="+")
     arguments = parser.parse_args()
     sets = {split.name: split for split in splits(arguments.folder)}
     parts = {
         "visitors": lambda: visitors(sets[arguments.large]),
+        "item-side": lambda: item_side([sets[name] for name in arguments.item_side]),
         "updates": lambda: updates(sets[arguments.large], arguments.folder / arguments.large / "train.csv"),
         "ordinal": lambda: ordinal([sets[name] for name in arguments.ordinal]),
         "clicks": lambda: clicks(list(sets.values())),

@@ -51,7 +51,9 @@ def test_the_latest_rating_counts_in_an_update(tmp_path):
     pmfkit.fit(stars()[0].to_frame().with_columns(time=1_600_000_000), METHODS["als"]).save(tmp_path / "model.pmf")
     model = pmfkit.load(tmp_path / "model.pmf")
     row = model.ratings.to_frame().filter(rating=5).head(1)
-    older, newer = (model.update(row.with_columns(rating=1, time=time)) for time in (1_500_000_000, 1_700_000_000))
+    newer = model.update(row.with_columns(rating=1, time=1_700_000_000))
+    with pytest.warns(pmfkit.PmfkitWarning, match="keeps its own"):
+        older = model.update(row.with_columns(rating=1, time=1_500_000_000))
     assert_frame_equal(older.ratings.to_frame(), model.ratings.to_frame())
     assert predictions(older, row) == predictions(model, row) > predictions(newer, row)
 

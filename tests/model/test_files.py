@@ -59,7 +59,7 @@ def test_foreign_and_newer_files_are_named_as_such(path, tmp_path):
         with pytest.raises(PmfkitError, match="other is not a pmfkit model file"):
             pmfkit.load(other)
     assert not marker.exists()
-    path.write_bytes(path.read_bytes().replace(b'"version": "3"', b'"version": "7"'))
+    path.write_bytes(path.read_bytes().replace(b'"version": "4"', b'"version": "7"'))
     with pytest.raises(PmfkitError, match=r"format version 7.*upgrade pmfkit"):
         pmfkit.load(path)
     for missing in tmp_path / "nothing", tmp_path:

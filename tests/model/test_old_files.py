@@ -32,6 +32,8 @@ def assert_same(table, wanted, name):
 def test_a_file_gives_the_answers_that_its_release_gave(file):
     model, wanted = pmfkit.load(file), json.loads(file.with_suffix(".json").read_text())
     found = json.loads(json.dumps(quietly(answers, model)))
+    if file.stem == "v3-ordinal":  # Its R-hat is 1.24, which its release did not judge for a single chain.
+        wanted["summary"]["converged"] = False
     assert_same([found["summary"]], [wanted.pop("summary")], "summary")
     for name, table in wanted.pop("as_saved", {}).items():
         asked = {"recommend": lambda: model.recommend(n=2), "ratings": model.ratings.to_frame}

@@ -66,7 +66,7 @@ def test_the_item_side_serves_visitors_as_the_whole_model_does(named, name, tmp_
     assert b"person-" not in data
     assert b"club-" not in data
     assert (len(bare.users), bare.levels) == (0, model.levels)
-    for figure in "ratings", "users", "noise_std", "mean_rating", "time_terms":
+    for figure in "ratings", "users", "noise_std", "mean_rating", "time_terms", "factor_shares", "converged":
         assert getattr(bare.summary(), figure) == getattr(model.summary(), figure)
     liked = {items[1]: 5, items[20]: 4, items[7]: 1}
     asks = [lambda m: m.items, lambda m: m.item_factors]

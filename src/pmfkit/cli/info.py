@@ -31,7 +31,7 @@ def info(
         return
     figures = dataclasses.asdict(fitted.summary())
     figures["scale_low"], figures["scale_high"] = figures.pop("scale")
-    del figures["usual_range"], figures["strengths"]
+    del figures["usual_range"], figures["strengths"], figures["factor_shares"]
     figures |= {f"earned_by_{term}": nats for term, nats in figures.pop("terms").items()}
     figures |= {f"std_of_{term}".replace(" ", "_"): std for term, std in figures.pop("time_terms").items()}
     certificate, notes = figures.pop("certificate"), figures.pop("notes")

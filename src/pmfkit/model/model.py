@@ -270,7 +270,8 @@ class Model:
         """
         listing = self._ranker.listing(n, "Model.recommend_for", **options)
         listing.limits.for_anyone("recommend_for")
-        visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings))
+        with serial_blas():
+            visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings))
         return pl.DataFrame(listing.for_visitor(visitor).columns(visitor, level=level)[1])
 
     @checks.keywords
@@ -400,7 +401,8 @@ class Model:
 
     def _visitor(self, ratings: Any) -> tuple[Sparse, fold_in.FoldedIn]:
         rated, _ = lookup.visitor_ratings(self.fitted, ratings)
-        return rated, fold_in.visitors(self.fitted, rated, threads=1)
+        with serial_blas():
+            return rated, fold_in.visitors(self.fitted, rated, threads=1)
 
     def _ids(self, side: int) -> pl.DataFrame:
         return pl.DataFrame({lookup.NAMES[side]: self.fitted.ids[side].values, "ratings": self.fitted.counts[side]})

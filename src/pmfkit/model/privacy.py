@@ -11,6 +11,7 @@ from pmfkit.errors import PmfkitError
 from pmfkit.likelihoods.levels import is_stars
 from pmfkit.likelihoods.scale import Range
 from pmfkit.methods.posterior import Posterior
+from pmfkit.model.convergence import Convergence
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.reindex import reindexed
 from pmfkit.model.summary import census_of
@@ -55,7 +56,8 @@ def item_side(fitted: Fitted, threads: int) -> Fitted:
     nobody = Ids(ratings.users.values.clear()), ratings.items, np.zeros(1, np.int64)
     empty = ratings.item_index[:0], ratings.values[:0], None if ratings.times is None else ratings.times[:0]
     bare = reindexed(shared, Ratings(*nobody, *empty, implicit=ratings.implicit))
-    training = dataclasses.replace(fitted.training, trace=None, updates=())
+    verdict = Convergence.of(fitted.training).problem  # It outlives the trace, whose scores are of single users.
+    training = dataclasses.replace(fitted.training, convergence_problem=verdict, trace=None, updates=())
     return Fitted(bare.ratings, _for_visitors(bare.posterior), training, census)
 
 

@@ -43,6 +43,8 @@ class Summary:
     """The directions of UVᵀ that stand above the noise."""
     strengths: tuple[float, ...]
     """The standard deviation that each direction of UVᵀ adds to a score, largest first."""
+    factor_shares: tuple[float, ...]
+    """For each column of `user_factors` and `item_factors`, its share of the variance of their dot products."""
     latent: bool
     """Whether factors and spreads are on a latent or a warped scale, and not in the ratings' units."""
     noise_std: float
@@ -107,6 +109,7 @@ def summarize(fitted: Fitted) -> Summary:
         rank=fitted.factors(0).shape[1] - 1,
         effective_rank=spreads.effective_rank,
         strengths=tuple(fitted.likelihood.score_unit * strength for strength in spreads.strengths),
+        factor_shares=tuple(fitted.axes.shares.tolist()),
         latent=fitted.likelihood.latent or scale.power != 1,
         noise_std=noise,
         user_prior_std=user_std,
