@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from pmfkit.ranking.events import event_weights as event_weights
     from pmfkit.ranking.events import read_events as read_events
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "data": ["Ratings", "folds", "read_features", "read_pairs", "read_ratings", "read_titles", "split"],
