@@ -138,7 +138,9 @@ def test_a_file_without_users_serves_visitors_and_refuses_the_rest_by_name(picks
     whole, client = client_of(model, titles), client_of(tmp_path / "items.pmf", titles)
     visitor = {"ratings": RATINGS, "reasons": 2, "explain": 2, "novelty": 0.5}
     answer = checked(client.post("/recommend_for", json=visitor), schemas.VisitorRecommendations)
-    assert answer == whole.post("/recommend_for", json=visitor).json()
+    listed = pmfkit.load(tmp_path / "items.pmf").recommend_for(RATINGS, reasons=2, novelty=0.5)
+    assert [{name: row[name] for name in listed.columns} for row in answer["items"]] == as_text(listed)
+    assert all(row["because"] for row in answer["items"])
     neighbors = [row | {"support": None} for row in whole.get("/similar?item=3").json()["items"]]
     assert checked(client.get("/similar?item=3"), schemas.Neighbors)["items"] == neighbors
     assert checked(client.get("/search?q=film+1"), schemas.Matches) == whole.get("/search?q=film+1").json()
