@@ -66,7 +66,8 @@ def test_the_mixture_keeps_its_prior(is_broken):
             for s in (states[0], states[-1])
         )
         found.append(last - first)
-    assert (np.abs(stats.ttest_1samp(found, 0).statistic).max() > 4) == is_broken
+    worst = np.abs(stats.ttest_1samp(found, 0).statistic).max()
+    assert worst > 4 if is_broken else worst < 4
 
 
 def test_clusters_are_found_without_being_asked_for():
