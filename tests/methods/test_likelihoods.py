@@ -284,6 +284,7 @@ def test_each_choice_can_be_set_by_hand(options, words):
         (lambda: Gibbs(likelihood="ordinal", warp=0), "not supported with likelihood='ordinal'"),
         (lambda: pmfkit.SGD(loss="hinge", warp=0.5), "not supported with the hinge"),
         (lambda: pmfkit.fit(unbiased(30, 20, 0.5)[0], Gibbs(warp=0)), "needs ratings of 0 or more"),
+        (lambda: pmfkit.fit([(1, 1, 0), (1, 2, 0)], Gibbs(warp=0.5)), "some above 0, and these run from 0 to 0"),
     ],
 )
 def test_choices_that_cannot_be_met_are_refused(call, message):

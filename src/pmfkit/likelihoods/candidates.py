@@ -82,7 +82,10 @@ class Candidates:
     def _powers(self) -> tuple[float, ...]:
         sample, wishes = self._sample, self._wishes
         if wishes.power not in (None, 1) and not self._can_warp:
-            raise PmfkitError(f"warp={wishes.power:g} needs ratings of 0 or more, and the least is {sample.min():g}")
+            raise PmfkitError(
+                f"warp={wishes.power:g} needs ratings of 0 or more, with some above 0, and these run from "
+                f"{sample.min():g} to {sample.max():g}: leave the warp out"
+            )
         if wishes.power is not None:
             return (wishes.power,)
         return POWERS if self._are_amounts and wishes.name in (None, "gaussian") else (1.0,)
