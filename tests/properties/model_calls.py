@@ -27,10 +27,10 @@ def some_pairs(trial, model):
 
 def some_times(trial, model):
     """None, or a time in the model's own unit from before, during or after its ratings."""
-    if not len(model.users) or model.ratings.times is None:
+    rows = model.ratings.to_frame() if len(model.users) else pl.DataFrame()
+    if "time" not in rows.columns or (times := rows["time"].drop_nulls()).is_empty():
         return None
-    latest = int(model.ratings.times.max())
-    return trial.pick(None, latest, int(trial.pick(*model.ratings.times[:50])), latest + abs(latest) // 10)
+    return trial.pick(None, times.max(), trial.pick(*times[:50]), times.max() + abs(times.max()) // 10)
 
 
 def some_noise(trial, model):

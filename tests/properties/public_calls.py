@@ -33,12 +33,13 @@ def make_every_call(trial, log, with_report=True):
 
 def later_life(trial, model, test, features, with_report):
     """Each change starts from the last model that was not refused."""
+    original = model
     with trial.attempt("evaluate"):
         evaluation(trial, model, test)
     with trial.attempt("create_app"):
         serving(trial, model)
     with trial.attempt("update"):
-        original, model = model, updated(trial, model, test, **features)
+        model = updated(trial, model, test, **features)
         ask_everything(trial, model)
     with trial.attempt("update -> forget"):
         model = forgetful(trial, model)
