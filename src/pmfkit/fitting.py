@@ -238,7 +238,7 @@ def _matched(method: Method | None, ratings: Ratings) -> tuple[Method, Ratings]:
         return Implicit() if ratings.implicit else Gibbs(), ratings
     if not ratings.implicit or isinstance(method, Implicit):
         return method, ratings
-    if "count" in ratings.source.columns and (ratings.values == 1).all():
+    if ratings.may_be_ratings:
         return method, dataclasses.replace(ratings, implicit=False)
     raise PmfkitError(
         f"{type(method).__name__} needs ratings, and {ratings.source.name} holds clicks or counts: "

@@ -1,17 +1,20 @@
 """Where a file is not what it was taken for, the message gives the true cause and the option that settles it."""
 
 import pytest
+from support import quietly
 
 from pmfkit import (
     ALS,
     PmfkitError,
     PmfkitWarning,
+    evaluate,
     event_weights,
     fit,
     read_events,
     read_features,
     read_pairs,
     read_ratings,
+    split,
 )
 
 CASES = "county,week,count\n" + "".join(f"{county},{week},{week % 3}\n" for county in "abc" for week in range(4))
@@ -113,3 +116,11 @@ def test_a_model_of_counts_says_how_to_predict_them(saved):
             ask()
     with pytest.raises(PmfkitError, match=r"implicit=False \(--no-implicit\)"):
         fit(saved(CASES), ALS())
+
+
+def test_a_column_of_ones_serves_a_model_of_ratings_after_a_split_too():
+    train, test = split([(user, item, 1) for user in range(8) for item in range(5)], test=0.3)
+    assert train.implicit
+    model = quietly(fit, train, ALS(rank=1))
+    assert quietly(evaluate, model, test).rmse < 1e-3
+    assert len(model.update(test).ratings) == 40

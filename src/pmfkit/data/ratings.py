@@ -63,6 +63,11 @@ class Ratings:
     def by_user(self) -> Sparse:
         return Sparse(self.offsets, self.item_index, self.values, self.weights, len(self.items))
 
+    @property
+    def may_be_ratings(self) -> bool:
+        """Whether these counts are a column of nothing but ones, which may as well be a batch of thumbs up."""
+        return self.implicit and "count" in self.source.columns and bool((self.values == 1).all())
+
     @functools.cached_property
     def latest(self) -> float:
         """The last of the times, or a blank if there are none."""
@@ -100,7 +105,7 @@ class Ratings:
             None if self.times is None else self.times[mask],
             None if self.weights is None else self.weights[mask],
             self.implicit,
-            Source(name=f"part of {self.source.name}"),
+            Source(name=f"part of {self.source.name}", columns=self.source.columns),
             repeats,
         )
 

@@ -194,7 +194,9 @@ def _without_returned(ratings: Ratings, may_be_all: bool) -> Ratings:
 
 
 def _as_read(ratings: Ratings, request: Request) -> Ratings:
-    """Ratings that have been read already. All that can change is that their values are taken for counts."""
+    """Ratings that have been read already. All that can change is whether their values are taken for counts."""
+    if request.implicit is False and ratings.may_be_ratings:
+        ratings = dataclasses.replace(ratings, implicit=False)
     if request.named - {"implicit"} or (ratings.implicit and request.implicit is False):
         if ratings.implicit and request.named == {"implicit"}:
             raise PmfkitError(

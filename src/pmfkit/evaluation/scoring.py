@@ -127,7 +127,7 @@ def evaluate(
     level, n = checks.number("level", level, 0, 1), checks.whole_number("n", n, 1)
     if not len(test):
         raise PmfkitError("there are no test ratings")
-    if test.implicit and fitted.has_ratings:
+    if test.implicit and fitted.has_ratings and not test.may_be_ratings:
         raise PmfkitError(
             f"{test.source.name} was read as clicks or counts, and the model predicts ratings: "
             f"read it with {option('implicit', False)}"

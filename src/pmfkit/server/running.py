@@ -30,6 +30,11 @@ from pmfkit.server.guard import is_loopback
 from pmfkit.server.live import Notify, TitleOptions
 from pmfkit.server.workers import AppFactory, linked
 
+if sys.platform == "win32":
+    from asyncio import run as run_event_loop
+else:  # It gives a tenth more lists a second, and Granian's workers take it too. Windows has none.
+    from uvloop import run as run_event_loop
+
 MAX_WORKERS = 256
 IDLE_SECONDS = 75.0
 """For a client to send its next request's headers. Proxies reuse a connection for 60 s, and must close it first."""
@@ -90,7 +95,7 @@ def serve(
     with _process_restored(), _when_answering(address, port, ready):
         if workers == 1:
             _tune()
-            asyncio.run(_serve_here(app, _options(address, port)))
+            run_event_loop(_serve_here(app, _options(address, port)))
         else:
             del app
             gc.collect()
