@@ -21,7 +21,7 @@ from support import fitted, stars
 
 import pmfkit
 from pmfkit.cli import run
-from pmfkit.cli.shared.fitting import MethodOptions
+from pmfkit.cli.shared.methods import MethodOptions
 from pmfkit.cli.shared.pairs import TimedPairsOptions
 from pmfkit.cli.shared.reading import FeatureFileOptions, RatingsOptions, TitleFileOptions
 from pmfkit.io.options import Spelling

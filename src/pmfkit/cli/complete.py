@@ -6,8 +6,9 @@ import typer
 
 import pmfkit
 from pmfkit import checks
-from pmfkit.cli.shared.fitting import FitOptions, MethodOptions
+from pmfkit.cli.shared.fitting import FitOptions
 from pmfkit.cli.shared.groups import given, grouped, option
+from pmfkit.cli.shared.methods import MethodOptions
 from pmfkit.cli.shared.output import Output, check_different, write_together
 from pmfkit.cli.shared.reading import FeatureFileOptions
 from pmfkit.errors import PmfkitError

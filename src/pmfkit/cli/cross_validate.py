@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 import pmfkit
-from pmfkit.cli.shared.fitting import FitOptions, MethodOptions
+from pmfkit.cli.shared.fitting import FitOptions
 from pmfkit.cli.shared.groups import grouped
+from pmfkit.cli.shared.methods import MethodOptions
 from pmfkit.cli.shared.options import Count, Level, RatingsPath
 from pmfkit.cli.shared.output import Output
 from pmfkit.cli.shared.reading import FeatureOptions, RatingsOptions

@@ -9,12 +9,12 @@ import pmfkit
 from pmfkit.cli.shared.fitting import (
     ClusterOptions,
     FitOptions,
-    MethodOptions,
     NewModelPath,
     check_model_output,
     save_model,
 )
 from pmfkit.cli.shared.groups import grouped
+from pmfkit.cli.shared.methods import MethodOptions
 from pmfkit.cli.shared.options import RatingsPath
 from pmfkit.cli.shared.output import check_different
 from pmfkit.cli.shared.reading import FeatureOptions, RatingsOptions
