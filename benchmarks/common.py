@@ -84,7 +84,16 @@ def timed(call: Callable[..., Any], *arguments: Any, repeats: int = 1, **options
 
 
 def fit(split: Split, method: Any = None, repeats: int = 1, **options: Any) -> tuple[pmfkit.Model, float]:
-    return timed(pmfkit.fit, split.train, method, threads=THREADS, repeats=repeats, **options)
+    """The default methods are timed with their rankers. The others race peers that only predict."""
+    call = fit_with_ranker if method is None or isinstance(method, pmfkit.Implicit) else pmfkit.fit
+    return timed(call, split.train, method, threads=THREADS, repeats=repeats, **options)
+
+
+def fit_with_ranker(*arguments: Any, **options: Any) -> pmfkit.Model:
+    """`fit` leaves the ranker until it is first needed, as it is to read its terms."""
+    model = pmfkit.fit(*arguments, **options)
+    getattr(model.summary(), "terms", None)  # The oldest version has none.
+    return model
 
 
 def time_to_reach(split: Split, rmse: float, methods: Iterable[Any]) -> tuple[Any, float]:

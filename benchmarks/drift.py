@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from common import THREADS, Split, Table, duration, fit, splits
+from common import THREADS, Split, Table, duration, fit, fit_with_ranker, splits, timed
 
 import pmfkit
 
@@ -57,7 +57,9 @@ def main() -> None:
         "RMSE, coverage", "terms off", "at the test times", "with no time", "times shuffled", "fit, off", "on"
     )
     for split in sets:
-        off, off_seconds = fit(split, pmfkit.Gibbs(time_effects=False), arguments.repeats)
+        off, off_seconds = timed(
+            fit_with_ranker, split.train, pmfkit.Gibbs(time_effects=False), threads=THREADS, repeats=arguments.repeats
+        )
         (model, seconds), mixed = fit(split, repeats=arguments.repeats), shuffled(split)
         cells = [figures(split, off, None), figures(split, model, split.table["time"]), figures(split, model, None)]
         cells.append(figures(mixed, fit(mixed)[0], mixed.table["time"]))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import peers
 import polars as pl
-from common import Split, Table, duration, fit, splits, timed, warm_up
+from common import Split, Table, duration, fit, fit_with_ranker, splits, timed, warm_up
 
 import pmfkit
 
@@ -72,7 +72,7 @@ def updates(split: Split, file: Path) -> None:
     orders = {"last": in_order, "random": in_order.sample(fraction=1, shuffle=True, seed=0)}
     for (name, rows), steps in itertools.product(orders.items(), (1, 20)):
         size = len(rows) // 100
-        model = pmfkit.fit(rows[: -steps * size])
+        model = fit_with_ranker(rows[: -steps * size])
         before = split.rmse(model)
         for part in rows[-steps * size :].iter_slices(size):
             model, seconds = timed(model.update, part, repeats=3 if steps == 1 else 1)

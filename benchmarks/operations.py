@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import serving
-from common import Table, duration, timed
+from common import Table, duration, fit_with_ranker, timed
 
 import pmfkit
 
@@ -46,7 +46,7 @@ class Shop:
         self.log = self.train.select("user", "item", event=rng.choice(["view", "buy"], len(self.train)))
         cells = rng.standard_normal((users // 20, 2)) @ rng.standard_normal((2, 8)) + rng.normal(size=(users // 20, 8))
         self.holes = pl.DataFrame(np.where(rng.random(cells.shape) < 0.1, np.nan, cells), nan_to_null=True)
-        self.model = pmfkit.fit(self.train, METHOD)
+        self.model = fit_with_ranker(self.train, METHOD)
         self.user = self.model.users.filter(ratings=20)["user"][0]
         self.items = self.model.items.filter(pl.col("ratings").is_between(30, 60))["item"][:20].to_list()
         self.visitor = dict(zip(self.items, [5, 4, 1, 5, 2] * 2, strict=False))

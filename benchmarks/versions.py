@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common import THREADS, Split, Table, duration, timed
+from common import THREADS, Split, Table, duration, fit_with_ranker, timed
 
 import pmfkit
 
@@ -22,7 +22,7 @@ TURNS = 2
 def measured(folder: Path) -> list[float]:
     split = Split.read(folder)
     table = split.train.to_frame().select("user", "item", "rating")
-    model, seconds = timed(pmfkit.fit, pmfkit.read_ratings(table), threads=THREADS, repeats=3)
+    model, seconds = timed(fit_with_ranker, pmfkit.read_ratings(table), threads=THREADS, repeats=3)
     visitor = dict(zip(split.train.items.values[:10], table["rating"][:10], strict=True))
     newer = split.table.select(table.columns).sample(len(table) // 100, seed=0)
     calls = (model.recommend, [], 3), (model.recommend_for, [visitor], 50), (model.update, [newer], 3)

@@ -1,7 +1,6 @@
 """`fit`: from the user's arguments to a run of a method, and from its result to a model."""
 
 import contextlib
-import contextvars
 import dataclasses
 import datetime
 import functools
@@ -50,7 +49,6 @@ _RUNS: dict[str, Callable[[Any, Task], Run[Any]]] = {
     "sgd": PointRun,
     "implicit": ImplicitRun,
 }
-_wants_lists = contextvars.ContextVar("wants_lists", default=True)
 
 
 class Machines(Protocol):
@@ -98,6 +96,8 @@ def fit(
 ) -> Model:
     """Fit a model to whatever `read_ratings` takes. It warns if it has not converged.
 
+    The ranker, which only lists need, is fitted when it is first needed, with the same seed and threads.
+
     Args:
         method: `Gibbs()` by default, or `Implicit()` for data with no ratings.
         user_features, item_features: Tables of attributes with an id column, for the prior mean. An id that
@@ -132,31 +132,26 @@ def fit(
             history = train(run, report, saver)
             task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
             posterior = run.result()
-        if posterior.exposure is None and not machines.is_local:  # Or the model would fit it on one machine.
-            posterior = dataclasses.replace(posterior, exposure=exposure.fit_exposure(held, seed))
         today = datetime.datetime.now(datetime.UTC).date().isoformat()
         training = Training(method, seed, history, run.convergence_problem(), today, run.trace(), _updates(start, data))
-        fitted = Fitted(data, posterior, training)
-        del run, saver, task  # Fitting relevance needs their memory, and that of the targets.
+        fitted = Fitted(data, posterior, training, threads=threads if machines.is_local else None)
+        del run, saver, task  # What follows needs their memory, and that of the targets.
         fitted = with_time_effects(fitted, machines.threads)
-        can_wait = posterior.exposure is None or (isinstance(method, Gibbs) and method.is_brief and machines.is_local)
-        if _wants_lists.get() and not can_wait:
-            held = machines.hold(data, fitted.picks) if machines.is_local else held
-            fitted = fitted.with_relevance(held)
+        if not machines.is_local:
+            fitted = _with_ranker(fitted, held)
+        del held
         fitted = widened(fitted, data, tables) if any(tables) else fitted
     for note in warnings_of(fitted):
         warn(note)
     return Model(fitted)
 
 
-@contextlib.contextmanager
-def without_lists() -> Iterator[None]:
-    """Meanwhile, `fit` leaves relevance until a list is asked for."""
-    token = _wants_lists.set(False)
-    try:
-        yield
-    finally:
-        _wants_lists.reset(token)
+def _with_ranker(fitted: Fitted, workers: Backend) -> Fitted:
+    """A cluster needs the ranker at once, since its workers will be gone when a list is first asked for."""
+    picks = fitted.posterior.exposure or exposure.fit_exposure(workers, fitted.training.seed)
+    fitted = dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, exposure=picks))
+    relevance = fitted.fit_relevance(workers)
+    return dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, relevance=relevance))
 
 
 def _task(

@@ -8,7 +8,6 @@ from support import BASE, predictions, quietly, rmse, stars
 import pmfkit
 from pmfkit import Gibbs
 from pmfkit.datasets import simulate
-from pmfkit.fitting import without_lists
 from pmfkit.methods import memory
 from pmfkit.methods.gibbs.averaging import blend
 
@@ -39,30 +38,26 @@ def test_noise_supports_no_dimension(sweeps, users, items):
     user, item = np.divmod(np.arange(users * items), items)
     for seed in range(3):
         noise = pl.DataFrame({"user": user, "item": item, "rating": np.random.default_rng(seed).normal(size=len(user))})
-        with without_lists():
-            assert quietly(pmfkit.fit, noise, Gibbs(sweeps=sweeps)).summary().effective_rank == 0
+        assert quietly(pmfkit.fit, noise, Gibbs(sweeps=sweeps)).summary().effective_rank == 0
 
 
 @pytest.mark.parametrize(("rank", "learned"), [(2, 16), (16, 32), (36, 64)])
 def test_the_rank_grows_past_what_is_in_use(rank, learned):
     train, test = pmfkit.split(simulate(300, 300, 70_000, rank=rank, noise_std=0.3).ratings)
-    with without_lists():
-        model = pmfkit.fit(train, Gibbs(exposure_features=False))
+    model = pmfkit.fit(train, Gibbs(exposure_features=False))
     assert (model.summary().rank, model.summary().effective_rank) == (learned, rank)
     assert rmse(model, test) < 0.45
 
 
 @pytest.mark.parametrize(("method", "rank"), [(Gibbs(rank=5), 5), (Gibbs(sweeps=30), 32), (Gibbs(burn_in=5), 32)])
 def test_the_rank_stays_where_it_is_given_or_has_no_room_to_grow(method, rank):
-    with without_lists():
-        assert quietly(pmfkit.fit, simulate(100, 80, 6000, rank=12).ratings, method).summary().rank == rank
+    assert quietly(pmfkit.fit, simulate(100, 80, 6000, rank=12).ratings, method).summary().rank == rank
 
 
 @pytest.mark.parametrize("rank", [0, 3])
 def test_a_learned_rank_starts_at_16_from_a_smaller_model(rank):
     data = simulate(100, 80, 6000, rank=2).ratings
-    with without_lists():
-        assert pmfkit.fit(data, Gibbs(), start=quietly(pmfkit.fit, data, Gibbs(rank=rank))).summary().rank == 16
+    assert pmfkit.fit(data, Gibbs(), start=quietly(pmfkit.fit, data, Gibbs(rank=rank))).summary().rank == 16
 
 
 def test_a_fit_resumes_and_restarts_at_the_rank_that_it_has_grown_to(tmp_path):
@@ -71,11 +66,10 @@ def test_a_fit_resumes_and_restarts_at_the_rank_that_it_has_grown_to(tmp_path):
             raise KeyboardInterrupt
 
     data, method = simulate(100, 80, 6000, rank=14, noise_std=0.5).ratings, Gibbs(sweeps=100)
-    with without_lists():
-        whole = pmfkit.fit(data, method)
-        with pytest.raises(KeyboardInterrupt):
-            pmfkit.fit(data, method, checkpoint=tmp_path / "state", progress=interrupt)
-        resumed, again = pmfkit.fit(data, method, checkpoint=tmp_path / "state"), pmfkit.fit(data, start=whole)
+    whole = pmfkit.fit(data, method)
+    with pytest.raises(KeyboardInterrupt):
+        pmfkit.fit(data, method, checkpoint=tmp_path / "state", progress=interrupt)
+    resumed, again = pmfkit.fit(data, method, checkpoint=tmp_path / "state"), pmfkit.fit(data, start=whole)
     assert whole.summary().rank == again.summary().rank == 32
     np.testing.assert_array_equal(resumed.item_factors, whole.item_factors)
 

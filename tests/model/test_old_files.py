@@ -40,6 +40,10 @@ def test_a_file_gives_the_answers_that_its_release_gave(file):
         assert_same(asked[name]() if name in asked else model.predict(table["user"], table["item"]), table, name)
     if file.stem == "v1-gibbs":  # Its typical weight is not 1, which is what its release gave a new rating.
         del wanted["updated_recommend"], wanted["updated_predict"]
+    if not file.stem.startswith("v3"):  # A visitor's dislikes lower a list, and similarity shrinks for rare items.
+        del wanted["similar_items"]
+        if "predict" in wanted:
+            del wanted["recommend_for"]
     for name, table in wanted.items():
         assert_same(found[name], table, name)
 

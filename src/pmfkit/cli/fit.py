@@ -9,6 +9,7 @@ import pmfkit
 from pmfkit.cli.shared.fitting import (
     ClusterOptions,
     FitOptions,
+    Lists,
     NewModelPath,
     check_model_output,
     save_model,
@@ -32,6 +33,7 @@ def fit(
     checkpoint: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save progress here. Run the same command again to resume.")
     ] = None,
+    lists: Lists = True,
 ) -> None:
     """Fit a model to a ratings file."""
     chosen, inputs = method.build(), [ratings, *features.paths]
@@ -43,6 +45,6 @@ def fit(
         data = reading.read(ratings, fitting.quiet, cluster)
         keywords: dict[str, Any] = fitting.keywords | ({"backend": cluster, "threads": None} if cluster else {})
         model = pmfkit.fit(data, chosen, **features.read(), **keywords, checkpoint=checkpoint)
-    save_model(model, output, fitting.quiet)
+    save_model(model, output, fitting.quiet, lists)
     if checkpoint is not None and os.path.isfile(place := os.path.expanduser(checkpoint)):
         os.remove(place)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import pmfkit
-from pmfkit.cli.shared.fitting import NewModelPath, check_model_output
+from pmfkit.cli.shared.fitting import Lists, NewModelPath, check_model_output
 from pmfkit.cli.shared.options import Items, ModelPath, Quiet, Users
 from pmfkit.cli.shared.output import note
 from pmfkit.errors import PmfkitError
@@ -19,6 +19,7 @@ def forget(
     all_users: Annotated[
         bool, typer.Option("--all-users", help="Keep only the item side, which serves visitors and similar items.")
     ] = False,
+    lists: Lists = True,
     quiet: Quiet = False,
 ) -> None:
     """Remove users and items from a model, with their ratings. -o may be MODEL itself, except with --all-users."""
@@ -27,7 +28,7 @@ def forget(
         raise PmfkitError("there is nothing to forget: give --user, --item or --all-users")
     old = pmfkit.load(model)
     new = old.forget(users, items) if users or items else old
-    new.save(output, users=not all_users)
+    new.save(output, users=not all_users, lists=lists)
     if not quiet:
         gone = len(old.users) - (0 if all_users else len(new.users)), len(old.items) - len(new.items)
         note(f"Saved {output} without {gone[0]:,} users and {gone[1]:,} items")

@@ -29,10 +29,10 @@ def info(
     if table is not None:
         output.table([getattr(fitted, table)])
         return
-    figures = dataclasses.asdict(fitted.summary())
+    figures = dataclasses.asdict(summary := fitted.summary()) | {"has_recency": summary.has_recency}
     figures["scale_low"], figures["scale_high"] = figures.pop("scale")
     del figures["usual_range"], figures["strengths"], figures["factor_shares"]
-    figures |= {f"earned_by_{term}": nats for term, nats in figures.pop("terms").items()}
+    figures |= {f"earned_by_{term}": nats for term, nats in summary.terms.items()}
     figures |= {f"std_of_{term}".replace(" ", "_"): std for term, std in figures.pop("time_terms").items()}
     certificate, notes = figures.pop("certificate"), figures.pop("notes")
     output.record({**figures, **(certificate or {}), "options": repr(fitted.method), "notes": list(notes)})

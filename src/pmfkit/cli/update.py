@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import pmfkit
-from pmfkit.cli.shared.fitting import FitOptions, NewModelPath, check_model_output, save_model
+from pmfkit.cli.shared.fitting import FitOptions, Lists, NewModelPath, check_model_output, save_model
 from pmfkit.cli.shared.groups import grouped
 from pmfkit.cli.shared.options import ModelPath
 from pmfkit.cli.shared.reading import FeatureOptions, RatingsOptions
@@ -21,6 +21,7 @@ def update(
     features: FeatureOptions,
     ratings: Annotated[str | None, typer.Argument(metavar="[RATINGS]", help="New or changed ratings.")] = None,
     refit: Annotated[bool, typer.Option("--refit", help="Then fit in full, starting from the updated model.")] = False,
+    lists: Lists = True,
 ) -> None:
     """Merge new ratings, users and items into a model. -o may be MODEL itself, which is replaced atomically."""
     check_model_output("--output", output, [ratings, *features.paths])
@@ -32,4 +33,4 @@ def update(
     new = old.update(None if ratings is None else reading.like(old).read(ratings, fitting.quiet), **tables)
     if refit:
         new = pmfkit.fit(new.ratings, start=new, **tables, **fitting.keywords)
-    save_model(new, output, fitting.quiet)
+    save_model(new, output, fitting.quiet, lists)

@@ -109,6 +109,10 @@ class Ratings:
             repeats,
         )
 
+    def without_unrated_ids(self) -> "Ratings":
+        """The same ratings, over just the users and the items that have some."""
+        return self.select(np.ones(len(self), bool))
+
     def during(self, start: float, stop: float) -> "Ratings":
         """What reading only the rows whose time is from `start` to just before `stop` would give."""
         assert self.times is not None

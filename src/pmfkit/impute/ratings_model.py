@@ -11,7 +11,7 @@ from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.errors import PmfkitError, silenced, warn
-from pmfkit.fitting import fit, without_lists
+from pmfkit.fitting import fit
 from pmfkit.impute.fills import Fills
 from pmfkit.likelihoods.scale import FARTHEST
 from pmfkit.methods.options import Implicit, Method
@@ -50,7 +50,7 @@ class RatingsModel:
             cells.values[0] = 1
         ids = Ids.of(np.arange(cells.rows)), Ids.of(np.arange(cells.columns))
         ratings = Ratings(*ids, cells.offsets, cells.indexes, cells.values).select(np.ones(len(cells.values), bool))
-        with without_lists(), contextlib.nullcontext() if same_units else silenced():  # Its values are standardised.
+        with contextlib.nullcontext() if same_units else silenced():  # Its values are standardised.
             fitted = fit(ratings, method, **options).fitted
         if not same_units and (problem := fitted.training.convergence_problem):
             warn(f"not converged: {problem}. Raise {fitted.training.method.length_option}")

@@ -36,7 +36,6 @@ class Gibbs:
         rank: Latent dimensions, not counting the bias. By default it is learned during burn-in, from 16 to 128.
             With a given `burn_in`, or under 100 `sweeps`, there is no room for that and it is 32.
         sweeps: How many to run, burn-in included. By default, until more would gain under 0.15% of RMSE.
-            Under 100, it is a quick fit, which leaves the ranking terms until they are first needed.
         burn_in: How many of them to discard. By default, until the noise stops falling.
         chains: How many to run from different starts, and pool. `summary().r_hat` says whether they agree.
         likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.

@@ -88,6 +88,11 @@ class Posterior:
     """None for a side on which time says nothing."""
     axes: Axes | None = None
 
+    @property
+    def needs_exposure(self) -> bool:
+        """Whether the exposure model is a part of the fit, and not only the ranker's first term."""
+        return not self.likelihood.has_ratings or self.feature_maps is not None or any(self.attributes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Step:

@@ -10,6 +10,7 @@ from pmfkit.data.sparse import Sparse
 from pmfkit.methods.posterior import Rows
 from pmfkit.model import fold_in
 from pmfkit.model.fitted import Fitted
+from pmfkit.model.list_options import Order
 from pmfkit.ranking import exposure
 from pmfkit.ranking.history import History
 
@@ -36,14 +37,18 @@ class Audience:
         return cls(fitted.posterior.rows[USERS], indexes, indexes, rated, history)
 
     @classmethod
-    def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray) -> "Audience":
-        """Their ratings come after all of the model's, in the `order` given."""
+    def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray, by: Order) -> "Audience":
+        """Their ratings come after all of the model's, in the `order` given. A list `by` rating needs no ranker."""
+        first, unknown = np.zeros(1, np.int32), np.array([len(fitted.ids[USERS])])
+        interests = History(fitted.picks(rated), rated.values, order)
+        if by == "rating":
+            return cls(fold_in.visitors(fitted, rated, 1).rows, first, unknown, rated, interests)
         relevance = fitted.relevance
-        times = order if relevance.trend is None else relevance.trend.clock[-1] + order
-        interests = History(fitted.picks(rated), rated.values, times)
+        if relevance.trend is not None:
+            interests = dataclasses.replace(interests, times=relevance.trend.clock[-1] + order)
         # Two rows cost no more than one: the first has every pick, and the second those that show interest.
         both = interests.picks.take(np.zeros(2, np.int64))
-        was_asked = fitted.has_ratings and not relevance.visitors_pick and len(order) > 0
+        was_asked = fitted.has_ratings and len(order) > 0
         if was_asked:  # They did not choose these items, so each shows interest only as far as they liked it.
             approvals = fitted.approvals(rated.values)
             weighted = dataclasses.replace(interests.picks, weights=approvals)
@@ -52,12 +57,11 @@ class Audience:
         every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both, threads=1), 2)
         folded = fold_in.visitors(fitted, rated, 1, every)
         leaning = (2 * vectors - every)[0] if was_asked else None
-        unknown = np.array([len(fitted.ids[USERS])])
         interests = dataclasses.replace(interests, vectors=vectors)
-        return cls(folded.rows, np.zeros(1, np.int32), unknown, rated, interests, leaning)
+        return cls(folded.rows, first, unknown, rated, interests, leaning)
 
     def history(self, fitted: Fitted) -> History:
-        """`interests`, with vectors. Lists by rating never ask, and so never make a point estimate fit them."""
+        """`interests`, with vectors. Lists by rating never ask, and so never have them fitted."""
         if self.interests.vectors is not None:
             return self.interests
         vectors = fitted.exposure.vectors[USERS].take(self.users, axis=0, mode="clip")

@@ -1,13 +1,17 @@
 """All that a model knows, by index, and what is derived from that on first use."""
 
+import contextlib
 import dataclasses
 import functools
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pmfkit.backends import SIDES, USERS, Backend
+from pmfkit.backends import ITEMS, SIDES, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
@@ -25,6 +29,7 @@ from pmfkit.ranking.history import History, entries_of
 from pmfkit.ranking.relevance import Relevance
 from pmfkit.threads import serial_blas, thread_count
 
+_ON_DEMAND = threading.RLock()
 _UNDECIDED = 0.4
 """A rating is plainly a like or a dislike once it is this many standard deviations from the mean, or halfway to an end
 of the scale. Among five stars that is just under half a star, the finest step in which people give an opinion."""
@@ -47,6 +52,8 @@ class Fitted:
     """Only if the users and their ratings have been left out."""
     checksum: str | None = None
     """Of the file that it was loaded from."""
+    threads: int | None = None
+    """The number that `fit` was given, for the parts that are fitted on demand."""
 
     @property
     def ids(self) -> tuple[Ids, Ids]:
@@ -160,26 +167,59 @@ class Fitted:
         """Likewise, without the outliers."""
         return self.census.levels if self.census else levels_of(self.ratings.values, self.scale.usual)
 
-    @functools.cached_property
+    @property
     def exposure(self) -> Exposure:
-        """A method that has no use for it leaves it until a list is first asked for, or the model is saved."""
-        if self.posterior.exposure is not None:
-            return self.posterior.exposure
-        with serial_blas():
-            return exposure.fit_exposure(self._backend(), self.training.seed)
+        """Who picks what. Unless the method needed it too, it is fitted with the ranker, when that is first needed."""
+        if self.posterior.exposure is None:
+            with self._fitting():
+                self._keep(
+                    exposure=self.posterior.exposure or exposure.fit_exposure(self._backend(), self.training.seed)
+                )
+        assert self.posterior.exposure is not None
+        return self.posterior.exposure
 
-    @functools.cached_property
+    @property
     def relevance(self) -> Relevance:
-        """Likewise."""
-        return self.posterior.relevance or self.with_relevance().relevance
+        """The ranker: the ranking terms and their blends. It is fitted when it is first needed."""
+        if self.posterior.relevance is None:
+            with self._fitting():
+                self._keep(relevance=self.posterior.relevance or self.fit_relevance())
+        assert self.posterior.relevance is not None
+        return self.posterior.relevance
 
-    def with_relevance(self, backend: Backend | None = None, support: int = 1) -> "Fitted":
-        """This model with its relevance fitted afresh. A `backend` is one that holds these ratings already."""
-        backend = backend or self._backend()
+    def vectors_so_far(self, side: int) -> np.ndarray:
+        """The side's exposure vectors, which have no columns if nothing has needed them yet."""
+        if self.posterior.exposure is None:
+            return np.empty((len(self.ids[side]), 0), np.float32)
+        return self.posterior.exposure.vectors[side]
+
+    def fit_relevance(self, backend: Backend | None = None, support: int = 1) -> Relevance:
+        """A new ranker for these ratings. A `backend` is one that holds them already.
+
+        Ids that have no ratings, such as those that features placed, join it afterwards: they have nothing to teach it.
+        """
+        is_rated = [counts > 0 for counts in self.counts]
+        if not all(mask.all() for mask in is_rated):
+            users, items = (self.exposure.vectors[side][is_rated[side]] for side in SIDES)
+            posterior = dataclasses.replace(
+                self.posterior, exposure=dataclasses.replace(self.exposure, vectors=(users, items))
+            )
+            rated = dataclasses.replace(self, ratings=self.ratings.without_unrated_ids(), posterior=posterior)
+            return rated.fit_relevance(support=support).reindexed(rated.indexes(ITEMS, self.ids[ITEMS].values))
         cold_users = self.posterior.attributes[USERS] is not None
+        backend = backend or self._backend()
         with serial_blas():
-            relevance = fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users, support)
-        return dataclasses.replace(self, posterior=dataclasses.replace(self.posterior, relevance=relevance))
+            return fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users, support)
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Around the fit of a part on demand, so that threads that ask at once wait for one fit."""
+        with _ON_DEMAND, serial_blas():
+            yield
+
+    def _keep(self, **parts: Any) -> None:
+        """Add parts that were fitted on demand. It is the one change that a model undergoes, and no answer shows it."""
+        object.__setattr__(self, "posterior", dataclasses.replace(self.posterior, **parts))
 
     def _backend(self) -> CpuBackend:
-        return CpuBackend(self.picks(self.ratings.by_user), thread_count(None))
+        return CpuBackend(self.picks(self.ratings.by_user), thread_count(self.threads))

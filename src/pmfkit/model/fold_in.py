@@ -40,9 +40,10 @@ def fold_in(
     fitted: Fitted, histories: Histories, others: Rows, other_vectors: np.ndarray, redraw: bool, threads: int
 ) -> FoldedIn:
     """`fitted` has the rows as they were, and `others` is the other side as it is now. Draws are made on request."""
-    old_vectors = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
-    old_vectors[~histories.afresh] = fitted.exposure.vectors[histories.side][histories.rows[~histories.afresh]]
-    vectors = old_vectors + exposure_change(fitted, histories, old_vectors, other_vectors, threads)
+    vectors = old_vectors = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
+    if fitted.posterior.exposure is not None:
+        old_vectors[~histories.afresh] = fitted.exposure.vectors[histories.side][histories.rows[~histories.afresh]]
+        vectors = old_vectors + exposure_change(fitted, histories, old_vectors, other_vectors, threads)
     return _folded(fitted, histories, others, old_vectors, vectors, redraw, threads)
 
 
@@ -73,7 +74,9 @@ def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray |
 
     One with no ratings is the unknown user.
     """
-    if vectors is None:
+    if fitted.posterior.feature_maps is None:  # The prior does not read them.
+        vectors = np.empty((matrix.rows, 0), np.float32)
+    elif vectors is None:
         vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.picks(matrix), threads)
     users, items = fitted.posterior.rows
     unknown, unchanged = np.full(matrix.rows, len(users.means) - 1), np.zeros(matrix.rows, bool)

@@ -69,7 +69,7 @@ class Model:
         """The training ratings."""
         ratings = self.fitted.with_users().ratings
         unrated = not all(counts.all() for counts in self.fitted.counts)
-        return ratings.select(np.ones(len(ratings), bool)) if unrated else ratings
+        return ratings.without_unrated_ids() if unrated else ratings
 
     @property
     def checksum(self) -> str | None:
@@ -158,16 +158,22 @@ class Model:
         return summarize(self.fitted)
 
     @checks.keywords
-    def save(self, path: AnyPath, *, users: bool = True) -> None:
+    def save(self, path: AnyPath, *, users: bool = True, lists: bool = True) -> None:
         """Write one file, atomically. It holds the training ratings, so only its owner may read a new one.
 
         With `users=False` it holds no user's id, row or rating, and no item or pair of items that fewer than five
         users have. It then serves only visitors and similar items.
+
+        With `lists=False` it holds no ranker, which is fitted again if the loaded model is asked for a list.
         """
         checks.choice("users", users, (True, False))
+        checks.choice("lists", lists, (True, False))
+        if not (lists or (users and self.fitted.census is None)):
+            raise PmfkitError("a file without users has no ratings to fit a ranker to: leave out lists=False")
         fitted = self.fitted if users else privacy.item_side(self.fitted, thread_count(None))
-        derived = {"exposure": fitted.exposure, "relevance": fitted.relevance, "axes": fitted.axes}
-        posterior = dataclasses.replace(fitted.posterior, **derived)  # type: ignore[arg-type]
+        relevance = fitted.relevance if lists else None
+        exposure = fitted.exposure if lists or fitted.posterior.needs_exposure else None
+        posterior = dataclasses.replace(fitted.posterior, exposure=exposure, relevance=relevance, axes=fitted.axes)
         ratings = PackedRatings.of(fitted.ratings, fitted.levels)
         model_file.save(path, ModelFile(ratings, posterior, fitted.training, fitted.census))
 
@@ -271,7 +277,7 @@ class Model:
         listing = self._ranker.listing(n, "Model.recommend_for", **options)
         listing.limits.for_anyone("recommend_for")
         with serial_blas():
-            visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings))
+            visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings), listing.options.by)
         return pl.DataFrame(listing.for_visitor(visitor).columns(visitor, level=level)[1])
 
     @checks.keywords
@@ -318,7 +324,7 @@ class Model:
         index = lookup.ask(self._rated(), USERS, user, must_know=True).indexes
         if len(index) != 1:
             raise PmfkitError(f"explain takes one user, not {len(index):,}")
-        row, vector = int(index[0]), self.fitted.exposure.vectors[USERS][index]
+        row, vector = int(index[0]), self.fitted.vectors_so_far(USERS)[index]
         subject = explain.Subject(
             row, self.fitted.ratings.by_user.take(index), self.fitted.posterior.rows[USERS], row, vector
         )

@@ -70,7 +70,8 @@ def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
             f"and no item here has more than {fitted.counts[ITEMS].max()}"
         )
     # The blend is fitted again too, since it has to learn what the thinner tables are worth.
-    thinner = fitted.with_relevance(support=FEWEST_USERS)
+    relevance = fitted.fit_relevance(support=FEWEST_USERS)
+    thinner = dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, relevance=relevance))
     common = reindexed(thinner, fitted.ratings.select(is_common[fitted.ratings.item_index]))
     # The precisions are sums over the items. Less the items that are left, they would give away the others.
     vectors = exposure.with_vectors(common.exposure, common.exposure.vectors, common.counts, threads)

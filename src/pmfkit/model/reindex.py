@@ -20,7 +20,7 @@ def reindexed(fitted: Fitted, ratings: Ratings) -> Fitted:
     """`fitted` over `ratings` and their ids, in new tables. An id that it lacks gets the unknown row."""
     ids = ratings.users, ratings.items
     sources = [np.append(fitted.indexes(side, ids[side].values), len(fitted.ids[side])) for side in SIDES]
-    return Fitted(ratings, _taken(fitted, sources), fitted.training)
+    return Fitted(ratings, _taken(fitted, sources), fitted.training, threads=fitted.threads)
 
 
 def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
@@ -30,7 +30,7 @@ def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
     for side, source in enumerate(sources):
         prior, known = posterior.priors[side], posterior.attributes[side]
         rows.append(posterior.rows[side].take(source))
-        vectors.append(_rows_or_zeros(fitted.exposure.vectors[side], source[:-1]))
+        vectors.append(_rows_or_zeros(fitted.vectors_so_far(side), source[:-1]))
         if prior.pooled is not None:
             prior = dataclasses.replace(prior, pooled=_rows_or_zeros(prior.pooled, sources[1 - side][:-1]))
         priors.append(prior)
@@ -42,8 +42,9 @@ def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
         priors=(priors[USERS], priors[ITEMS]),
         drifts=(drifts[USERS], drifts[ITEMS]),
         attributes=(attributes[USERS], attributes[ITEMS]),
-        exposure=dataclasses.replace(fitted.exposure, vectors=(vectors[USERS], vectors[ITEMS])),
-        relevance=fitted.relevance.reindexed(sources[ITEMS][:-1]),
+        exposure=posterior.exposure
+        and dataclasses.replace(posterior.exposure, vectors=(vectors[USERS], vectors[ITEMS])),
+        relevance=posterior.relevance and posterior.relevance.reindexed(sources[ITEMS][:-1]),
         axes=fitted.axes,
         likelihood=fitted.likelihood.of_users(sources[USERS]),
     )

@@ -20,7 +20,7 @@ class RowSampler:
         """`matrix` has the ratings of `rows`, and `others` are the ascending columns that the steps will be given."""
         posterior, likelihood = fitted.posterior, fitted.likelihood
         self._prior, width = posterior.priors[side], posterior.rows[side].means.shape[1]
-        vectors = posterior.exposure.vectors[side][rows] if posterior.exposure else np.empty(0)
+        vectors = fitted.vectors_so_far(side)[rows]
         self._centers = prior_means(fitted, side, rows, matrix, vectors)
         matrix = fitted.relative(matrix.without(fitted.scale.outliers(matrix.values)))
         indexes, targets = others.searchsorted(matrix.indexes).astype(np.int32), likelihood.targets(matrix.values)

@@ -15,6 +15,7 @@ from pmfkit.ranking.top_n import Lists, best_of, top_lists
 from pmfkit.threads import blocks, run, thread_count
 
 _ITEMS_PER_TASK = 1024
+_HALF_TRUST = 5  # An item with this many picks keeps half of its similarity to one like it.
 
 
 class Similarity:
@@ -60,7 +61,7 @@ class Similarity:
     def _trust(self) -> np.ndarray:
         """Two ratings can put an item anywhere. One that has only attributes counts as having half a pick."""
         counts = self._fitted.relevance.counts.clip(0.5)
-        return np.sqrt(counts / (counts + self._fitted.relevance.half_trust), dtype=np.float32)
+        return np.sqrt(counts / (counts + _HALF_TRUST), dtype=np.float32)
 
     @functools.cached_property
     def directions(self) -> np.ndarray:

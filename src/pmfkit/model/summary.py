@@ -1,7 +1,9 @@
 """What a fit learned, in the user's units."""
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from pmfkit.methods.posterior import Census, Certificate
 from pmfkit.model import drift
 from pmfkit.model.convergence import Convergence
 from pmfkit.model.fitted import Fitted
+from pmfkit.ranking.relevance import Relevance
 
 _SAMPLE = 100_000
 _MOST_COLUMNS, _MIXED = 64, 50
@@ -70,11 +73,6 @@ class Summary:
     """Why it has not converged, if it has not."""
     certificate: Certificate | None
     """For the nuclear norm: how near to the global optimum the fit provably is."""
-    terms: dict[str, float]
-    """What each ranking term adds to the log likelihood of a held-out pick, given the others, in nats. One that
-    earned nothing is left out. With too little data to hold out it is empty, and lists use the exposure model alone."""
-    has_recency: bool
-    """Whether lists have learned from times, so that `recency` matters."""
     time_share: float | None
     """The share of the noise that the times of earlier ratings foresee. None if times were not tried."""
     time_terms: dict[str, float]
@@ -83,6 +81,34 @@ class Summary:
     fitted_at: str | None
     """The day of the fit in UTC, as YYYY-MM-DD, if its file says."""
     notes: tuple[str, ...]
+    ranker: InitVar[Callable[[], Relevance] | None] = None
+    """What gives the model's ranker. It is called only if `terms` or `has_recency` is read."""
+
+    def __post_init__(self, ranker: Callable[[], Relevance] | None) -> None:
+        object.__setattr__(self, "_ranker", ranker)
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """What each ranking term adds to the log likelihood of a held-out pick, given the others, in nats.
+
+        One that earned nothing is left out. With too little data to hold out it is empty, and lists use the exposure
+        model alone.
+        """
+        return dict(self._of_lists[0])
+
+    @property
+    def has_recency(self) -> bool:
+        """Whether lists have learned from times, so that `recency` matters."""
+        return self._of_lists[1]
+
+    @functools.cached_property
+    def _of_lists(self) -> tuple[dict[str, float], bool]:
+        ranker = vars(self)["_ranker"]()
+        return ranker.blend(recency=True).earned, ranker.upcoming is not None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickled summary holds its figures, and not the model with its ratings."""
+        return vars(self) | {"_of_lists": self._of_lists, "_ranker": None}
 
 
 def summarize(fitted: Fitted) -> Summary:
@@ -124,8 +150,7 @@ def summarize(fitted: Fitted) -> Summary:
         effective_sample_size=None if trace is None else diagnostics.effective_sample_size(trace[:, :, 1:]),
         convergence_problem=convergence.problem,
         certificate=fitted.posterior.certificate,
-        terms=dict(fitted.relevance.blend(recency=True).earned),
-        has_recency=fitted.relevance.upcoming is not None,
+        ranker=lambda: fitted.relevance,
         time_share=drift.explained_share(fitted),
         time_terms=drift.term_stds(fitted),
         seed=training.seed,

@@ -54,7 +54,7 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
     base = widened(old, _merged(old, newer), tables)
     posterior, likelihood = base.posterior, _covering(base.likelihood, newer.values)
     rows = [Rows(own.means.copy(), own.draws, own.noise.copy()) for own in posterior.rows]
-    vectors = [table.copy() for table in base.exposure.vectors]
+    vectors = [base.vectors_so_far(side).copy() for side in SIDES]
     for change, histories in (jobs := _jobs(old, base, newer, threads)):
         side = histories.side
         result = fold_in(base, histories, rows[1 - side], vectors[1 - side], change != _Change.NUDGED, threads)
@@ -63,21 +63,22 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
     for _, histories in set(jobs):
         if drift := posterior.drifts[histories.side]:  # New ratings dilute the part of a bias that is drift.
             drift.present[histories.rows] *= ~histories.afresh * histories.old_counts / histories.counts.clip(1)
-    picks = dataclasses.replace(base.exposure, vectors=(vectors[USERS], vectors[ITEMS]))
+    picks = posterior.exposure and dataclasses.replace(posterior.exposure, vectors=(vectors[USERS], vectors[ITEMS]))
     posterior = dataclasses.replace(posterior, rows=(rows[USERS], rows[ITEMS]), likelihood=likelihood, exposure=picks)
     return dataclasses.replace(base, posterior=posterior)
 
 
 def recounted(fitted: Fitted, threads: int) -> Fitted:
-    """`fitted`, with all that lists derive from the counts and the exposure vectors brought up to date."""
-    users = len(fitted.ids[USERS])
-    sample = fitted.history(np.arange(0, users, fitted.relevance.stride))
-    posterior = dataclasses.replace(
-        fitted.posterior,
-        exposure=exposure.with_vectors(fitted.exposure, fitted.exposure.vectors, fitted.counts, threads),
-        relevance=fitted.relevance.updated(sample, fitted.counts[ITEMS], users, threads),
+    """`fitted`, with the exposure model and the ranker brought up to date, as far as they have been fitted."""
+    picks, relevance, users = fitted.posterior.exposure, fitted.posterior.relevance, len(fitted.ids[USERS])
+    if picks is not None:
+        picks = exposure.with_vectors(picks, picks.vectors, fitted.counts, threads)
+    if relevance is not None:
+        sample = fitted.history(np.arange(0, users, relevance.stride))
+        relevance = relevance.updated(sample, fitted.counts[ITEMS], users, threads)
+    return dataclasses.replace(
+        fitted, posterior=dataclasses.replace(fitted.posterior, exposure=picks, relevance=relevance)
     )
-    return dataclasses.replace(fitted, posterior=posterior)
 
 
 def _merged(old: Fitted, newer: Ratings) -> Ratings:

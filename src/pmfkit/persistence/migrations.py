@@ -70,6 +70,7 @@ def _from_2(tree: Tree) -> Tree:
 def _from_3(tree: Tree) -> Tree:
     """Factors were shown as they were fitted. Nothing recorded who had which label, or which updates had been made."""
     posterior = tree["posterior"]
+    del posterior["relevance"]["visitors_pick"], posterior["relevance"]["half_trust"]  # They kept version 2's lists.
     posterior["axes"] = _fitted_axes(posterior)
     for attributes in filter(None, posterior["attributes"].values()):
         attributes["has"] = _common_labels(attributes)

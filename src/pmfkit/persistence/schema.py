@@ -279,8 +279,6 @@ _RELEVANCE = Record(
     trend=Maybe(_TREND),
     anytime=_blend("signals"),
     upcoming=Maybe(_blend("upcoming signals")),
-    visitors_pick=FLAG,
-    half_trust=NUMBER,
 )
 
 _POSTERIOR = Record(
@@ -292,8 +290,8 @@ _POSTERIOR = Record(
         Spreads, noise=NUMBER, user_prior=NUMBER, item_prior=NUMBER, strengths=Many(NUMBER), effective_rank=WHOLE
     ),
     likelihood=_LIKELIHOOD,
-    exposure=_EXPOSURE,
-    relevance=_RELEVANCE,
+    exposure=Maybe(_EXPOSURE),
+    relevance=Maybe(_RELEVANCE),
     feature_maps=Maybe(Sides(_feature_map)),
     attributes=Sides(_attributes),
     drifts=Sides(_drift),
@@ -355,9 +353,9 @@ def check(model: ModelFile, sizes: Sizes) -> None:
     posterior, scale = model.posterior, model.posterior.likelihood.scale
     require((sizes["ratings"] == 0) == (model.census is not None), "ratings")
     require(sizes.get("one", 1) == 1, "cuts")
-    require(sizes["two"] == 2, "relevance")
+    require(sizes.get("two", 2) == 2, "relevance")
     require(sizes["rank"] <= MAX_RANK and sizes["draws"] % 16 == 0, "rows")
-    require(1 <= sizes["exposure_rank"] <= MAX_RANK, "exposure")
+    require(1 <= sizes.get("exposure_rank", 1) <= MAX_RANK, "exposure")
     require(sizes["prior_size"] == sizes["rank"] + model.training.method.biases, "priors")
     require(sizes["features"] == (1 if posterior.feature_maps is None else sizes["exposure_rank"] + 2), "priors")
     require(scale.low <= scale.high and all(low < high for low, high in (scale.usual, scale.limits)), "scale")
@@ -367,14 +365,14 @@ def check(model: ModelFile, sizes: Sizes) -> None:
         require(attributes.has.shape[1] == -(-len(attributes.center) // 8), "attributes")
     require(sizes["axes"] == sizes["rank" if posterior.likelihood.has_ratings else "exposure_rank"], "axes")
     require(not any(posterior.drifts) or model.ratings.times is not None, "drifts")
-    _check_relevance(model)
+    require(posterior.exposure is not None or not (posterior.needs_exposure or posterior.relevance), "exposure")
+    require(posterior.relevance is not None or model.census is None, "relevance")
+    if posterior.relevance and posterior.exposure:
+        _check_relevance(posterior.relevance, posterior.exposure)
 
 
-def _check_relevance(model: ModelFile) -> None:
-    relevance, exposure = model.posterior.relevance, model.posterior.exposure
-    assert relevance is not None
-    assert exposure is not None
-    require(min(relevance.users, relevance.stride - 1, relevance.half_trust) >= 0, "relevance")
+def _check_relevance(relevance: Relevance, exposure: Exposure) -> None:
+    require(min(relevance.users, relevance.stride - 1) >= 0, "relevance")
     require(relevance.order is None or 1 <= relevance.order.reach <= 1000, "order")
     require((relevance.upcoming is None) == (relevance.trend is None), "trend")
     signals = {name: signal for term in relevance.signals(exposure).values() for name, signal in term.items()}

@@ -41,10 +41,6 @@ class Relevance:
     anytime: Blend = dataclasses.field(default_factory=Blend.plain)
     upcoming: Blend | None = None
     """For what a user will pick next, if there were times to learn that from."""
-    visitors_pick: bool = False
-    """Whether a visitor's low rating shows interest, as a user's does. A visitor was asked, and did not choose."""
-    half_trust: float = 5.0
-    """An item with this many picks keeps half of its similarity to one like it."""
 
     @property
     def terms(self) -> dict[str, Term]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 NewModelPath = Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="Where to write the model.")]
+Lists = Annotated[bool, option("--no-lists leaves out the ranker, which predictions do not need.")]
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ def check_model_output(flag: str, path: str, inputs: list[str | None]) -> None:
     check_output(path, inputs)
 
 
-def save_model(model: "pmfkit.Model", path: str, quiet: bool) -> None:
-    model.save(path)
+def save_model(model: "pmfkit.Model", path: str, quiet: bool, lists: bool = True) -> None:
+    model.save(path, lists=lists)
     if not quiet:
         learned = model.summary()
         if model.has_ratings:
