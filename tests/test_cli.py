@@ -24,6 +24,7 @@ from pmfkit.cli import run
 from pmfkit.cli.shared.methods import MethodOptions
 from pmfkit.cli.shared.pairs import TimedPairsOptions
 from pmfkit.cli.shared.reading import FeatureFileOptions, RatingsOptions, TitleFileOptions
+from pmfkit.io.given_times import as_times
 from pmfkit.io.options import Spelling
 from pmfkit.methods.options import METHODS
 
@@ -366,3 +367,8 @@ def test_ctrl_c_stops_a_fit_quietly(folder):
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert not (folder / "new.pmf").exists()
+
+
+def test_an_unreadable_time_is_quoted_whole():
+    with pytest.raises(pmfkit.PmfkitError, match=r"times\[0\]: 'noon: set later' is not a date or a time: give"):
+        as_times("noon: set later")

@@ -13,14 +13,14 @@ _FORMS = "give numbers such as Unix seconds, datetimes, or text such as '2024-01
 
 
 def read_times(cells: pl.Series, name: str = "", day_first: bool | None = None) -> pl.Series:
-    """Numbers, with null for a blank. `name` is the column's. It raises `UnreadableTimeError`."""
+    """Read the column called `name` as numeric times, with null for a blank, or raise `UnreadableTimeError`."""
     are_days = not cells.dtype.is_temporal() and are_day_numbers(name, cells.head(1000))
     times = None if are_days else quick_times(cells)
     return to_times(cells.cast(pl.String), day_first, are_days) if times is None else times
 
 
 def as_times(times: object) -> pl.Series:
-    """One time or any sequence of them. A datetime with no zone is in UTC."""
+    """Read one time, or any sequence of them, as a series of numbers. A datetime with no zone is in UTC."""
     cells = _cells(times)
     cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
     if cells.dtype.is_numeric() or cells.dtype == pl.String:
@@ -33,16 +33,21 @@ def as_times(times: object) -> pl.Series:
     try:
         return read_times(cells.cast(pl.String) if cells.dtype == pl.Categorical else cells)
     except UnreadableTimeError as error:
-        is_number = (cells := cells.cast(pl.String)).cast(pl.Float64, strict=False).is_not_null()
-        if is_number.any() and looks_like_dates(cells.filter(~is_number).drop_nulls()):
-            number, date = is_number.arg_true()[0], (~is_number & cells.is_not_null()).arg_true()[0]
-            raise PmfkitError(
-                f"times[{number}] is a number and times[{date}] is a date: give them all in one form"
-            ) from None
-        raise PmfkitError(f"times[{error.row}]: {error.problem.partition(': set ')[0]}: {_FORMS}") from None
+        raise PmfkitError(_why_unreadable(cells.cast(pl.String), error)) from None
+
+
+def _why_unreadable(text: pl.Series, error: UnreadableTimeError) -> str:
+    """Word the error for given times. Its remedy is left out, since no reading option applies to them."""
+    is_number = text.cast(pl.Float64, strict=False).is_not_null()
+    is_other = ~is_number & text.is_not_null()
+    if is_number.any() and looks_like_dates(text.filter(is_other)):
+        number, date = is_number.arg_true()[0], is_other.arg_true()[0]
+        return f"times[{number}] is a number and times[{date}] is a date: give them all in one form"
+    return f"times[{error.row}]: {error.reason}: {_FORMS}"
 
 
 def _cells(times: object) -> pl.Series:
+    """Put the times in a series. An array of numbers or datetimes keeps its type, and anything else becomes text."""
     if isinstance(times, pl.Series):
         return times
     array = np.array(times, object, ndmin=1) if isinstance(times, list | tuple) else np.atleast_1d(np.asarray(times))

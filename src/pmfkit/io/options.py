@@ -46,7 +46,9 @@ class Spelling:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Spelling":
-        if unknown := sorted(options.keys() - {field.name for field in dataclasses.fields(cls)[:-1]}):
+        """Make a spelling from a reader's keywords, and refuse any keyword that is not a reading option."""
+        known = {field.name for field in dataclasses.fields(cls)} - {"as_lists"}
+        if unknown := sorted(options.keys() - known):
             raise PmfkitError(f"there is no reading option called {quoted(unknown[0])}")
         return cls(**options)
 

@@ -22,10 +22,18 @@ _SPREADSHEET_1970 = 25_569
 
 
 class UnreadableTimeError(Exception):
-    """The time in `row` cannot be read. Whether that matters is the caller's to decide."""
+    """The time in `row` cannot be read. Whether that matters is the caller's to decide.
 
-    def __init__(self, row: int, problem: str) -> None:
-        self.row, self.problem = row, problem
+    `reason` says what is wrong with the time. `remedy`, if there is one, names a reading option that would settle it.
+    """
+
+    def __init__(self, row: int, reason: str, remedy: str | None = None) -> None:
+        self.row, self.reason, self.remedy = row, reason, remedy
+
+    @property
+    def problem(self) -> str:
+        """The reason with its remedy, for a caller that takes reading options."""
+        return self.reason if self.remedy is None else f"{self.reason}: {self.remedy}"
 
 
 def looks_like_dates(cells: pl.Series) -> bool:
@@ -41,6 +49,7 @@ def looks_like_timestamps(cells: pl.Series) -> bool:
 
 
 def _mostly(flags: pl.Series) -> bool:
+    """Whether more than half of the flags that are not null are true."""
     return 2 * flags.sum() > flags.count()
 
 
@@ -66,6 +75,7 @@ def are_day_numbers(name: str, cells: pl.Series) -> bool:
 
 
 def _as_dates(numbers: pl.Series) -> pl.Series | None:
+    """Return seconds since 1970 if every number spells a date, as 20240131 does, and otherwise None."""
     if not numbers.is_between(19_000_101, 21_001_231).all():
         return None
     dates = numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
@@ -97,8 +107,8 @@ def to_times(cells: pl.Series, day_first: bool | None, are_days: bool) -> pl.Ser
     _check_read(cells, best.is_null() & text.is_not_null())
     if other.null_count() == best.null_count():
         for row in (best != other).arg_true().head(1):
-            ways = f"{option('day_first', True)} or {option('day_first', False)}"
-            raise UnreadableTimeError(row, f"{quoted(cells[row])} may start with the day or the month: set {ways}")
+            remedy = f"set {option('day_first', True)} or {option('day_first', False)}"
+            raise UnreadableTimeError(row, f"{quoted(cells[row])} may start with the day or the month", remedy)
     clock = text.str.extract_groups(_CLOCK).struct.unnest()
     return _with_fractions(best + _seconds_after_midnight(clock), ("0." + clock["fraction"]).cast(pl.Float64))
 
@@ -114,6 +124,8 @@ def _check_read(cells: pl.Series, unread: pl.Series) -> None:
 
 
 def _midnights(dates: pl.Series, day_first: bool) -> pl.Series:
+    """Return the start of each date in seconds since 1970, in UTC, with null where the text is not a date."""
+
     def midnight(date: str) -> int | None:
         for spelling in _CLEAR_FORMATS + _FORMATS[day_first]:
             with contextlib.suppress(ValueError):
