@@ -1,4 +1,8 @@
-"""Declare a set of flags once, as a dataclass, for any command to take as one parameter."""
+"""Declare a set of flags once, as a dataclass, for any command to take as one parameter.
+
+Typer makes a flag of each parameter in a command's signature, and has no way to share a set of them. So `grouped`
+gives Typer a function whose signature lists every flag, and which gathers them into their dataclasses again.
+"""
 
 import dataclasses
 import functools
@@ -10,38 +14,44 @@ import typer
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's dataclass parameters to Typer as their fields, and gather those again for the call.
+    """Let a command take groups of flags: each of its parameters that is a dataclass becomes a flag for each field.
 
     A group within a group has its name in front of its flags: `items.encoding` is --items-encoding.
     """
-    flat = list(_flattened(command))
+    flags = list(_flags(command))
 
     @functools.wraps(command)
     def call(**values: object) -> None:
-        _called(command, values)
+        _call_with_groups(command, values)
 
-    call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    call.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return call
 
 
-def _flattened(function: Callable[..., object], prefix: str = "") -> Iterator[inspect.Parameter]:
-    for name, parameter in inspect.signature(function).parameters.items():
+def _flags(owner: Callable[..., object], prefix: str = "") -> Iterator[inspect.Parameter]:
+    """Yield the parameters of a command or a group, with each group among them replaced by its own parameters."""
+    for name, parameter in inspect.signature(owner).parameters.items():
         if _is_group(parameter.annotation):
-            yield from _flattened(parameter.annotation, f"{name}_" * _is_group(function))
+            yield from _flags(parameter.annotation, _prefix(owner, name))
         else:
             yield parameter.replace(name=prefix + name, kind=parameter.KEYWORD_ONLY)
 
 
-def _called(function: Callable[..., object], values: dict[str, object], prefix: str = "") -> object:
-    return function(
-        **{
-            name: _called(parameter.annotation, values, f"{name}_" * _is_group(function))
-            if _is_group(parameter.annotation)
-            else values[prefix + name]
-            for name, parameter in inspect.signature(function).parameters.items()
-        }
-    )
+def _call_with_groups(owner: Callable[..., object], values: dict[str, object], prefix: str = "") -> object:
+    """Call a command, or build a group, from the values of the flags that `_flags` listed for it."""
+    arguments = {}
+    for name, parameter in inspect.signature(owner).parameters.items():
+        if _is_group(parameter.annotation):
+            arguments[name] = _call_with_groups(parameter.annotation, values, _prefix(owner, name))
+        else:
+            arguments[name] = values[prefix + name]
+    return owner(**arguments)
+
+
+def _prefix(owner: Callable[..., object], group_name: str) -> str:
+    """Return what goes in front of a group's flags: its name within another group, and nothing within a command."""
+    return f"{group_name}_" if _is_group(owner) else ""
 
 
 def _is_group(annotation: object) -> bool:
@@ -49,9 +59,10 @@ def _is_group(annotation: object) -> bool:
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> typer.models.OptionInfo:
+    """Declare a flag whose help is `text` alone, without its default. By default its parameter gives its name."""
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
 def given(group: object) -> dict[str, Any]:
-    """The flags that were set, as the library's keywords."""
+    """Return the flags of a group that were set, as the library's keywords: --user-column is `user`."""
     return {name.removesuffix("_column"): value for name, value in vars(group).items() if value is not None}
