@@ -90,6 +90,30 @@ def test_every_option_of_every_method_has_a_flag():
 
 
 @pytest.mark.parametrize(
+    ("flags", "method"),
+    [
+        ("--warp 0.5 --no-censoring --chains 2", pmfkit.Gibbs(warp=0.5, censoring=False, chains=2)),
+        ("--warp auto --heavy-tails", pmfkit.Gibbs(heavy_tails=True)),
+        ("--method als --regularization-per-rating auto", pmfkit.ALS(regularization_per_rating="auto")),
+        ("--method als --prior laplace --nonnegative", pmfkit.ALS(prior="laplace", nonnegative=True)),
+        (
+            "--method sgd --noise-std 0.5 --user-prior-std 1 --item-prior-std 2",
+            pmfkit.SGD(noise_std=0.5, user_prior_std=1, item_prior_std=2),
+        ),
+    ],
+)
+def test_a_flag_takes_the_forms_of_its_option(cli, monkeypatch, flags, method):
+    monkeypatch.setattr("pmfkit.fit", fit := mock.Mock(side_effect=pmfkit.PmfkitError("stop")))
+    cli(f"fit train.csv -o new.pmf {flags}", 1)
+    assert fit.call_args.args[1] == method
+
+
+def test_an_option_of_other_methods_names_them(cli):
+    error = cli("fit train.csv -o new.pmf --method implicit --no-biases", 1).err
+    assert "--biases is not supported by implicit: it needs --method gibbs or als or sgd" in error
+
+
+@pytest.mark.parametrize(
     ("read", "flags", "set_by_the_command"),
     [
         (pmfkit.read_ratings, RatingsOptions, set()),

@@ -1,7 +1,7 @@
 """The methods as users name them: frozen sets of options that check themselves."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar, get_args
 
@@ -20,7 +20,17 @@ Switch = bool | Literal["auto"]
 Warp = float | Literal["auto"]
 
 
+def _help(text: str, metavar: str | None = None) -> dict[str, str | None]:
+    """Return an option's metadata, from which the command line generates the help of its flag.
+
+    `metavar` stands for the flag's value. An option that several methods take needs this only in the first of them,
+    in the order of `Method`.
+    """
+    return {"help": text, "metavar": metavar}
+
+
 def _checked_keywords(kind: type[T]) -> type[T]:
+    """Make a method answer a mistyped option with the options that it takes."""
     kind.__init__ = checks.keywords(kind.__init__)  # type: ignore[method-assign]
     return kind
 
@@ -55,21 +65,25 @@ class Gibbs:
     name: ClassVar[str] = "gibbs"
     length_option: ClassVar[str] = "sweeps"
 
-    rank: int | None = None
-    sweeps: int | None = None
-    burn_in: int | None = None
-    chains: int = 1
-    likelihood: Literal["auto", "gaussian", "ordinal", "binary"] = "auto"
-    warp: Warp = "auto"
-    censoring: Switch = "auto"
-    heavy_tails: Switch = "auto"
-    heavy_tailed_prior: Switch = "auto"
-    outliers: bool = True
-    biases: bool = True
-    user_noise: bool = True
-    item_noise: bool = True
-    exposure_features: bool = True
-    time_effects: bool = True
+    rank: int | None = field(default=None, metadata=_help("Latent dimensions, which gibbs and implicit learn."))
+    sweeps: int | None = field(default=None, metadata=_help("How many sweeps to run."))
+    burn_in: int | None = field(default=None, metadata=_help("How many sweeps to discard."))
+    chains: int = field(default=1, metadata=_help("How many chains to run, for R-hat."))
+    likelihood: Literal["auto", "gaussian", "ordinal", "binary"] = field(
+        default="auto", metadata=_help("The model of the noise.")
+    )
+    warp: Warp = field(
+        default="auto", metadata=_help("The power to fit amounts at: 1 is none, 0 the log.", metavar="POWER")
+    )
+    censoring: Switch = field(default="auto", metadata=_help("Take a point mass on a bound to lie beyond it."))
+    heavy_tails: Switch = field(default="auto", metadata=_help("Let some ratings be much noisier."))
+    heavy_tailed_prior: Switch = field(default="auto", metadata=_help("Let some rows lie far out."))
+    outliers: bool = field(default=True, metadata=_help("Set aside far ratings that nothing foresees."))
+    biases: bool = field(default=True, metadata=_help("A level for each user and item."))
+    user_noise: bool = field(default=True, metadata=_help("A noise level for each user."))
+    item_noise: bool = field(default=True, metadata=_help("A noise level for each item."))
+    exposure_features: bool = field(default=True, metadata=_help("Learn from who rated what."))
+    time_effects: bool = field(default=True, metadata=_help("Learn sessions and drift from times."))
 
     def __post_init__(self) -> None:
         _check_shape(
@@ -131,15 +145,19 @@ class PointEstimate:
     priors: ClassVar[tuple[str, ...]]
 
     rank: int = 32
-    regularization: Regularization = "auto"
-    regularization_per_rating: Regularization | None = None
-    noise_std: float | None = None
-    user_prior_std: float | None = None
-    item_prior_std: float | None = None
-    prior: PriorName = "gaussian"
-    constrained: bool = False
+    regularization: Regularization = field(
+        default="auto", metadata=_help("Lambda, or one for each side.", metavar="L[,L]")
+    )
+    regularization_per_rating: Regularization | None = field(
+        default=None, metadata=_help("A lambda scaled by each row's count.", metavar="L[,L]|auto")
+    )
+    noise_std: float | None = field(default=None, metadata=_help("With the next two, instead of lambda."))
+    user_prior_std: float | None = field(default=None, metadata=_help("The spread of the users' prior."))
+    item_prior_std: float | None = field(default=None, metadata=_help("The spread of the items' prior."))
+    prior: PriorName = field(default="gaussian", metadata=_help("The factors' prior."))
+    constrained: bool = field(default=False, metadata=_help("Constrained PMF."))
     biases: bool = True
-    early_stopping: bool = False
+    early_stopping: bool = field(default=False, metadata=_help("Stop at the least held-out error."))
     warp: Warp = "auto"
     outliers: bool = True
 
@@ -155,7 +173,8 @@ class PointEstimate:
         if 0 < len(set(given) & set(spreads)) < len(spreads):
             raise PmfkitError("give all of noise_std, user_prior_std and item_prior_std, or none")
         ways = [name for name in given if name not in spreads[1:]]
-        ways += ["regularization"] * (self.regularization != "auto")
+        if self.regularization != "auto":
+            ways.append("regularization")
         if len(ways) > 1:
             raise PmfkitError(f"{ways[0]} and {ways[1]} both set the penalty: give one")
         if self.prior not in self.priors:
@@ -185,7 +204,9 @@ class PointEstimate:
         if self.noise_std and self.user_prior_std and self.item_prior_std:
             return (self.noise_std / self.user_prior_std) ** 2, (self.noise_std / self.item_prior_std) ** 2
         value = self.regularization_per_rating or self.regularization
-        return None if isinstance(value, str) else value if isinstance(value, tuple) else (value, value)
+        if isinstance(value, str):
+            return None
+        return value if isinstance(value, tuple) else (value, value)
 
 
 _CLASHES = {
@@ -195,6 +216,7 @@ _CLASHES = {
     "ard": ["regularization_per_rating", "regularization", "noise_std", "constrained"],
     "nuclear": ["regularization_per_rating", "constrained", "early_stopping"],
 }
+"""The options that cannot be set together with each prior."""
 
 
 @_checked_keywords
@@ -212,7 +234,7 @@ class ALS(PointEstimate):
     priors: ClassVar[tuple[str, ...]] = get_args(PriorName)
 
     sweeps: int | None = None
-    nonnegative: bool = False
+    nonnegative: bool = field(default=False, metadata=_help("Keep the factors at 0 or above."))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -245,10 +267,14 @@ class SGD(PointEstimate):
     priors: ClassVar[tuple[str, ...]] = ("gaussian", "spherical", "diagonal")
 
     rank: int = 64
-    epochs: int | None = None
-    learning_rate: float | Literal["auto"] = "auto"
-    link: Literal["identity", "logistic"] = "identity"
-    loss: Literal["squared", "hinge"] = "squared"
+    epochs: int | None = field(default=None, metadata=_help("How many epochs to run."))
+    learning_rate: float | Literal["auto"] = field(
+        default="auto", metadata=_help("The first step size.", metavar="RATE")
+    )
+    link: Literal["identity", "logistic"] = field(
+        default="identity", metadata=_help("What turns a score into a rating.")
+    )
+    loss: Literal["squared", "hinge"] = field(default="squared", metadata=_help("What is minimised."))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -297,6 +323,7 @@ def _settle(method: object, name: str, check: Callable[[str, Any], object], opti
 
 
 def _penalty(name: str, value: Any) -> Regularization:
+    """Check a penalty, which is "auto", one number, or a pair of numbers for the users and the items."""
     if isinstance(value, str) and value == "auto":
         return "auto"
     pair = isinstance(value, tuple | list) and len(value) == 2
@@ -312,8 +339,8 @@ def _check_shape(method: Gibbs | PointEstimate, switches: list[str], **least: in
             raise PmfkitError(f"warp must be 'auto' or a power from 0 (the log) to 1 (none), not {method.warp!r}")
     for name in [*switches, "outliers"]:
         checks.choice(name, getattr(method, name), (True, False))
-    _settle(
-        method, "rank", partial(checks.whole_number, low=1 - method.biases, high=MAX_RANK), isinstance(method, Gibbs)
-    )
+    least_rank = 0 if method.biases else 1  # The biases alone are a model.
+    check_rank = partial(checks.whole_number, low=least_rank, high=MAX_RANK)
+    _settle(method, "rank", check_rank, optional=isinstance(method, Gibbs))
     for name, low in least.items():
         _settle(method, name, partial(checks.whole_number, low=low), optional=True)

@@ -1,9 +1,11 @@
-"""The flags that choose a method and set its options."""
+"""The flags that choose a method and set its options.
 
+They are generated from the fields of the methods in `pmfkit.methods.options`, so a new option needs no change here.
+"""
+
+import dataclasses
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias, get_args
-
-import typer
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 import pmfkit
 from pmfkit import checks
@@ -15,57 +17,82 @@ Method: TypeAlias = pmfkit.Gibbs | pmfkit.ALS | pmfkit.SGD | pmfkit.Implicit
 METHODS: dict[str, type[Method]] = {kind.name: kind for kind in get_args(Method)}
 
 
-def _setting(name: str, text: str, metavar: str | None = None) -> typer.models.OptionInfo:
-    """An option of one or more methods. Its help says which, and their defaults."""
-    takers = {key: getattr(kind, name) for key, kind in METHODS.items() if name in kind.__dataclass_fields__}
-    return option(f"{text} [{', '.join(k if v is None else f'{k}: {v}' for k, v in takers.items())}]", metavar)
-
-
 @dataclass(frozen=True)
-class MethodOptions:
-    method: Annotated[str | None, option("gibbs (the default), als, sgd or implicit.", "NAME")] = None
-    rank: Annotated[int | None, _setting("rank", "Latent dimensions, which gibbs and implicit learn.")] = None
-    sweeps: Annotated[int | None, _setting("sweeps", "How many sweeps to run.")] = None
-    burn_in: Annotated[int | None, _setting("burn_in", "How many sweeps to discard.")] = None
-    chains: Annotated[int | None, _setting("chains", "How many chains to run, for R-hat.")] = None
-    likelihood: Annotated[str | None, _setting("likelihood", "gaussian, ordinal or binary.")] = None
-    warp: Annotated[str | None, _setting("warp", "The power to fit amounts at: 1 is none, 0 the log.", "POWER")] = None
-    censoring: Annotated[bool | None, _setting("censoring", "Take a pile on a bound to lie beyond it.")] = None
-    heavy_tails: Annotated[bool | None, _setting("heavy_tails", "Let some ratings be much noisier.")] = None
-    heavy_tailed_prior: Annotated[bool | None, _setting("heavy_tailed_prior", "Let some rows lie far out.")] = None
-    outliers: Annotated[bool | None, _setting("outliers", "Set aside far ratings that nothing foresees.")] = None
-    biases: Annotated[bool | None, _setting("biases", "A level for each user and item.")] = None
-    user_noise: Annotated[bool | None, _setting("user_noise", "A noise level for each user.")] = None
-    item_noise: Annotated[bool | None, _setting("item_noise", "A noise level for each item.")] = None
-    exposure_features: Annotated[bool | None, _setting("exposure_features", "Learn from who rated what.")] = None
-    time_effects: Annotated[bool | None, _setting("time_effects", "Learn sessions and drift from times.")] = None
-    regularization: Annotated[str | None, _setting("regularization", "Lambda, or one for each side.", "L[,L]")] = None
-    regularization_per_rating: Annotated[
-        str | None, _setting("regularization_per_rating", "A lambda scaled by each row's count.", "L[,L]|auto")
-    ] = None
-    noise_std: Annotated[float | None, _setting("noise_std", "With the next two, instead of lambda.")] = None
-    user_prior_std: Annotated[float | None, _setting("user_prior_std", "The spread of the users' prior.")] = None
-    item_prior_std: Annotated[float | None, _setting("item_prior_std", "The spread of the items' prior.")] = None
-    prior: Annotated[str | None, _setting("prior", "gaussian, spherical, diagonal, laplace, ard or nuclear.")] = None
-    nonnegative: Annotated[bool | None, _setting("nonnegative", "Keep the factors at 0 or above.")] = None
-    constrained: Annotated[bool | None, _setting("constrained", "Constrained PMF.")] = None
-    early_stopping: Annotated[bool | None, _setting("early_stopping", "Stop at the least held-out error.")] = None
-    epochs: Annotated[int | None, _setting("epochs", "How many epochs to run.")] = None
-    learning_rate: Annotated[str | None, _setting("learning_rate", "The first step size.", "RATE")] = None
-    link: Annotated[str | None, _setting("link", "identity or logistic.")] = None
-    loss: Annotated[str | None, _setting("loss", "squared or hinge.")] = None
+class _Flag:
+    """The flag for an option that one or more methods take."""
+
+    field: dataclasses.Field[Any]
+    """The option as the first of those methods declares it, which gives the flag its type and its help."""
+    defaults: dict[str, object]
+    """The option's default, by the name of each method that takes it."""
+
+    @property
+    def _types(self) -> set[object]:
+        """The members of the option's type, if that is a union, or else the type itself. None is left out."""
+        return set(get_args(self.field.type) or [self.field.type]) - {type(None)}
+
+    @property
+    def _parsed_type(self) -> type:
+        """The type that Typer converts the flag to. An option that takes several forms stays text."""
+        if bool in self._types:
+            return bool
+        if self._types == {int}:
+            return int
+        return float if self._types == {float} else str
+
+    @property
+    def _help(self) -> str:
+        """The option's help, then its choices if it has any, then the methods that take it and their defaults."""
+        text = self.field.metadata["help"]
+        if get_origin(self.field.type) is Literal:
+            text += f" One of {', '.join(get_args(self.field.type))}."
+        methods = [name if default is None else f"{name}: {default}" for name, default in self.defaults.items()]
+        return f"{text} [{', '.join(methods)}]"
+
+    @property
+    def annotation(self) -> object:
+        """The annotation that declares the flag to Typer. Its value is None if it is not given."""
+        return Annotated[self._parsed_type | None, option(self._help, self.field.metadata["metavar"])]
+
+    def value(self, parsed: object) -> object:
+        """Turn what Typer parsed into the option's value: text such as "2,3" becomes numbers, if it takes numbers."""
+        return numbers(parsed) if isinstance(parsed, str) and float in self._types else parsed
+
+
+def _flags() -> dict[str, _Flag]:
+    """Make one flag for each distinct option name, in the order in which the methods declare them."""
+    flags: dict[str, _Flag] = {}
+    for method_name, method in METHODS.items():
+        for field in dataclasses.fields(method):
+            flag = flags.setdefault(field.name, _Flag(field, defaults={}))
+            flag.defaults[method_name] = field.default
+    return flags
+
+
+_FLAGS = _flags()
+_MethodFields: Any = dataclasses.make_dataclass(
+    "_MethodFields",
+    [
+        ("method", Annotated[str | None, option("gibbs (the default), als, sgd or implicit.", "NAME")], None),
+        *((name, flag.annotation, None) for name, flag in _FLAGS.items()),
+    ],
+    frozen=True,
+)
+
+
+class MethodOptions(_MethodFields):
+    """The group of flags that has --method, and a flag for each option of any method."""
 
     def build(self) -> Method | None:
-        """None, if nothing is set, leaves the choice to the data."""
-        if not (settings := given(self)):
+        """Return the method that the flags describe. With no flag it is None, which leaves the choice to the data."""
+        settings = given(self)
+        if not settings:
             return None
-        checks.choice("--method", name := settings.pop("method", "gibbs"), tuple(METHODS))
-        for setting in settings:
-            if setting not in METHODS[name].__dataclass_fields__:
-                takers = " or ".join(key for key, kind in METHODS.items() if setting in kind.__dataclass_fields__)
-                raise PmfkitError(
-                    f"--{setting.replace('_', '-')} is not supported by {name}: it needs --method {takers}"
-                )
-            if setting in ("regularization", "regularization_per_rating", "learning_rate", "warp"):
-                settings[setting] = numbers(settings[setting])
-        return METHODS[name](**settings)
+        method = settings.pop("method", "gibbs")
+        checks.choice("--method", method, tuple(METHODS))
+        for name in settings:
+            if method not in (takers := _FLAGS[name].defaults):
+                flag = "--" + name.replace("_", "-")
+                raise PmfkitError(f"{flag} is not supported by {method}: it needs --method {' or '.join(takers)}")
+        options: dict[str, Any] = {name: _FLAGS[name].value(parsed) for name, parsed in settings.items()}
+        return METHODS[method](**options)
