@@ -7,8 +7,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-import numpy as np
-
 from pmfkit import checks
 from pmfkit.backends import Backend, Encode
 from pmfkit.backends.cpu import CpuBackend
@@ -177,8 +175,11 @@ def _task(
 
 def _updates(start: Model | None, data: Ratings) -> tuple[str, ...]:
     """The batches that `data` is known to hold: those of the model to start from, if this is a refit of its ratings."""
-    is_refit = start is not None and np.array_equal(data.values, start.fitted.ratings.values)
-    return start.fitted.training.updates if start is not None and is_refit else ()
+    if start is None or not start.fitted.training.updates:
+        return ()
+    own = start.fitted.ratings
+    is_refit = len(own) == len(data) and start.ratings.to_frame().equals(data.to_frame())
+    return start.fitted.training.updates if is_refit else ()
 
 
 def _inputs(method: Method, data: Ratings, task: Task) -> object:

@@ -22,6 +22,7 @@ FORMS = {
     "fractions": TIME + 0.25,
     "datetimes": pl.from_epoch(TIME * 1000 + 250, "ms"),
     "text": pl.from_epoch(TIME).dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
+    "hours": TIME // 3600 * 3600,
     "dates": pl.from_epoch(TIME).dt.date(),
 }
 
@@ -71,7 +72,13 @@ def test_an_update_takes_a_later_rating_and_tells_of_an_earlier_one(form):
 
 @pytest.mark.parametrize(
     ("trained", "tested"),
-    [("seconds", "milliseconds"), ("milliseconds", "text"), ("dates", "seconds"), ("seconds", "datetimes")],
+    [
+        ("seconds", "milliseconds"),
+        ("milliseconds", "text"),
+        ("dates", "seconds"),
+        ("hours", "seconds"),
+        ("seconds", "datetimes"),
+    ],
 )
 def test_a_test_is_judged_alike_in_any_unit(trained, tested):
     cut = log()["time"].quantile(0.9) // DAY * DAY
@@ -99,6 +106,7 @@ def test_a_test_with_only_dates_may_start_on_the_last_day_of_training():
         [1704103200.9, 1704103200.1, 1704103201.0],
         [0.9, 0.1, 0.5],
         [1704103300, 1704103200_000, 1704103201_000],
+        [1704103300, 1704103200_000, 0],
     ],
 )
 def test_the_later_of_two_rows_counts_by_a_fraction_or_across_units(times, tmp_path):

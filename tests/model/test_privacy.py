@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import safetensors.numpy
 import shops
+from answers import FIXTURES
 from polars.testing import assert_frame_equal
 from support import BASE, METHODS, fitted, predictions, quietly, stars, unbiased
 
@@ -75,8 +76,10 @@ def test_the_item_side_serves_visitors_as_the_whole_model_does(named, name, tmp_
         asks += [lambda m: m.recommend_for(liked, by="rating")]
     for ask in asks:
         assert_frame_equal(ask(bare), ask(model), abs_tol=1e-4)
+    # Lists of what comes next are not compared: the times here go user by user, so the trend is a few users' own.
     # The item-item tables have lost their weakest entries, and the blend has been fitted to those that are left.
-    lists = [lambda m: m.recommend_for(liked, reasons=2)["item"], lambda m: m.recommend_for({})["item"]]
+    lists = [lambda m: m.recommend_for(liked, reasons=2, recency=False)["item"]]
+    lists += [lambda m: m.recommend_for({}, recency=False)["item"]]
     for ask in [*lists, lambda m: m.similar_items(items[1])["neighbor"]]:
         assert len(set(ask(bare)) & set(ask(model))) >= 8
 
@@ -132,6 +135,38 @@ def test_the_item_side_holds_nobodys_own_amount(tmp_path):
     low, high = pmfkit.load(tmp_path / "items.pmf").fitted.scale.usual
     assert (low, high) == (float(f"{low:.2g}"), float(f"{high:.2g}"))
     assert low <= model.fitted.scale.usual[0] < model.fitted.scale.usual[1] <= high
+
+
+def test_the_item_side_holds_no_cut_beside_the_least_amount(tmp_path):
+    model = pmfkit.load(FIXTURES / "v3-censored.pmf")
+    model.save(tmp_path / "items.pmf", users=False)
+    cut, exact = pmfkit.load(tmp_path / "items.pmf").fitted.scale.limits[0], model.fitted.scale.limits[0]
+    assert 0.9 * exact < cut == float(f"{cut:.2g}") != exact
+
+
+def test_no_trend_is_one_users_last_session(tmp_path):
+    """Its items would have one faded count, which tells its time."""
+    session = shops.log()[:1].select(user=5000, time=2 * 10**9).join(pl.DataFrame({"item": THEIR_ITEMS}), how="cross")
+    model = pmfkit.fit(
+        pl.concat([shops.log().drop("rating"), session], how="diagonal_relaxed"), pmfkit.Implicit(rank=8)
+    )
+    model.save(tmp_path / "items.pmf", users=False)
+    bare = pmfkit.load(tmp_path / "items.pmf")
+    whole, kept = (m.fitted.relevance.trend.counts[0, m.fitted.ids[1].find(THEIR_ITEMS)] for m in (model, bare))
+    assert (whole >= 1).all()
+    assert not kept.any()
+    assert bare.fitted.relevance.trend.counts[0, bare.fitted.ids[1].find(shops.HIT)] > 0
+
+
+def test_an_older_file_loses_its_users_labels_and_keeps_its_items():
+    users, items = pmfkit.load(FIXTURES / "v3-times-features.pmf").forget(1, 1).fitted.posterior.attributes
+    assert users.columns == ()
+    assert {"a", "b", "c"} == {label for column in items.columns for label in column.categories}
+
+
+def test_an_older_item_side_cannot_pass_for_a_safe_one(tmp_path):
+    with pytest.raises(PmfkitError, match="save it again from the whole model"):
+        pmfkit.load(FIXTURES / "v3-times-features-no-users.pmf").save(tmp_path / "items.pmf", users=False)
 
 
 def test_too_few_users_have_no_item_side(tmp_path):

@@ -82,5 +82,6 @@ def test_a_batch_in_memory_counts_once_unless_it_is_a_few_clicks_with_no_times()
     with pytest.warns(pmfkit.PmfkitWarning, match="already"):
         assert model.update(day).forget(800).update(day).ratings.values.max() == 2
     assert model.update(day[:1]).update(day[:1]).ratings.values.max() == 3
-    other_data = pmfkit.fit(model.ratings, start=model.update(day))
-    assert other_data.update(day).ratings.values.max() == 2
+    newer = model.update(day)
+    other_data = pmfkit.fit(newer.ratings.to_frame().with_columns(pl.col("user") + 1000), start=newer)
+    assert len(other_data.update(day).ratings) == len(newer.ratings) + 50

@@ -153,3 +153,12 @@ def test_the_command_gives_the_doubts_with_the_figures(tmp_path, monkeypatch, ca
     assert "was fitted to" in str(record["doubts"])
     assert "too few to tell" in str(record["doubts"])
     assert record["can_judge_predictions"] is False
+
+
+def test_five_stars_do_not_pass_for_ten():
+    rng, table = np.random.default_rng(0), stars()[0].to_frame()
+    shares = np.array([1, 1, 2, 4, 8, 14, 24, 24, 12, 10]) / 100
+    train, test = pmfkit.split(table.with_columns(rating=1 + rng.choice(10, len(table), p=shares)))
+    halved = test.to_frame().with_columns((pl.col("rating") / 2).ceil())
+    message, predictions, _ = judged(halved, pmfkit.fit(train, pmfkit.ALS(rank=2, regularization=9.0)))
+    assert ("same scale" in message, predictions) == (True, False)

@@ -29,7 +29,9 @@ def info(
     if table is not None:
         output.table([getattr(fitted, table)])
         return
-    figures = dataclasses.asdict(summary := fitted.summary()) | {"has_recency": summary.has_recency}
+    summary = fitted.summary()
+    figures = dataclasses.asdict(summary)
+    figures["has_recency"] = summary.has_recency
     figures["scale_low"], figures["scale_high"] = figures.pop("scale")
     del figures["usual_range"], figures["strengths"], figures["factor_shares"]
     figures |= {f"earned_by_{term}": nats for term, nats in summary.terms.items()}

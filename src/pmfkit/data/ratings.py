@@ -206,7 +206,8 @@ class Ratings:
         arrays = {role: merge(array, new._arrays()[role]) for role, array in old._arrays().items()}
         rule = "sum" if self.implicit else "last"
         first, second = old._history(places[found], rule), new._history(np.flatnonzero(found), rule)
-        if self.times is not None and newer.times is not None:  # A date is no earlier than any time of its day.
+        if self.times is not None and newer.times is not None:
+            # A date is no earlier than any time of its day. Raising it to that time makes a tie, which the newer wins.
             theirs, ours = second.arrays["time"], arrays["time"][new_places[second.places]]
             is_earlier = is_after(ours, theirs, resolution(in_unit_of(newer.times, self.times)))
             second.arrays["time"] = np.where(is_earlier, theirs, np.maximum(theirs, ours))

@@ -20,8 +20,11 @@ from pmfkit.model.lookup import NAMES
 
 _FEWEST = 30  # With fewer, a standard error is itself too uncertain to judge by.
 _RARE = 0.05
-"""A test is unlike the training ratings if less than this share of its ids are theirs, or of their values reach its
-median. Numbered ids from another data set match this often by accident."""
+"""A test is unlike the training ratings if less than this share of its ids are theirs. Numbered ids from another
+data set match this often by accident."""
+_TAIL = 0.1
+"""Or if less than this share of their values reach its median. That is about a half for an honest test, and 0.08 for
+five stars that are taken for ten."""
 
 
 class Doubts(TypedDict):
@@ -128,7 +131,7 @@ def _too_few(ratings: int, users_with_a_chance: int) -> Iterator[_Doubt]:
 def _other_values(fitted: Fitted, values: np.ndarray) -> Iterator[_Doubt]:
     scale, training = fitted.scale, fitted.ratings.values
     strays = values[scale.is_outlier(values)].astype(np.float64)
-    if tail_share(training, values) < _RARE:
+    if tail_share(training, values) < _TAIL:
         yield _Doubt(
             f"the test ratings {_extent(values)}, unlike the training ratings, which {_extent(training)}. "
             "Check that they are on the same scale",

@@ -12,7 +12,9 @@ NO_TIME = np.iinfo(np.int64).min
 _FIRST_UNIX = 1e8  # That is in 1973. Smaller numbers count something else, such as days or years.
 _FINER = np.array([2.6e11, 2.6e14, 2.6e17])  # The year 10000 in seconds, and so on. Beyond each, the unit is finer.
 _OUR_AGE = 6e8, 4.2e9  # About 1990 to 2100, in seconds.
-_STEPS = 86_400, 1, 1e-3  # Times are written to the day, the second or the millisecond, if not more finely.
+_STEPS = {86_400: 1, 3600: 10, 60: 10, 1: 1, 1e-3: 1}
+"""The seconds to which times may be written, and how many different times it takes to show that. Events happen on the
+hour and on the minute too, but a time at midnight is nearly always a date."""
 _ROUNDING = 1e-6  # Of seconds since 1970 in float64.
 _SAMPLE = 1000
 
@@ -36,10 +38,10 @@ def in_unit_of(times: np.ndarray, own: np.ndarray) -> np.ndarray:
 def mixes_units(*parts: np.ndarray) -> bool:
     """Whether a column has Unix times in several units, as a log does whose writer was changed."""
     last = max(times.max() for times in parts)
-    first = min(times.min(where=times > NO_TIME, initial=last) for times in parts)
-    if first < _FIRST_UNIX or _units(first) == _units(last):
+    first = min(times.min(where=times >= _FIRST_UNIX, initial=last) for times in parts)
+    if _units(first) == _units(last):
         return False
-    seconds = np.concatenate([in_seconds(times[times > NO_TIME]) for times in parts])
+    seconds = np.concatenate([in_seconds(times[times >= _FIRST_UNIX]) for times in parts])
     return bool(_OUR_AGE[0] < seconds.min() and seconds.max() < _OUR_AGE[1])  # Or it is a counter of something else.
 
 
@@ -55,9 +57,9 @@ def resolution(times: np.ndarray) -> float:
     """
     if (unit := _unit_of(times)) is None:
         return 0.0
-    seconds = _known(times) / unit
-    for step in _STEPS:
-        if np.abs(seconds - step * np.round(seconds / step)).max() < _ROUNDING / 2:
+    seconds = np.unique(_known(times)) / unit
+    for step, fewest in _STEPS.items():
+        if len(seconds) >= fewest and np.abs(seconds - step * np.round(seconds / step)).max() < _ROUNDING / 2:
             return unit * (step - _ROUNDING)
     return unit * _ROUNDING / 2
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import decimal
+import math
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ids, Ratings
 from pmfkit.errors import PmfkitError
 from pmfkit.likelihoods.levels import is_stars
-from pmfkit.likelihoods.scale import Range
+from pmfkit.likelihoods.scale import OPEN, Range
 from pmfkit.methods.posterior import Posterior
 from pmfkit.model.convergence import Convergence
 from pmfkit.model.fitted import Fitted
@@ -46,6 +47,11 @@ def without(fitted: Fitted, forgotten: list[np.ndarray], threads: int) -> Fitted
 
 def item_side(fitted: Fitted, threads: int) -> Fitted:
     """What visitors need and no more: no user's id, row or rating, and no item or pair of items that few users have."""
+    if fitted.census and fitted.counts[ITEMS].min() < FEWEST_USERS:
+        raise PmfkitError(
+            f"this file without users is from an older pmfkit, and has items that fewer than {FEWEST_USERS} users had, "
+            "which can give their histories away: save it again from the whole model"
+        )
     if fitted.census:
         return fitted
     census, values = census_of(fitted), fitted.ratings.values[:100_000]
@@ -87,7 +93,10 @@ def _for_visitors(posterior: Posterior) -> Posterior:
     if maps:  # The items' centre is a sum over all of them too.
         maps = maps[USERS], dataclasses.replace(maps[ITEMS], center=np.zeros_like(maps[ITEMS].center))
     of_users, of_items = (drift and dataclasses.replace(drift, trend=NO_TREND) for drift in posterior.drifts)
-    scale = dataclasses.replace(likelihood.scale, usual=_rounded_outward(likelihood.scale.usual))
+    scale = likelihood.scale
+    scale = dataclasses.replace(
+        scale, usual=_rounded_outward(scale.usual, OPEN), limits=_rounded_outward(scale.limits, (scale.low, scale.high))
+    )
     return dataclasses.replace(
         posterior,
         relevance=relevance,
@@ -98,8 +107,13 @@ def _for_visitors(posterior: Posterior) -> Posterior:
     )
 
 
-def _rounded_outward(ends: Range) -> Range:
-    """To two digits. The exact ends of the usual range would give away the least and the greatest rating."""
-    low = decimal.Context(2, decimal.ROUND_FLOOR).create_decimal(ends[0])
-    high = decimal.Context(2, decimal.ROUND_CEILING).create_decimal(ends[1])
-    return float(low), float(high)
+def _rounded_outward(ends: Range, bounds: Range) -> Range:
+    """`ends` to two digits, counted from the `bounds` beside them if those are finite, and otherwise from zero.
+
+    The exact ends of a range would give away the least and the greatest rating.
+    """
+    rounded = []
+    for end, bound, way in zip(ends, bounds, (decimal.ROUND_FLOOR, decimal.ROUND_CEILING), strict=True):
+        origin = bound if math.isfinite(bound) else 0.0
+        rounded.append(origin + float(decimal.Context(2, way).create_decimal(end - origin)))
+    return rounded[0], rounded[1]

@@ -72,8 +72,11 @@ def _from_3(tree: Tree) -> Tree:
     posterior = tree["posterior"]
     del posterior["relevance"]["visitors_pick"], posterior["relevance"]["half_trust"]  # They kept version 2's lists.
     posterior["axes"] = _fitted_axes(posterior)
-    for attributes in filter(None, posterior["attributes"].values()):
-        attributes["has"] = _common_labels(attributes)
+    # A user's label may be private, so `forget` is to remove them all. An item's is not, and places new items.
+    for side, attributes in posterior["attributes"].items():
+        if attributes:
+            has = np.full((len(attributes["shifts"]), len(attributes["center"])), side == "items")
+            attributes["has"] = np.packbits(has, axis=1)
     for drift in filter(None, posterior["drifts"].values()):
         drift["blank"] = _time_of_blanks(tree["ratings"])
     tree["training"]["updates"] = []
@@ -97,13 +100,6 @@ def _fitted_axes(posterior: Tree) -> Tree:
         tables = [posterior["rows"][side]["means"][:-1, :-1] for side in ("users", "items")]
     variances = np.prod([table.var(axis=0, dtype=np.float64) for table in tables if len(table)], axis=0)
     return {"maps": _sides([np.eye(len(variances))] * 2), "shares": variances / (variances.sum() or 1)}
-
-
-def _common_labels(attributes: Tree) -> np.ndarray:
-    """Every row is taken to have a label that five or more had. None has a rarer one, so `forget` removes that."""
-    rows = len(attributes["shifts"])
-    holders = attributes["center"] * (rows - 1) / 0.3  # A row that has one label has a feature of that size.
-    return np.tile(np.packbits(holders > 4.5), (rows, 1))
 
 
 def _exposure_alone(ratings: Tree, items: int) -> Tree:

@@ -36,7 +36,15 @@ class Trend:
         asked: np.ndarray | None = None,
         support: int = 1,
     ) -> Self:
-        return cls(np.empty(0), np.empty(0)).updated(history, np.empty(0), threads)
+        trend = cls(np.empty(0), np.empty(0)).updated(history, np.empty(0), threads)
+        if support == 1:
+            return trend
+        # A faded count can be little more than its last pick, whose time it then gives away. Kish's effective number
+        # of picks is the squared sum over the sum of squares, and the squares fade in half the time.
+        halved = dataclasses.replace(trend, half_lives=tuple(life / 2 for life in trend.half_lives))
+        squares = halved.updated(history, np.empty(0), threads).counts.astype(np.float64)
+        is_shared = (squares > 0) & (trend.counts.astype(np.float64) ** 2 >= support * squares)
+        return dataclasses.replace(trend, counts=trend.counts * is_shared)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
         times, picks = history.times, history.picks
