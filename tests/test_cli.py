@@ -169,6 +169,11 @@ def test_the_flags_that_a_features_error_names_read_that_file_alone(cli, folder)
     cli(f"{line} --item-features-categories shelf")
 
 
+def test_a_flag_in_a_file_s_own_text_is_quoted_as_it_is(cli, folder):
+    (folder / "items.csv").write_text("item,shelf\n0,--sheet\n" + "".join(f"{k},{k % 3}\n" for k in range(1, 150)))
+    assert "'--sheet'" in cli("fit train.csv -o new.pmf --item-features items.csv", 1).err
+
+
 def test_a_dash_is_standard_output(cli, folder):
     before = set(folder.iterdir())
     assert cli("similar model.pmf 4 -o -").out == cli("similar model.pmf 4").out

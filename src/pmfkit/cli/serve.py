@@ -20,10 +20,6 @@ def serve(
     """Serve a model over HTTP, with a page to try it on."""
     from pmfkit import server
 
-    def notify(message: str) -> None:
-        note(titles.items.renamed(message, "items"))
-
-    with titles.items.advised_as("items"):
-        server.serve(
-            model, titles.titles_path, title_options=titles.keywords, **given(listening), workers=workers, notify=notify
-        )
+    server.serve(
+        model, titles.titles_path, title_options=titles.keywords, **given(listening), workers=workers, notify=note
+    )

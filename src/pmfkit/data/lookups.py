@@ -14,7 +14,7 @@ from pmfkit.io.cells import NOT_AVAILABLE, Missing, MissingValues, is_blank, num
 from pmfkit.io.columns import NONE, Column, Roles, find_ids, find_time, unless_untimed
 from pmfkit.io.formats import opened
 from pmfkit.io.given_times import read_times
-from pmfkit.io.options import Spelling, check_choice, option
+from pmfkit.io.options import Spelling, check_choice, flag_prefix, option
 from pmfkit.io.raw_ids import as_ids, check_not_rounded, integers_if_all, normalized
 from pmfkit.io.table import Table
 from pmfkit.io.terminal import quoted
@@ -60,7 +60,7 @@ def read_titles(
     source: object, *, item: Column | None = None, title: Column | None = None, **options: object
 ) -> pl.DataFrame:
     """Columns item and title, with one row for each item that has a title: its last."""
-    with opened(source, Spelling.of(options), "items") as table:
+    with flag_prefix("items-"), opened(source, Spelling.of(options), "items") as table:
         roles = Roles(table, {"item": item, "title": title})
         _find_key(roles, "item", "item")
         if "title" not in roles:
@@ -90,7 +90,8 @@ def read_features(
     A date becomes days since 1970, and with a `side` so does text that spells one.
     """
     check_choice("side", side, (None, "user", "item"))
-    with opened(source, Spelling.of(options), "features") as table:
+    prefix = f"{side}-features-" if side else ""
+    with flag_prefix(prefix), opened(source, Spelling.of(options), "features") as table:
         roles = Roles(table, {"id": id})
         _find_key(roles, "id", side)
         columns = [roles["id"], *roles.free()]

@@ -1,8 +1,11 @@
 """The options that settle what a file leaves open."""
 
 import codecs
+import contextlib
 import dataclasses
 import numbers
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +16,23 @@ from pmfkit.io.terminal import quoted
 
 ROLES = ("user", "item", "rating", "time", "weight", "title", "id")
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_flag_prefix = ContextVar("flag_prefix", default="")
+
+
+@contextlib.contextmanager
+def flag_prefix(prefix: str) -> Iterator[None]:
+    """Within this block, `option` names the flags of a command's second file, such as --items-encoding for "items-"."""
+    token = _flag_prefix.set(prefix)
+    try:
+        yield
+    finally:
+        _flag_prefix.reset(token)
 
 
 def option(name: str, value: object = None) -> str:
     """An option as Python and the command line spell it, for a message that either may show."""
-    flag = name.replace("_", "-") + ("-column" if name in ROLES else "")
+    prefix = "" if name == "title" else _flag_prefix.get()  # Only one file has titles, so --title-column needs none.
+    flag = prefix + name.replace("_", "-") + ("-column" if name in ROLES else "")
     if isinstance(value, bool):
         return f"{name}={value} (--{'' if value else 'no-'}{flag})"
     return f"{name}= (--{flag})" if value is None else f"{name}={value!r} (--{flag} {value})"

@@ -1,9 +1,5 @@
 """Flags for reading each kind of file. They are needed only where an error or a warning names one."""
 
-import contextlib
-import re
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,22 +26,6 @@ class FileOptions:
     encoding: Annotated[str | None, option("The text encoding.")] = None
     member: Annotated[str | None, option("Which file of a zip, or table of a database.")] = None
     sheet: Annotated[str | None, option("Which sheet of a workbook.")] = None
-
-    def renamed(self, message: object, prefix: str) -> str:
-        """Advice to use --encoding says --PREFIX-encoding, which is the flag for this file."""
-        names = "|".join(name.replace("_", "-") for name in vars(self))
-        return re.sub(rf"--(no-)?({names})\b", rf"--\1{prefix}-\2", str(message))
-
-    @contextlib.contextmanager
-    def advised_as(self, prefix: str) -> Iterator[None]:
-        """Meanwhile, errors and warnings are `renamed`."""
-        show = warnings.showwarning
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *rest, **more: show(self.renamed(message, prefix), *rest, **more)
-            try:
-                yield
-            except PmfkitError as error:
-                raise PmfkitError(self.renamed(error, prefix)) from None
 
 
 @dataclass(frozen=True)
@@ -111,17 +91,15 @@ class TitleOptions:
     def read(self) -> "pl.DataFrame | None":
         if self.titles_path is None:
             return None
-        with self.items.advised_as("items"):
-            return pmfkit.read_titles(self.titles_path, **self.keywords)
+        return pmfkit.read_titles(self.titles_path, **self.keywords)
 
     def read_for(self, model: "pmfkit.Model") -> "pl.DataFrame | None":
-        """As `read`, with a warning if they are not the titles of the model's items."""
+        """Read the titles, and warn if none of them belongs to an item of the model."""
         from pmfkit.data import Titles
 
         if self.titles_path is None:
             return None
-        with self.items.advised_as("items"):
-            titles = Titles(self.titles_path, **self.keywords)
+        titles = Titles(self.titles_path, **self.keywords)
         titles.labels(model.items["item"])
         return titles.table
 
@@ -151,13 +129,13 @@ class FeatureOptions:
         return [self.user_features_path, self.item_features_path]
 
     def read(self) -> dict[str, Any]:
-        """The keywords for `fit` or `update`."""
+        """Read the features files that were named, and return them as keywords for `fit` or `update`."""
         both: dict[str, Any] = {"id": self.id_column, "categories": self.categories or ()}
         tables = {}
-        for side, path, file in zip(
-            ("user", "item"), self.paths, (self.user_features, self.item_features), strict=True
-        ):
+        for side, path, file in [
+            ("user", self.user_features_path, self.user_features),
+            ("item", self.item_features_path, self.item_features),
+        ]:
             if path is not None:
-                with file.advised_as(f"{side}-features"):
-                    tables[f"{side}_features"] = pmfkit.read_features(path, side=side, **both | given(file))
+                tables[f"{side}_features"] = pmfkit.read_features(path, side=side, **both | given(file))
         return tables
