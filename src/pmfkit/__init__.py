@@ -53,7 +53,7 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = ["data", "datasets", *_HOMES]
+__all__ = ["datasets", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
@@ -66,4 +66,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted([*__all__, "data"])

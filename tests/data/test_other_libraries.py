@@ -241,3 +241,24 @@ def test_every_name_in_the_docs_needs_only_import_pmfkit():
     assert "pmfkit.data.write_table" in names
     in_a_new_process("import pmfkit\n" + "\n".join(sorted(names, key=lambda name: "data." not in name)))
     assert not hasattr(pmfkit, "no_such_name")
+
+
+def test_a_cursor_may_give_its_rows_as_dicts():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = lambda cursor, row: dict(zip((each[0] for each in cursor.description), row, strict=True))
+        cursor = database.execute("select 7 as item, 'ann' as user, 4 as rating")
+        assert pmfkit.read_ratings(cursor).to_frame().rows() == [("ann", 7, 4)]
+
+
+def test_row_numbers_that_a_sort_left_in_a_file_are_not_its_ids(tmp_path):
+    table = pd.DataFrame({"code": list("abcd"), "title": list("BDAC")})
+    table.sort_values("title").to_parquet(path := tmp_path / "titles.parquet")
+    assert sorted(pmfkit.read_titles(path).rows()) == list(table.itertuples(index=False, name=None))
+    assert sorted(pmfkit.read_features(path)[:, 0]) == list("abcd")
+
+
+def test_arrow_data_that_is_no_table_or_has_foreign_metadata():
+    with pytest.raises(pmfkit.PmfkitError, match="cannot read"):
+        pmfkit.read_ratings(pa.chunked_array([[1, 2]]))
+    table = pa.table({"user": [1], "item": [2], "rating": [3]}, metadata={"pandas": "not JSON"})
+    assert pmfkit.read_ratings(table).to_frame().rows() == [(1, 2, 3)]

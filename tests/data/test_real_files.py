@@ -64,8 +64,16 @@ class TestEncodings:
     @pytest.mark.parametrize("read", [read_ratings, read_pairs, read_titles, read_features])
     def test_a_detected_code_page_is_shown_with_what_it_gives(self, saved, read):
         path = saved("user,item,title\n1,1,Człowiek z żelaza\n2,2,Popiół i diament\n", encoding="cp1250")
-        with pytest.warns(PmfkitWarning, match=r"cp1250, which gives 'Człowiek', 'żelaza', 'Popiół'.*--encoding"):
+        with pytest.warns(
+            PmfkitWarning, match=r"cp1250, which gives 'Człowiek', 'żelaza', 'Popiół'.*--(items-)?encoding"
+        ):
             read(path)
+
+    @pytest.mark.parametrize("name", ["Amélie", "José", "Müller", "François"])
+    def test_one_western_name_among_plain_rows(self, saved, name):
+        path = saved(lines([*((f"u{n}", n % 17, 1 + n % 5) for n in range(200)), (name, 1, 4)]), encoding="cp1252")
+        with pytest.warns(PmfkitWarning, match=name):
+            assert name in read_ratings(path).users.values
 
     @pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Søren"), ("cp1250", "Sřren"), ("cp850", "S°ren")])
     def test_a_given_code_page_overrides_it(self, saved, encoding, name):

@@ -2,6 +2,7 @@ import socket
 
 import httpx2
 import pytest
+from fastapi import Depends, FastAPI, HTTPException
 from fastapi.testclient import TestClient
 from support import fitted
 
@@ -100,3 +101,13 @@ def test_a_port_in_use_or_out_of_range_is_the_users_to_put_right():
         serve(fitted("gibbs"), port=taken.getsockname()[1])
     with pytest.raises(pmfkit.PmfkitError, match="port must be"):
         serve(fitted("gibbs"), port=70_000)
+
+
+def test_a_callers_own_dependencies_guard_every_route(app):
+    def deny():
+        raise HTTPException(401)
+
+    outer = FastAPI()
+    outer.include_router(app.router, dependencies=[Depends(deny)])
+    for path in "/recommend?user=1", "/similar?item=1", "/search?q=1", "/info":
+        assert TestClient(outer).get(path).status_code == 401

@@ -46,6 +46,15 @@ def both_workers(server, but=None):
     return eventually(listening)
 
 
+def test_workers_import_nothing_from_the_current_folder(scripted, model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for module in "csv", "html", "polars":
+        (tmp_path / f"{module}.py").write_text("open('imported', 'w')")
+    with scripted(WORKERS, model_file) as server:
+        assert httpx2.get(f"{ready(server)}/health", trust_env=False, timeout=30).status_code == 200
+    assert not (tmp_path / "imported").exists()
+
+
 def test_a_worker_that_dies_is_replaced(scripted, model_file):
     with scripted(WORKERS, model_file) as server:
         url = ready(server)
@@ -86,7 +95,8 @@ def test_workers_end_with_a_parent_that_is_killed(scripted, model_file):
 
 def test_a_server_that_is_starting_stops_without_waiting_for_its_workers(scripted, model_file):
     model_file.with_suffix(".pmf.seconds").write_text("600")
-    with scripted(WORKERS, model_file) as server:
+    patient = "\n    import pmfkit.server.running as running; running.STOP_SECONDS = 600" + WORKERS
+    with scripted(patient, model_file) as server:
         assert server.stdout.readline().startswith("loading")
         server.terminate()
         assert server.communicate(timeout=30)[0].replace("loading", "").strip() == ""

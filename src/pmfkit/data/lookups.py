@@ -144,10 +144,16 @@ def _find_key(roles: Roles, role: str, side: str | None) -> None:
         sure = sorted(sure)[:1]
     # Here a frame's row labels may well be the ids, as in a table indexed by them.
     labels = [0] if header and names.is_index(header[0]) and not _counts_from_zero(roles.cells(0)) else []
+    if roles.table.uncounted and 1 in roles.free() and _are_codes(roles.cells(1)):
+        labels = [1]  # The row labels are what a sort or a filter left of the row numbers.
     found = sure or plain or index or labels or [c for c in keys if roles.cells(c).is_unique().all()] or roles.free()
     if not found or len(sure) > 1:
         raise roles.doubt(role, sure)
     roles.assign(role, found[0], "")
+
+
+def _are_codes(cells: pl.Series) -> bool:
+    return cells.dtype == pl.String and cells.is_unique().all()
 
 
 def _counts_from_zero(cells: pl.Series) -> bool:

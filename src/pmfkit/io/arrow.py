@@ -61,7 +61,10 @@ class SavedIndex:
     @classmethod
     def of(cls, metadata: str | bytes | None, rows: pl.LazyFrame) -> "SavedIndex":
         """Other programs keep the metadata when they drop rows or columns, so it counts only if it fits `rows`."""
-        levels = json.loads(metadata).get("index_columns", []) if metadata else []
+        try:
+            levels = json.loads(metadata or "{}").get("index_columns", [])
+        except (ValueError, AttributeError):  # It is not pandas's after all.
+            levels = []
         present = rows.collect_schema().names()
         match levels:
             case [{"kind": "range", "name": name, "start": start, "stop": stop, "step": step}]:
@@ -116,7 +119,10 @@ def arrow_table(source: Any, name: str, format: str) -> Table:
     """Whatever offers its rows as a stream of Arrow data."""
     import pyarrow as pa
 
-    table = pa.table(source)
+    try:
+        table = pa.table(source)
+    except pa.ArrowException as error:
+        raise PmfkitError(f"cannot read {name}: {first_line(error)}") from None
     for at, field in enumerate(table.schema):
         if pa.types.is_timestamp(field.type) and field.type.tz:
             table = table.set_column(at, field.name, table[at].cast(pa.timestamp(field.type.unit, "UTC")))

@@ -16,10 +16,11 @@ JUDGED_BYTES = 16 << 20
 
 _SCAN_BYTES = 1 << 20
 # What spreadsheets and editors save. The detector knows many more, and each one is another way to be wrong.
+# Thai is left out for that reason: a table with one accented Western name was nearly always taken for it.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
-    *("cp874", "cp932", "cp949", "gb18030", "big5"),
+    *("cp932", "cp949", "gb18030", "big5"),
 )
 _WORD_BEYOND_ASCII = re.compile(r"(?<![A-Za-z])[A-Za-z]*+([^\x00-\x7f])\w*")
 _WORDS_SEARCHED = 1000

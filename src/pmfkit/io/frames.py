@@ -35,7 +35,8 @@ def memory_table(source: Any, name: str = "the table", options: Spelling | None 
     if hasattr(source, "__arrow_c_stream__"):
         return arrow_table(source, name, "")
     if hasattr(source, "fetchall") and getattr(source, "description", None):  # A database's cursor.
-        return _columns_table(zip(*source.fetchall(), strict=True), (column[0] for column in source.description), name)
+        records = (row.values() if isinstance(row, Mapping) else row for row in source.fetchall())
+        return _columns_table(zip(*records, strict=True), (column[0] for column in source.description), name)
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {field: source[field] for field in source.dtype.names}
     if isinstance(source, np.ndarray) and source.ndim == 2:

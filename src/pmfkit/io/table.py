@@ -43,7 +43,7 @@ class Table:
     index_levels: int = 0
     """How many of the first columns are a pandas frame's index."""
     uncounted: int = 0
-    """How many of the first columns are row numbers that the file keeps last, where options count them too."""
+    """1 if the first column is an unnamed index of whole numbers. Its file has it last, so options number it last."""
     decimal: str | None = None
     skipped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

@@ -54,17 +54,17 @@ def read_events(source: object, weights: Mapping[str, float] | None = None, **op
     log = log.with_columns(count=pl.col("event").replace_strict(counts, return_dtype=pl.Float64))
     log = log.filter(pl.col("count") > 0)
     # The counts keep the log's name and lines for messages, and the name of its times, which may say they are dates.
-    names = {"user": "user", "item": "item", "count": "count"}
-    names |= {"time": roles.name(roles["time"])} if "time" in roles else {}
+    headers = {"user": "user", "item": "item", "count": "count"}
+    headers |= {"time": roles.name(roles["time"])} if "time" in roles else {}
     whole, rows = roles.table, log["row"]
     table = Table.of(
-        log.select(*names),
+        log.select(*headers),
         whole.name,
         whole.format,
-        header=list(names.values()),
+        header=list(headers.values()),
         place=lambda row: whole.place(rows[row]),
     )
-    time = len(names) if "time" in roles.told else None
+    time = len(headers) if "time" in roles.told else None
     return read_ratings(table, user=1, item=2, rating=3, time=time, implicit=True, day_first=options.get("day_first"))
 
 

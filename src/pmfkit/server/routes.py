@@ -29,10 +29,13 @@ class _Route(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         form = get_type_hints(self.endpoint).get("query")
+        stock = super().get_route_handler()
         if form is None:
-            return super().get_route_handler()
+            return stock
 
         async def handle(request: Request) -> Response:
+            if not hasattr(request.app.state, "has_pmfkit_routes"):
+                return await stock(request)  # Another app has included the route, perhaps behind its authentication.
             fields = parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True)
             try:
                 query = form.model_validate(dict(fields))
@@ -46,7 +49,7 @@ class _Route(APIRoute):
 
 def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
     usual, long_lists, short_lists = Queue(_THREADS), Queue(1), Batches()
-    app.router.route_class = _Route
+    app.router.route_class, app.state.has_pmfkit_routes = _Route, True
 
     async def queued(ask: Callable[[Answers], Record], size: int = 0) -> Response:
         """On a thread, so that the event loop stays free."""

@@ -28,7 +28,7 @@ from pmfkit.io.files import AnyPath
 from pmfkit.server.app import create_app
 from pmfkit.server.guard import is_loopback
 from pmfkit.server.live import Notify, TitleOptions
-from pmfkit.server.workers import AppFactory, linked
+from pmfkit.server.workers import AppFactory, linked, worker_app
 
 if sys.platform == "win32":
     from asyncio import run as run_event_loop
@@ -136,8 +136,7 @@ async def _serve_here(app: FastAPI, options: dict[str, Any]) -> None:
 
 def _serve_in_workers(make_app: AppFactory, workers: int, options: dict[str, Any], notify: Notify) -> None:
     server = Granian(
-        "pmfkit.server.workers:worker_app",
-        factory=True,
+        "pmfkit",
         interface=Interfaces.ASGI,
         workers=workers,
         respawn_failed_workers=True,
@@ -145,7 +144,8 @@ def _serve_in_workers(make_app: AppFactory, workers: int, options: dict[str, Any
         **options,
     )
     with linked(make_app, notify):
-        server.serve()
+        # Granian's own loader would put the current folder first on the path, before the standard library.
+        server.serve(target_loader=worker_app, wrap_loader=False)
 
 
 def _worker_app(make_app: Callable[..., FastAPI], notify: Notify) -> FastAPI:

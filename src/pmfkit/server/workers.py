@@ -24,7 +24,7 @@ AppFactory = Callable[[Notify], FastAPI]
 
 _PARENT_ADDRESS = "PMFKIT_PARENT_ADDRESS"
 _NO_REASON_GIVEN = (
-    "it ended before it was ready. Each needs memory for the model, "
+    "it ended or was killed before it was ready. Each needs memory for the model, "
     "and a script that starts them needs `if __name__ == '__main__':` around the call"
 )
 
@@ -50,7 +50,10 @@ def linked(make_app: AppFactory, notify: Notify) -> Iterator[None]:
         _connect().close()
         sys.exit(1)
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(Listener(authkey=multiprocessing.current_process().authkey))
+        try:
+            listener = stack.enter_context(Listener(authkey=multiprocessing.current_process().authkey))
+        except OSError as error:
+            raise PmfkitError(f"cannot make a socket for the workers: {error}. Set TMPDIR to a short path") from None
         variables = {_PARENT_ADDRESS: str(listener.address)}
         if SHARED_FOLDER not in os.environ:
             variables[SHARED_FOLDER] = stack.enter_context(tempfile.TemporaryDirectory(prefix="pmfkit-metrics-"))
