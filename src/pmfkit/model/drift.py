@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pmfkit.backends import USERS, Conditional, Sample
+from pmfkit.backends import USERS, Sample
 from pmfkit.backends.cpu import RowSolver, residuals
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
@@ -18,7 +18,8 @@ from pmfkit.io.clock import NO_TIME, in_unit_of
 from pmfkit.io.given_times import as_times
 from pmfkit.likelihoods.base import Scores
 from pmfkit.methods.options import Gibbs
-from pmfkit.model import fold_in, predict
+from pmfkit.model import predict
+from pmfkit.model.conditional import of_the_change, row_conditional
 from pmfkit.model.fitted import Fitted
 from pmfkit.priors.drift import BLANK, Drift, Timeline, clock, trend_at
 from pmfkit.threads import run, serial_blas, thread_count
@@ -227,11 +228,15 @@ class Events:
         """From the terms at the ratings to how the rows change once those are taken out."""
         fitted, side, targets = self._fitted, self._side, np.empty(self.count, np.float32)
         solver = RowSolver(dataclasses.replace(self._matrix, values=targets), table.shape[1] - 1, 1)
-        conditional = Conditional(
-            others=np.pad(table[:, :-1], ((0, 0), (0, 1))),
-            precision=fitted.posterior.priors[side].precision,
-            row_weights=1 / fitted.posterior.rows[side].noise[self.rows],
-            other_weights=fold_in.rating_weights(fitted, side, fitted.posterior.rows[1 - side], self.columns),
+        conditional = of_the_change(
+            row_conditional(
+                fitted,
+                side,
+                noise=fitted.posterior.rows[side].noise[self.rows],
+                counts=np.diff(self._matrix.offsets),
+                others=fitted.posterior.rows[1 - side],
+                columns=self.columns,
+            )
         )
 
         def change(terms: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.likelihoods.base import Scores
 from pmfkit.methods.posterior import Rows
-from pmfkit.model import fold_in, predict
+from pmfkit.model import predict
+from pmfkit.model.conditional import prior_means, row_conditional
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.lookup import Asked
 
@@ -65,19 +66,22 @@ def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarra
     def scores(indexes: np.ndarray) -> Scores:
         return predict.scores(fitted, rows, np.full(len(indexes), row, np.int32), indexes)
 
-    weights = fold_in.rating_weights(fitted, USERS, items, rated.indexes).astype(np.float64)
-    weights /= rows.noise[row] if items.draws.size else 1
+    conditional = row_conditional(
+        fitted, USERS, noise=rows.noise[[row]], counts=np.diff(rated.offsets), others=items, columns=rated.indexes
+    )
+    weights = np.multiply(conditional.row_weights, conditional.other_weights, dtype=np.float64)
+    variances = 1 / weights if items.draws.size else np.ones(len(weights))
     own, known = scores(rated.indexes), design(rated.indexes)
-    own, is_outlier = Scores(own.means, 1 / weights, own.users), fitted.scale.is_outlier(rated.values)
+    own, is_outlier = Scores(own.means, variances, own.users), fitted.scale.is_outlier(rated.values)
     values = np.where(is_outlier, fitted.scale.mean, rated.values)
     pulls = likelihood.residuals(own, values)
     weights *= likelihood.weights(own, values) * ~is_outlier
-    center = fold_in.prior_means(fitted, USERS, np.array([subject.index]), rated, subject.vectors)[0]
+    center = prior_means(fitted, USERS, np.array([subject.index]), rated, subject.vectors)[0]
     surprises = pulls + known @ (rows.means[row] - center)[:size]
     if (given := fitted.scale.relative(rated.weights)) is not None:
         weights *= given
-    precision = fold_in.ridge(fitted, USERS) * (max(len(known), 1) if prior.per_rating else 1)
-    moves = design(targets) @ np.linalg.solve(precision + known.T * weights @ known, known.T) * weights * surprises
+    precision = conditional.precision + known.T * weights @ known
+    moves = design(targets) @ np.linalg.solve(precision, known.T) * weights * surprises
 
     asked, step = scores(targets), 1e-2
     ends = [dataclasses.replace(asked, means=asked.means.astype(np.float64) + move) for move in (-step, step)]

@@ -13,15 +13,14 @@ import numpy as np
 from pmfkit.backends import ITEMS, USERS, Conditional, Solution
 from pmfkit.backends.cpu import RowSolver, residuals
 from pmfkit.data.sparse import Sparse
-from pmfkit.kernels import pairs
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
 from pmfkit.likelihoods.noise import SHAPES, expected_variance
 from pmfkit.methods.posterior import Rows
+from pmfkit.model.conditional import of_the_change, prior_means, row_conditional
 from pmfkit.model.exposure_change import exposure_change
 from pmfkit.model.fitted import Fitted
 from pmfkit.model.histories import Histories
-from pmfkit.priors import cold_start, features
 from pmfkit.ranking import exposure
 
 _ITERATIONS = 7  # More solves, for a likelihood that one does not fit.
@@ -87,40 +86,6 @@ def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray |
     return result
 
 
-def rating_weights(fitted: Fitted, side: int, others: Rows, columns: np.ndarray) -> np.ndarray:
-    """The precision of a rating of each of `columns`, counting the uncertainty of that column's own row."""
-    if not others.draws.size:
-        return np.ones(len(columns), np.float32)
-    spread, squares = np.empty(len(columns), np.float32), fitted.mean_squares[side]
-    pairs.row_variances(others.bits, others.draws.shape[2], squares, columns.astype(np.int32), spread)
-    return 1 / (fitted.posterior.noise_variance * others.noise[columns] + spread)
-
-
-def prior_means(fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, vectors: np.ndarray) -> np.ndarray:
-    """Of `rows`, were their ratings those of `matrix` and their exposure `vectors`."""
-    posterior, prior, counts = fitted.posterior, fitted.posterior.priors[side], np.diff(matrix.offsets)
-    means = np.zeros((len(rows), posterior.rows[side].means.shape[1]), np.float32)
-    table = np.ones((1, 1), np.float32)
-    if posterior.feature_maps is not None:
-        table = features.features(posterior.feature_maps[side], vectors, np.maximum(counts, prior.fewest))
-    means[:, : len(prior.precision)] = table @ prior.coefficients.astype(np.float32)
-    means += (1 - cold_start.trust(counts, prior.fewest)) * (posterior.rows[side].means[-1] - means)
-    if (attributes := posterior.attributes[side]) is not None:
-        means[:, : len(prior.precision)] += attributes.shifts[rows]
-    if prior.pooled is not None:
-        means += matrix.row_means(prior.pooled)
-    return means
-
-
-def ridge(fitted: Fitted, side: int) -> np.ndarray:
-    """The prior's precision. For an L1 penalty, the one that pulls as hard on a factor of the usual size."""
-    prior = fitted.posterior.priors[side]
-    if not prior.l1:
-        return prior.precision
-    extra = np.append(prior.l1 / (np.sqrt(fitted.mean_squares[side][:-1]) + 1e-6), 0)
-    return prior.precision + np.diag(extra[: len(prior.precision)])
-
-
 def _start(
     fitted: Fitted, histories: Histories, old_vectors: np.ndarray, vectors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -136,12 +101,13 @@ def _start(
     return start, shifts * settled
 
 
-def _row_weights(fitted: Fitted, histories: Histories) -> np.ndarray:
-    """How much each row's ratings count against its prior."""
-    own = fitted.posterior.rows[histories.side]
-    if fitted.posterior.priors[histories.side].per_rating:
-        return 1 / histories.counts.clip(1)
-    return np.where((histories.old_counts == 0) | (not own.draws.size), 1, 1 / own.noise[histories.rows])
+def _conditional(fitted: Fitted, histories: Histories, others: Rows, centers: np.ndarray | None = None) -> Conditional:
+    """The conditional of the rows that are folded in. A new row has the typical noise."""
+    side, (columns, _) = histories.side, histories.compacted
+    noise = np.where(histories.old_counts == 0, 1, fitted.posterior.rows[side].noise[histories.rows])
+    return row_conditional(
+        fitted, side, noise=noise, counts=histories.counts, others=others, columns=columns, centers=centers
+    )
 
 
 def _correction(
@@ -150,29 +116,18 @@ def _correction(
     """The change from `start`, by iteratively reweighted least squares on the likelihood's residuals."""
     side, likelihood, (columns, _), places = histories.side, fitted.likelihood, histories.compacted, histories.pending
     matrix, far = _counted(fitted, histories)
-    table, given = (
-        others.means[columns],
-        np.ones(len(matrix.values), np.float32) if matrix.weights is None else matrix.weights,
-    )
+    whole = _conditional(fitted, histories, others, shifts)
+    table = whole.others
+    given = np.ones(len(matrix.values), np.float32) if matrix.weights is None else matrix.weights
     targets, weights = np.zeros_like(given), given.copy()
     solver = RowSolver(dataclasses.replace(matrix, values=targets, weights=weights), table.shape[1] - 1, threads)
-    row_weights, other_weights = _row_weights(fitted, histories), rating_weights(fitted, side, others, columns)
-    unbiased, precision = table.copy(), ridge(fitted, side)
-    unbiased[:, -1] = 0
-    conditional = Conditional(
-        others=unbiased,
-        precision=precision,
-        features=shifts,
-        coefficients=np.eye(shifts.shape[1], len(precision)),
-        row_weights=row_weights,
-        other_weights=other_weights,
-        key=fitted.training.seed,
-    )
+    conditional = dataclasses.replace(of_the_change(whole), key=fitted.training.seed)
 
     pending = matrix.only(places)
     owners, zeros = pending.row_index, dataclasses.replace(pending, values=np.zeros(len(places), np.float32))
     users = histories.rows[owners] if side == USERS else columns[pending.indexes]
-    variances = 1 / (row_weights[owners] * other_weights[pending.indexes]) if others.draws.size else np.ones(len(users))
+    precisions = np.take(whole.row_weights, owners) * np.take(whole.other_weights, pending.indexes)
+    variances = 1 / precisions if others.draws.size else np.ones(len(users))
     first = -residuals(zeros, start, table, threads)
     targets[places] = likelihood.residuals(Scores(first, variances, users), pending.values)
     for _ in range(0 if likelihood.is_linear and not far.any() else _ITERATIONS):
@@ -188,13 +143,8 @@ def _nonnegative(fitted: Fitted, histories: Histories, others: Rows, rows: np.nd
     """A correction knows no bound, so `rows` only start the same solve that the fit made."""
     prior, (matrix, _) = fitted.posterior.priors[histories.side], _counted(fitted, histories)
     matrix = dataclasses.replace(matrix, values=fitted.likelihood.targets(matrix.values))
-    conditional = Conditional(
-        others=others.means[histories.compacted[0]],
-        precision=prior.precision,
-        row_weights=_row_weights(fitted, histories),
-        previous=rows,
-        l1=prior.l1,
-        nonnegative=True,
+    conditional = dataclasses.replace(
+        _conditional(fitted, histories, others), precision=prior.precision, previous=rows, l1=prior.l1, nonnegative=True
     )
     return RowSolver(matrix, rows.shape[1] - 1, threads).solve(conditional).rows[0]
 

@@ -7,8 +7,8 @@ import numpy as np
 from pmfkit.backends import Conditional
 from pmfkit.backends.cpu import RowSolver
 from pmfkit.data.sparse import Sparse
+from pmfkit.model.conditional import prior_means, row_conditional
 from pmfkit.model.fitted import Fitted
-from pmfkit.model.fold_in import prior_means
 
 
 class RowSampler:
@@ -26,16 +26,18 @@ class RowSampler:
         indexes, targets = others.searchsorted(matrix.indexes).astype(np.int32), likelihood.targets(matrix.values)
         matrix = dataclasses.replace(matrix, indexes=indexes, values=targets, columns=len(others))
         self.solver = RowSolver(matrix, width - 1, threads)
-        self._conditional = Conditional(
-            others=np.empty(0),
-            precision=self._prior.precision,
-            features=self._centers,
-            coefficients=np.eye(width, len(self._prior.precision)),
-            row_weights=1 / (posterior.noise_variance * posterior.rows[side].noise[rows]),
-            other_weights=1 / posterior.rows[1 - side].noise[others],
-            draws=1,
-            latents=likelihood.latents(likelihood.parameters, warming=False),
+        conditional = row_conditional(
+            fitted,
+            side,
+            noise=posterior.rows[side].noise[rows],
+            counts=np.diff(matrix.offsets),
+            others=posterior.rows[1 - side],
+            columns=others,
+            centers=self._centers,
+            given_draws=True,
         )
+        latents = likelihood.latents(likelihood.parameters, warming=False)
+        self._conditional = dataclasses.replace(conditional, draws=1, latents=latents)
 
     def drawn(self, rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.solver.solve(self.conditional(rows, others, rng)).rows[1]
