@@ -108,6 +108,9 @@ def fit(
         start: A model to start from. Its method and any scale that it was given are then the defaults.
         backend: "ray" gives the same model from the workers of a Ray cluster, which read Parquet themselves.
         address, workers: For "ray": see `pmfkit.cluster.connect`, whose result is a `backend` too.
+
+    >>> fit([("ann", "Heat", 5), ("ann", "Up", 3), ("bo", "Heat", 4), ("bo", "Jaws", 2)])
+    Model(gibbs, fitted to Ratings(4 by 2 users of 3 items))
     """
     seed = checks.whole_number("seed", seed, 0)
     checkpoint = None if checkpoint is None else checked_path(checkpoint, "checkpoint")

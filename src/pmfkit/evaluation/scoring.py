@@ -119,6 +119,12 @@ def evaluate(
 
     The options from `n` on are those of `Model.recommend`. By default, `recency` is whether the test ratings come
     after their users' training ratings.
+
+    >>> import pmfkit
+    >>> train, test = pmfkit.split(pmfkit.datasets.simulate(200, 60, 5000).ratings)
+    >>> result = evaluate(fit(train), test)
+    >>> result.ratings, result.rmse < result.mean_rmse
+    (500, True)
     """
     if not isinstance(model, Model):
         raise PmfkitError(f"evaluate takes a fitted model, not {type(model).__name__}")

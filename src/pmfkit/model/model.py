@@ -187,6 +187,12 @@ class Model:
         with probability `level`, noise included; with `noise=False`, it holds the rating's underlying mean. An
         unknown id is predicted from the prior. `times` say when each rating, or all of them, are given, as numbers,
         datetimes or text. None is now, in a session of which nothing is known.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> table = model.predict(1, [10, 20])
+        >>> table["item"].to_list(), (table["low"] < table["high"]).all()
+        ([10, 20], True)
         """
         fitted = self._rated()
         user, item = lookup.pairs(fitted, users, items)
@@ -247,6 +253,11 @@ class Model:
             novelty: From 0 to 1: how far to trade popularity for personal taste.
             repeats: Allow the items that the user already has.
             reasons: Add a column of up to this many of the user's own items, which raised the entry's score most.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> model.recommend([1, 2], n=2).select("user", "position").rows()
+        [(1, 1), (1, 2), (2, 1), (2, 2)]
         """
         options = {"by": by, "candidates": candidates, "exclude": exclude, "explore": explore, "recency": recency}
         return pl.concat(self.recommend_batches(users, n, **options, novelty=novelty, repeats=repeats, reasons=reasons))
@@ -273,6 +284,11 @@ class Model:
 
         Returns position, item, score, prediction, std, low and high. No ratings give what is popular and liked.
         The last rating is the latest, and one well below the mean shows no interest in items like it.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> model.recommend_for({10: 5, 20: 1}, n=3).columns
+        ['position', 'item', 'score', 'prediction', 'std', 'low', 'high']
         """
         listing = self._ranker.listing(n, "Model.recommend_for", **options)
         listing.limits.for_anyone("recommend_for")
@@ -320,6 +336,11 @@ class Model:
 
         The `n` largest effects for each item come first. All of them add up to the distance from what the prior
         alone would predict.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> model.explain(1, 10, n=2).columns
+        ['item', 'rated_item', 'rating', 'effect']
         """
         index = lookup.ask(self._rated(), USERS, user, must_know=True).indexes
         if len(index) != 1:
@@ -344,6 +365,11 @@ class Model:
         """The items that the same people pick and like: item, position, neighbor, similarity and support.
 
         The similarity is a cosine, shrunk for items with few ratings. The support is how many users have both.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> model.similar_items(10, n=3).columns
+        ['item', 'position', 'neighbor', 'similarity', 'support']
         """
         asked = lookup.ask(self.fitted, ITEMS, items, must_know=True)
         allowed = Limits.of(self.fitted, candidates, exclude).for_anyone("similar_items")
@@ -366,6 +392,12 @@ class Model:
 
         Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks or counts
         that has been added already is left out, with a warning, so a job can safely be run again.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> newer = model.update([(1000, 10, 5), (1000, 20, 1)])
+        >>> len(model.users), len(newer.users)
+        (60, 61)
         """
         fitted, is_empty = self.fitted.with_users(), ratings is None or _has_no_rows(ratings)
         newer = None if is_empty else read_ratings(ratings, implicit=fitted.ratings.implicit)
@@ -378,6 +410,11 @@ class Model:
         """A new model with none of these users' and items' ids, rows or ratings.
 
         An id or a feature's label that only they had goes too. What they taught the other rows stays until a refit.
+
+        >>> import pmfkit
+        >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
+        >>> model.forget(users=[1]).knows_users([1, 2]).tolist()
+        [False, True]
         """
         fitted = self.fitted.with_users()
         asked = [lookup.ask(fitted, side, [] if ids is None else ids) for side, ids in enumerate((users, items))]
