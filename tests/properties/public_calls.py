@@ -48,6 +48,8 @@ def later_life(trial, model, test, features, with_report):
         loaded = reloaded(trial, model, users=True)
         assert loaded.recommend(n=3).equals(model.recommend(n=3))
         ask_everything(trial, model := loaded)
+    with trial.attempt("save(lists=False) -> load"):
+        ask_everything(trial, reloaded(trial, trial.pick(original, model), lists=False))
     with trial.attempt("save(users=False) -> load"):
         bare = reloaded(trial, trial.pick(original, model), users=False)
         assert bare.users.is_empty()
@@ -159,9 +161,9 @@ def forgetful(trial, model):
     return new
 
 
-def reloaded(trial, model, users):
+def reloaded(trial, model, **options):
     """A file that pmfkit wrote must open, so there a refusal is a fault."""
-    trial.call(model.save, path := trial.folder / "model.pmf", users=users)
+    trial.call(model.save, path := trial.folder / "model.pmf", **options)
     try:
         return trial.call(pmfkit.load, path)
     except pmfkit.PmfkitError as error:

@@ -67,11 +67,11 @@ def test_an_idle_connection_is_kept_for_longer_than_a_proxy_keeps_it(ask):
 def test_answers_do_not_wait_for_acknowledgements_without_uvloop(scripted, model_file):
     """With Nagle's algorithm, a body waits 40 ms for the client to acknowledge the headers."""
     script = """
-        import http.client, queue, re, socket, sys, threading
-        sys.modules["uvloop"] = None
+        import asyncio, http.client, queue, re, socket, sys, threading
         import psutil
-        from pmfkit.server import serve
+        from pmfkit.server import running, serve
 
+        running.run_event_loop = asyncio.run  # As on Windows.
         told = queue.Queue()
         threading.Thread(target=serve, args=sys.argv[1:], kwargs={"port": 0, "notify": told.put}, daemon=True).start()
         client = http.client.HTTPConnection(re.search(r"//(\\S+)", told.get())[1])

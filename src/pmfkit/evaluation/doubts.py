@@ -131,7 +131,7 @@ def _too_few(ratings: int, users_with_a_chance: int) -> Iterator[_Doubt]:
 def _other_values(fitted: Fitted, values: np.ndarray) -> Iterator[_Doubt]:
     scale, training = fitted.scale, fitted.ratings.values
     strays = values[scale.is_outlier(values)].astype(np.float64)
-    if tail_share(training, values) < _TAIL:
+    if len(values) >= _FEWEST and tail_share(training, values) < _TAIL:
         yield _Doubt(
             f"the test ratings {_extent(values)}, unlike the training ratings, which {_extent(training)}. "
             "Check that they are on the same scale",

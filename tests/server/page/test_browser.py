@@ -105,6 +105,7 @@ def test_the_list_follows_a_small_taste_until_it_is_turned_to_what_is_popular(pa
 
 def test_a_file_without_users_follows_the_order_of_ones_ratings(page, running, timely, tmp_path):
     timely.save(tmp_path / "items.pmf", users=False)
+    timely = pmfkit.load(tmp_path / "items.pmf")
     forward, backward = (listed(timely, dict.fromkeys(ids, 5), recency=True)["item"] for ids in ([120, 60], [60, 120]))
     assert not forward.equals(backward)
     with running("serve", tmp_path / "items.pmf") as url:

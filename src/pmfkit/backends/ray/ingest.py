@@ -1,5 +1,6 @@
 """Read Parquet on the workers: each reads a stretch of rows, then they trade until each has a stretch of users."""
 
+import dataclasses
 import functools
 import itertools
 import operator
@@ -72,7 +73,7 @@ def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
     findings, lengths, kinds, time_kinds, histories = zip(*results(calls), strict=True)
     del pieces
     found = functools.reduce(operator.add, findings)
-    source = rules.source(tally, found)
+    source = dataclasses.replace(rules.source(tally, found), is_file=True)
 
     dtypes = [np.dtype(np.int32), np.result_type(*kinds)] + [np.dtype(np.float32)] * ("weight" in rules.roles)
     item_index, values, *weights = spilled((ray.get(pool.call(w, _arrays)) for w in range(len(shards))), dtypes)
