@@ -24,9 +24,9 @@ from pmfkit.cli import run
 from pmfkit.cli.shared.methods import MethodOptions
 from pmfkit.cli.shared.pairs import TimedPairsOptions
 from pmfkit.cli.shared.reading import FeatureFileOptions, RatingsOptions, TitleFileOptions
+from pmfkit.inference.options import METHODS
 from pmfkit.io.given_times import as_times
 from pmfkit.io.options import Spelling
-from pmfkit.methods.options import METHODS
 
 PMFKIT = [sys.executable, "-m", "pmfkit"]
 

@@ -17,7 +17,7 @@ from numba.core.codegen import get_host_cpu_features
 from support import METHODS, fitted, predictions, stars
 
 import pmfkit
-from pmfkit.methods import memory
+from pmfkit.inference import memory
 
 TARGETS = {
     "generic": ("generic", "", 8 if platform.machine().lower() in ("arm64", "aarch64") else 4),

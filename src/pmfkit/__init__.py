@@ -24,19 +24,19 @@ if TYPE_CHECKING:
     from pmfkit.evaluation import Evaluation as Evaluation
     from pmfkit.evaluation import cross_validate as cross_validate
     from pmfkit.evaluation import evaluate as evaluate
+    from pmfkit.events import event_weights as event_weights
+    from pmfkit.events import read_events as read_events
     from pmfkit.fitting import fit as fit
     from pmfkit.impute.completion import Completion as Completion
     from pmfkit.impute.completion import complete as complete
-    from pmfkit.methods.options import ALS as ALS
-    from pmfkit.methods.options import SGD as SGD
-    from pmfkit.methods.options import Gibbs as Gibbs
-    from pmfkit.methods.options import Implicit as Implicit
-    from pmfkit.methods.posterior import Step as Step
+    from pmfkit.inference.options import ALS as ALS
+    from pmfkit.inference.options import SGD as SGD
+    from pmfkit.inference.options import Gibbs as Gibbs
+    from pmfkit.inference.options import Implicit as Implicit
+    from pmfkit.inference.posterior import Step as Step
     from pmfkit.model import Model as Model
-    from pmfkit.model import Summary as Summary
     from pmfkit.model import load as load
-    from pmfkit.ranking.events import event_weights as event_weights
-    from pmfkit.ranking.events import read_events as read_events
+    from pmfkit.summary import Summary as Summary
 
 __version__ = "0.2.0"
 
@@ -45,11 +45,12 @@ _MODULES = {
     "errors": ["PmfkitError", "PmfkitWarning"],
     "impute.completion": ["Completion", "complete"],
     "evaluation": ["Evaluation", "cross_validate", "evaluate"],
-    "methods.options": ["ALS", "SGD", "Gibbs", "Implicit"],
-    "model": ["Model", "Summary", "load"],
-    "methods.posterior": ["Step"],
+    "inference.options": ["ALS", "SGD", "Gibbs", "Implicit"],
+    "model": ["Model", "load"],
+    "summary": ["Summary"],
+    "inference.posterior": ["Step"],
     "fitting": ["fit"],
-    "ranking.events": ["event_weights", "read_events"],
+    "events": ["event_weights", "read_events"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -13,28 +13,28 @@ from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ratings, read_ratings
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError, warn
+from pmfkit.fitted.lookup import NAMES
+from pmfkit.fitted.reindex import FeatureTables, feature_tables, widened
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference import memory
+from pmfkit.inference.gibbs.run import GibbsRun
+from pmfkit.inference.implicit import ImplicitRun
+from pmfkit.inference.options import Gibbs, Implicit, Method
+from pmfkit.inference.point.run import PointRun
+from pmfkit.inference.posterior import Training
+from pmfkit.inference.progress import Callback, reporter
+from pmfkit.inference.run import Run, Task
+from pmfkit.inference.selection import encoded, selected, without_outliers
 from pmfkit.io.files import AnyPath, checked_path
 from pmfkit.io.options import option
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.scale import Bounds
-from pmfkit.methods import memory
-from pmfkit.methods.gibbs.run import GibbsRun
-from pmfkit.methods.implicit import ImplicitRun
-from pmfkit.methods.options import Gibbs, Implicit, Method
-from pmfkit.methods.point.run import PointRun
-from pmfkit.methods.posterior import Training
-from pmfkit.methods.progress import Callback, reporter
-from pmfkit.methods.run import Run, Task
-from pmfkit.methods.selection import encoded, selected, without_outliers
 from pmfkit.model import Model
-from pmfkit.model.drift_learning import with_time_effects
-from pmfkit.model.fitted import Fitted
-from pmfkit.model.lookup import NAMES
-from pmfkit.model.reindex import FeatureTables, feature_tables, widened
-from pmfkit.model.summary import warnings_of
-from pmfkit.model.warm_start import warm_start
+from pmfkit.online.warm_start import warm_start
 from pmfkit.persistence.checkpoints import Checkpoint
 from pmfkit.ranking import exposure
+from pmfkit.summary import warnings_of
+from pmfkit.temporal.learning import with_time_effects
 from pmfkit.threads import serial_blas, thread_count
 from pmfkit.training import train
 

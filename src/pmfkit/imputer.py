@@ -10,7 +10,7 @@ import polars as pl
 from pmfkit import checks
 from pmfkit.errors import needs_extra
 from pmfkit.impute.choice import modelled
-from pmfkit.methods.options import Method
+from pmfkit.inference.options import Method
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pmfkit.methods.posterior import Step
-from pmfkit.methods.progress import Callback
-from pmfkit.methods.run import Stepper
+from pmfkit.inference.posterior import Step
+from pmfkit.inference.progress import Callback
+from pmfkit.inference.run import Stepper
 from pmfkit.persistence.checkpoints import Checkpoint
 
 

@@ -6,7 +6,7 @@ from support import sparse
 
 from pmfkit import SGD
 from pmfkit.backends.cpu import CpuBackend
-from pmfkit.methods.point.sgd import GradientSweeper
+from pmfkit.inference.point.sgd import GradientSweeper
 from pmfkit.priors.penalties import Penalty
 
 

@@ -16,12 +16,12 @@ from scipy import special, stats
 from pmfkit.backends import NOISE_WIDTHS, Latents
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.sparse import Sparse
+from pmfkit.inference.gibbs.sampler import Chain, ChainSide, Sampler
 from pmfkit.likelihoods import noise, tails
 from pmfkit.likelihoods.continuous import Continuous
 from pmfkit.likelihoods.gaussian import Gaussian
 from pmfkit.likelihoods.ordinal import Ordinal
 from pmfkit.likelihoods.scale import Scale
-from pmfkit.methods.gibbs.sampler import Chain, ChainSide, Sampler
 from pmfkit.priors import hierarchical
 
 RATED = np.array([[1, 1, 1, 1], [1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0], [1, 1, 0, 1]], bool)

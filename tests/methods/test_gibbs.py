@@ -8,8 +8,8 @@ from support import BASE, predictions, quietly, rmse, stars
 import pmfkit
 from pmfkit import Gibbs
 from pmfkit.datasets import simulate
-from pmfkit.methods import memory
-from pmfkit.methods.gibbs.averaging import blend
+from pmfkit.inference import memory
+from pmfkit.inference.gibbs.averaging import blend
 
 
 @pytest.mark.parametrize("noise", [3.0, 1.0, 0.3, 0.1, 0.01, 0.001])

@@ -9,7 +9,7 @@ import pmfkit
 from pmfkit import Gibbs, PmfkitError
 from pmfkit.cli import run
 from pmfkit.datasets import simulate
-from pmfkit.methods.gibbs import diagnostics
+from pmfkit.inference.gibbs import diagnostics
 
 
 @pytest.fixture(scope="module")

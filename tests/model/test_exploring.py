@@ -5,7 +5,8 @@ from polars.testing import assert_frame_equal
 from support import fitted, quietly, stars
 
 import pmfkit
-from pmfkit.model import exploring, recommend
+from pmfkit.lists import exploring
+from pmfkit.lists import listing as recommend
 
 OPTIONS = [{}, {"explore": 3}, {"explore": 3, "novelty": 0.5, "reasons": 2}, {"exclude": [3, 6], "repeats": True}]
 

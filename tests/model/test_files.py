@@ -18,7 +18,7 @@ from support import BASE, METHODS, fitted, stars
 
 import pmfkit
 from pmfkit import PmfkitError
-from pmfkit.methods import memory
+from pmfkit.inference import memory
 from pmfkit.persistence import container
 
 

@@ -13,7 +13,7 @@ from support import fitted, quietly, stars
 import pmfkit
 from pmfkit import Gibbs, Implicit
 from pmfkit.cli import run
-from pmfkit.model import exposure_change
+from pmfkit.online import exposure_change
 
 
 def test_small_requests_take_no_memory_in_step_with_the_model():

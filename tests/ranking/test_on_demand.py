@@ -12,7 +12,7 @@ from support import quietly
 import pmfkit
 from pmfkit import ALS, SGD, Gibbs, Implicit
 from pmfkit.cli import run
-from pmfkit.model import fitted
+from pmfkit.fitted import state
 
 RATED = [Gibbs(rank=3, sweeps=100), Gibbs(rank=3, sweeps=20, exposure_features=False), ALS(rank=3), SGD(rank=3)]
 
@@ -20,13 +20,13 @@ RATED = [Gibbs(rank=3, sweeps=100), Gibbs(rank=3, sweeps=20, exposure_features=F
 @pytest.fixture
 def fits(monkeypatch):
     """The number of threads of each fit of a ranker."""
-    seen, fit_relevance = [], fitted.fit_relevance
+    seen, fit_relevance = [], state.fit_relevance
 
     def counted(history, exposure, backend, *others):
         seen.append(backend.threads)
         return fit_relevance(history, exposure, backend, *others)
 
-    monkeypatch.setattr(fitted, "fit_relevance", counted)
+    monkeypatch.setattr(state, "fit_relevance", counted)
     return seen
 
 

@@ -12,8 +12,8 @@ from support import fitted, stars
 import pmfkit
 from pmfkit import ALS, Gibbs, Implicit
 from pmfkit.cli import run
-from pmfkit.model.summary import warnings_of
 from pmfkit.report import report
+from pmfkit.summary import warnings_of
 
 
 def account(model, tmp_path, capsys):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pmfkit.errors import PmfkitError, needs_extra
-from pmfkit.model.fitted import Fitted
+from pmfkit.fitted.state import Fitted
 
 with needs_extra("ray"):
     from pmfkit.backends.ray.connection import connected
@@ -17,8 +17,8 @@ from pmfkit.backends.ray.backend import Placement, RayBackend
 from pmfkit.backends.ray.workers import WorkerPool
 from pmfkit.cluster import lists
 from pmfkit.data import Ratings
+from pmfkit.inference.options import ALS, SGD
 from pmfkit.io.files import AnyPath
-from pmfkit.methods.options import ALS, SGD
 from pmfkit.model import Model
 from pmfkit.persistence import model_file
 from pmfkit.threads import thread_count

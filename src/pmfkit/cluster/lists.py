@@ -14,11 +14,11 @@ from pmfkit.backends import USERS
 from pmfkit.backends.ray.workers import Worker, WorkerPool, results
 from pmfkit.data import Ids, Ratings, printable, write_table
 from pmfkit.errors import PmfkitError
+from pmfkit.fitted.reindex import reindexed
+from pmfkit.fitted.state import Fitted
 from pmfkit.io.files import AnyPath
+from pmfkit.lists.candidates import as_table
 from pmfkit.model import Model
-from pmfkit.model.candidates import as_table
-from pmfkit.model.fitted import Fitted
-from pmfkit.model.reindex import reindexed
 from pmfkit.threads import blocks
 
 

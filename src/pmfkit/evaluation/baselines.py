@@ -5,11 +5,11 @@ import numpy as np
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.sparse import Sparse
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.point.als import RidgeSweeper
+from pmfkit.inference.selection import without_outliers
 from pmfkit.kernels import top
 from pmfkit.likelihoods.scale import Scale
-from pmfkit.methods.point.als import RidgeSweeper
-from pmfkit.methods.selection import without_outliers
-from pmfkit.model.fitted import Fitted
 from pmfkit.priors import penalties
 from pmfkit.ranking.history import History
 from pmfkit.ranking.top_n import Lists, top_lists

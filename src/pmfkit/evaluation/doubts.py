@@ -12,11 +12,11 @@ from pmfkit.data import Ratings
 from pmfkit.errors import warn
 from pmfkit.evaluation.lists import relevant_ratings
 from pmfkit.evaluation.resemblance import has_swapped_ids, tail_share
+from pmfkit.fitted.lookup import NAMES
+from pmfkit.fitted.state import Fitted
 from pmfkit.io.clock import in_unit_of, is_after, resolution
 from pmfkit.io.options import option
 from pmfkit.io.terminal import counted
-from pmfkit.model.fitted import Fitted
-from pmfkit.model.lookup import NAMES
 
 _FEWEST = 30  # With fewer, a standard error is itself too uncertain to judge by.
 _RARE = 0.05

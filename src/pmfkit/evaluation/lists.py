@@ -8,10 +8,10 @@ import polars as pl
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import Ratings
 from pmfkit.evaluation.baselines import Charts
+from pmfkit.fitted.state import Fitted
 from pmfkit.io.clock import in_unit_of, is_after, resolution
-from pmfkit.model.audience import Audience
-from pmfkit.model.fitted import Fitted
-from pmfkit.model.recommend import Listing
+from pmfkit.lists.audience import Audience
+from pmfkit.lists.listing import Listing
 from pmfkit.threads import blocks
 
 _METRICS = "ndcg", "precision", "recall"

@@ -10,7 +10,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.data import Ratings
-from pmfkit.model.fitted import Fitted
+from pmfkit.fitted.state import Fitted
 
 _STANDARD_ERRORS = 3  # A difference of this many is no accident of sampling.
 _SAMPLE = 100_000

@@ -15,14 +15,15 @@ from pmfkit.errors import PmfkitError
 from pmfkit.evaluation.baselines import bias_predictions
 from pmfkit.evaluation.doubts import doubts_about
 from pmfkit.evaluation.lists import is_later, list_figures, standard_error
+from pmfkit.fitted import lookup, predict
+from pmfkit.fitted.state import Fitted
 from pmfkit.fitting import fit
+from pmfkit.inference.options import Method
 from pmfkit.io.options import option
-from pmfkit.methods.options import Method
-from pmfkit.model import Model, lookup, predict
-from pmfkit.model.drift import TimeEffects, on_clock
-from pmfkit.model.fitted import Fitted
-from pmfkit.model.probabilities import Rounding
-from pmfkit.model.recommend import Ranker
+from pmfkit.lists.listing import Ranker
+from pmfkit.model import Model
+from pmfkit.prediction.probabilities import Rounding
+from pmfkit.temporal.effects import TimeEffects, on_clock
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _ACTIVITY = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500])

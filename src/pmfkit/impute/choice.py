@@ -9,7 +9,7 @@ from pmfkit.errors import PmfkitError
 from pmfkit.impute.frames import Grid
 from pmfkit.impute.ratings_model import RatingsModel
 from pmfkit.impute.table_model import TableModel
-from pmfkit.methods.options import Gibbs, Method
+from pmfkit.inference.options import Gibbs, Method
 
 _SETTINGS = "rank", "sweeps", "burn_in", "chains"
 

@@ -14,7 +14,7 @@ from pmfkit.impute.fills import Fills
 from pmfkit.impute.frames import Grid
 from pmfkit.impute.ratings_model import RatingsModel
 from pmfkit.impute.table_model import TableModel
-from pmfkit.methods.options import Method
+from pmfkit.inference.options import Method
 
 _MOST_DRAWS = 10_000
 _SUMMARY = pl.Schema(

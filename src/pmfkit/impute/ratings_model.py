@@ -11,13 +11,15 @@ from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.errors import PmfkitError, silenced, warn
+from pmfkit.fitted import predict
+from pmfkit.fitted.state import Fitted
 from pmfkit.fitting import fit
 from pmfkit.impute.fills import Fills
+from pmfkit.inference.options import Implicit, Method
+from pmfkit.inference.posterior import Rows
 from pmfkit.likelihoods.scale import FARTHEST
-from pmfkit.methods.options import Implicit, Method
-from pmfkit.methods.posterior import Rows
-from pmfkit.model import Model, fold_in, predict
-from pmfkit.model.fitted import Fitted
+from pmfkit.model import Model
+from pmfkit.online import fold_in
 from pmfkit.threads import blocks, serial_blas, thread_count
 
 _ROWS_PER_BATCH = 8192

@@ -20,9 +20,9 @@ from pmfkit.backends.cpu import RowSolver
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.impute.columns import ColumnLikelihood
 from pmfkit.impute.latent_rows import LatentRows, bounds_of, parameters_of
+from pmfkit.inference.options import USUAL_RANK, Gibbs
+from pmfkit.inference.posterior import Step
 from pmfkit.kernels.mixture import Parameters
-from pmfkit.methods.options import USUAL_RANK, Gibbs
-from pmfkit.methods.posterior import Step
 from pmfkit.priors import mixture
 from pmfkit.threads import run
 

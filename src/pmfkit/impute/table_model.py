@@ -14,9 +14,9 @@ from pmfkit.impute.fills import Fills
 from pmfkit.impute.kinds import Heading, likelihoods_of, limits_of
 from pmfkit.impute.latent_rows import LatentRows, bounds_of, spans_of
 from pmfkit.impute.sampler import TableRun
+from pmfkit.inference.options import Gibbs
+from pmfkit.inference.progress import Callback, reporter
 from pmfkit.kernels.mixture import Parameters
-from pmfkit.methods.options import Gibbs
-from pmfkit.methods.progress import Callback, reporter
 from pmfkit.threads import blocks, run, serial_blas, thread_count
 from pmfkit.training import train
 

@@ -16,10 +16,10 @@ import numpy as np
 from pmfkit import __version__
 from pmfkit.data import Ids
 from pmfkit.errors import PmfkitError
+from pmfkit.inference.posterior import Step
+from pmfkit.inference.run import S
 from pmfkit.io.files import check_output
 from pmfkit.io.terminal import printable
-from pmfkit.methods.posterior import Step
-from pmfkit.methods.run import S
 from pmfkit.persistence import container
 from pmfkit.persistence.container import Tree
 

@@ -3,8 +3,8 @@
 import typing
 
 from pmfkit.data import Ratings
+from pmfkit.inference.posterior import Census, Posterior, Training
 from pmfkit.io.files import AnyPath
-from pmfkit.methods.posterior import Census, Posterior, Training
 from pmfkit.persistence import container, schema
 from pmfkit.persistence.fields import Sizes
 from pmfkit.persistence.migrations import migrated

@@ -14,12 +14,12 @@ import numpy as np
 
 from pmfkit.backends import NOISE_WIDTHS
 from pmfkit.data.sparse import Sparse
+from pmfkit.inference.options import ALS, MAX_RANK, SGD, Gibbs, Implicit
+from pmfkit.inference.posterior import Axes, Census, Certificate, Posterior, Rows, Spreads, Step, Training
 from pmfkit.likelihoods.continuous import Continuous
 from pmfkit.likelihoods.gaussian import Gaussian, Logistic, NoRatings
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
 from pmfkit.likelihoods.scale import Scale
-from pmfkit.methods.options import ALS, MAX_RANK, SGD, Gibbs, Implicit
-from pmfkit.methods.posterior import Axes, Census, Certificate, Posterior, Rows, Spreads, Step, Training
 from pmfkit.persistence.fields import (
     FLAG,
     NOT_NEGATIVE,

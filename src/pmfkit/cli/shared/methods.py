@@ -1,6 +1,6 @@
 """The flags that choose a method and set its options.
 
-They are generated from the fields of the methods in `pmfkit.methods.options`, so a new option needs no change here.
+They are generated from the fields of the methods in `pmfkit.inference.options`, so a new option needs no change here.
 """
 
 import dataclasses

@@ -1,0 +1,1 @@
+"""All that a model knows, by index, and the steps that every use of it shares."""

@@ -1,0 +1,100 @@
+"""The conditional of a fitted model's rows given the other side's, as the row kernel takes it.
+
+Fold-in, joint draws, the time terms and explanations all start from this one builder.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from pmfkit.backends import Conditional
+from pmfkit.data.sparse import Sparse
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.posterior import Rows
+from pmfkit.kernels import pairs
+from pmfkit.priors import cold_start, features
+
+
+def row_conditional(
+    fitted: Fitted,
+    side: int,
+    *,
+    noise: np.ndarray,
+    counts: np.ndarray,
+    others: Rows,
+    columns: np.ndarray,
+    centers: np.ndarray | None = None,
+    given_draws: bool = False,
+) -> Conditional:
+    """The conditional of some rows of one side, whose ratings are of the other side's rows at `columns`.
+
+    Args:
+        noise: Each row's noise factor.
+        counts: How many ratings each row has.
+        others: All of the other side's rows.
+        centers: The mean of each row's prior, from `prior_means`. By default it is zero.
+        given_draws: Whether the caller will put draws in place of the other side's means. A mean is uncertain, which
+            makes its ratings count for less, and a draw is not.
+    """
+    posterior, precision = fitted.posterior, _prior_precision(fitted, side)
+    row_weights: np.ndarray | float
+    other_weights: np.ndarray | float
+    if not others.draws.size:  # A point estimate's penalty is relative to ratings that all weigh 1.
+        row_weights = 1 / counts.clip(1) if posterior.priors[side].per_rating else 1.0
+        other_weights = 1.0
+    elif given_draws:
+        row_weights = 1 / (posterior.noise_variance * noise)
+        other_weights = 1 / others.noise[columns]
+    else:
+        uncertainty = _score_variances(fitted, side, others, columns)
+        row_weights = 1 / noise
+        other_weights = 1 / (posterior.noise_variance * others.noise[columns] + uncertainty)
+    return Conditional(
+        others=others.means[columns],
+        precision=precision,
+        features=centers,
+        coefficients=None if centers is None else np.eye(centers.shape[1], len(precision)),
+        row_weights=np.broadcast_to(row_weights, len(noise)),
+        other_weights=np.broadcast_to(other_weights, len(columns)),
+    )
+
+
+def of_the_change(conditional: Conditional) -> Conditional:
+    """The conditional of a change in the rows. Its targets are residuals, which the other side's biases have left."""
+    others = conditional.others.copy()
+    others[:, -1] = 0
+    return dataclasses.replace(conditional, others=others)
+
+
+def prior_means(fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, vectors: np.ndarray) -> np.ndarray:
+    """The prior mean of each of `rows`, if it had the ratings of `matrix` and these exposure `vectors`."""
+    posterior, prior, counts = fitted.posterior, fitted.posterior.priors[side], np.diff(matrix.offsets)
+    means = np.zeros((len(rows), posterior.rows[side].means.shape[1]), np.float32)
+    table = np.ones((1, 1), np.float32)
+    if posterior.feature_maps is not None:
+        table = features.features(posterior.feature_maps[side], vectors, np.maximum(counts, prior.fewest))
+    means[:, : len(prior.precision)] = table @ prior.coefficients.astype(np.float32)
+    means += (1 - cold_start.trust(counts, prior.fewest)) * (posterior.rows[side].means[-1] - means)
+    if (attributes := posterior.attributes[side]) is not None:
+        means[:, : len(prior.precision)] += attributes.shifts[rows]
+    if prior.pooled is not None:
+        means += matrix.row_means(prior.pooled)
+    return means
+
+
+def _prior_precision(fitted: Fitted, side: int) -> np.ndarray:
+    """The prior's precision. For an L1 penalty, the one that pulls as hard on a factor of the usual size."""
+    prior = fitted.posterior.priors[side]
+    if not prior.l1:
+        return prior.precision
+    extra = np.append(prior.l1 / (np.sqrt(fitted.mean_squares[side][:-1]) + 1e-6), 0)
+    return prior.precision + np.diag(extra[: len(prior.precision)])
+
+
+def _score_variances(fitted: Fitted, side: int, others: Rows, columns: np.ndarray) -> np.ndarray:
+    """The variance that the uncertainty of each of the other side's rows gives to its score with a typical row."""
+    variances = np.empty(len(columns), np.float32)
+    pairs.row_variances(
+        others.bits, others.draws.shape[2], fitted.mean_squares[side], columns.astype(np.int32), variances
+    )
+    return variances

@@ -1,0 +1,60 @@
+"""Predictions for pairs of rows."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from pmfkit import checks
+from pmfkit.errors import PmfkitError
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.posterior import Rows
+from pmfkit.kernels import pairs
+from pmfkit.likelihoods.base import Scores
+from pmfkit.threads import blocks, run, thread_count
+
+_BLOCK = 16_384
+
+
+def scores(fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.ndarray, exact: bool = True) -> Scores:
+    """`users` are the model's own or a visitor's. Unless `exact`, the variance is that of the noise alone."""
+    posterior, items = fitted.posterior, fitted.posterior.rows[1]
+    means, variances, noise = np.zeros((3, len(user_index)), np.float32)
+    draws = items.draws.shape[2] if exact else 0
+    tables = (users.bits, items.bits) if draws else ()
+
+    def fill(block: slice) -> None:
+        i, j = user_index[block], item_index[block]
+        pairs.scores(users.means, items.means, i, j, means[block])
+        if draws:
+            pairs.variances(*tables, draws, i, j, variances[block])
+        noise[block] = posterior.noise_variance * users.noise.take(i) * items.noise.take(j)
+        variances[block] += noise[block]
+
+    run(fill, blocks(len(means), _BLOCK), thread_count(None))
+    if not items.draws.size and not fitted.likelihood.latent:
+        # A point estimate's two factors multiply, but knowing nothing is no worse than the data's own variance of 1.
+        np.minimum(variances, max(1.2, 2 * posterior.noise_variance, 2 * posterior.spreads.noise**2), out=variances)
+    is_own = users is posterior.rows[0]
+    return Scores(means, variances, user_index if is_own else np.full_like(user_index, len(fitted.ids[0])), noise)
+
+
+def intervals(fitted: Fitted, scores: Scores, level: float, noise: bool = True) -> dict[str, np.ndarray]:
+    """Of each rating or, without `noise`, of its mean."""
+    reach = -NormalDist().inv_cdf((1 - checks.number("level", level, 0, 1)) / 2)
+    checks.choice("noise", noise, (True, False))
+    (means, stds), clipped = fitted.likelihood.moments(scores), fitted.scale.clipped
+    if noise:
+        low, high = fitted.likelihood.interval(scores, reach)
+    else:
+        require_posterior(fitted, "noise=False")
+        spreads = np.sqrt(scores.variances * (1 - scores.noise_shares))
+        low, below, above, high = (
+            fitted.likelihood.moments(scores.given(scores.means + z * spreads))[0] for z in (-reach, -1, 1, reach)
+        )
+        stds = (above - below) / 2
+    return {"prediction": clipped(means), "std": stds, "low": clipped(low), "high": clipped(high)}
+
+
+def require_posterior(fitted: Fitted, what: str) -> None:
+    if not fitted.posterior.rows[1].draws.size:
+        raise PmfkitError(f"{what} needs a posterior, and {fitted.training.method.name} has none: use Gibbs")

@@ -1,0 +1,52 @@
+"""Gibbs steps for some rows of a fitted model."""
+
+import dataclasses
+
+import numpy as np
+
+from pmfkit.backends import Conditional
+from pmfkit.backends.cpu import RowSolver
+from pmfkit.data.sparse import Sparse
+from pmfkit.fitted.conditional import prior_means, row_conditional
+from pmfkit.fitted.state import Fitted
+
+
+class RowSampler:
+    """The row conditional of some of one side's rows, under the model's own prior and noise."""
+
+    def __init__(
+        self, fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, others: np.ndarray, threads: int
+    ) -> None:
+        """`matrix` has the ratings of `rows`, and `others` are the ascending columns that the steps will be given."""
+        posterior, likelihood = fitted.posterior, fitted.likelihood
+        self._prior, width = posterior.priors[side], posterior.rows[side].means.shape[1]
+        vectors = fitted.vectors_so_far(side)[rows]
+        self._centers = prior_means(fitted, side, rows, matrix, vectors)
+        matrix = fitted.relative(matrix.without(fitted.scale.outliers(matrix.values)))
+        indexes, targets = others.searchsorted(matrix.indexes).astype(np.int32), likelihood.targets(matrix.values)
+        matrix = dataclasses.replace(matrix, indexes=indexes, values=targets, columns=len(others))
+        self.solver = RowSolver(matrix, width - 1, threads)
+        conditional = row_conditional(
+            fitted,
+            side,
+            noise=posterior.rows[side].noise[rows],
+            counts=np.diff(matrix.offsets),
+            others=posterior.rows[1 - side],
+            columns=others,
+            centers=self._centers,
+            given_draws=True,
+        )
+        latents = likelihood.latents(likelihood.parameters, warming=False)
+        self._conditional = dataclasses.replace(conditional, draws=1, latents=latents)
+
+    def drawn(self, rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.solver.solve(self.conditional(rows, others, rng)).rows[1]
+
+    def conditional(self, rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> Conditional:
+        precision, firmness = self._prior.precision, None
+        if shape := self._prior.tail_shape:
+            offsets = (rows - self._centers)[:, : len(precision)]
+            squares = np.einsum("ik,ik->i", offsets @ precision, offsets)
+            firmness = rng.standard_gamma(shape + len(precision) / 2, len(rows)) / (shape + squares / 2)
+        key = int(rng.integers(2**63))
+        return dataclasses.replace(self._conditional, others=others, previous=rows, prior_weights=firmness, key=key)

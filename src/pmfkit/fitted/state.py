@@ -1,0 +1,225 @@
+"""All that a model knows, by index, and what is derived from that on first use."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pmfkit.backends import ITEMS, SIDES, USERS, Backend
+from pmfkit.backends.cpu import CpuBackend
+from pmfkit.data import Ids, Ratings
+from pmfkit.data.sparse import Sparse, offsets_of, stretches
+from pmfkit.errors import PmfkitError
+from pmfkit.fitted.axes import principal_axes
+from pmfkit.inference.posterior import Axes, Census, Posterior, Training
+from pmfkit.io.options import option
+from pmfkit.likelihoods.base import Likelihood
+from pmfkit.likelihoods.levels import levels_of
+from pmfkit.likelihoods.scale import Scale
+from pmfkit.ranking import exposure
+from pmfkit.ranking.exposure import Exposure
+from pmfkit.ranking.fitting import fit_relevance
+from pmfkit.ranking.history import History, entries_of
+from pmfkit.ranking.relevance import Relevance
+from pmfkit.threads import serial_blas, thread_count
+
+_ON_DEMAND = threading.RLock()
+_UNDECIDED = 0.4
+"""A rating is plainly a like or a dislike once it is this many standard deviations from the mean, or halfway to an end
+of the scale. Among five stars that is just under half a star, the finest step in which people give an opinion."""
+
+
+def no_ratings_error() -> PmfkitError:
+    """The error for a call that needs predicted ratings, on a model of implicit feedback."""
+    return PmfkitError(
+        "this model was fitted to clicks or counts, so it can recommend by relevance but has no ratings to predict: "
+        f"to predict the values, zeros included, read them with {option('implicit', False)} and fit again"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    ratings: Ratings
+    posterior: Posterior
+    training: Training
+    census: Census | None = None
+    """Only if the users and their ratings have been left out."""
+    checksum: str | None = None
+    """Of the file that it was loaded from."""
+    threads: int | None = None
+    """The number that `fit` was given, for the parts that are fitted on demand."""
+
+    @property
+    def ids(self) -> tuple[Ids, Ids]:
+        return self.ratings.users, self.ratings.items
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.posterior.likelihood
+
+    @property
+    def scale(self) -> Scale:
+        return self.likelihood.scale
+
+    @property
+    def has_ratings(self) -> bool:
+        """False for a model of who picked what alone."""
+        return self.likelihood.has_ratings
+
+    def with_users(self) -> "Fitted":
+        if self.census:
+            raise PmfkitError(
+                "this model was saved with users=False, so it has no users or ratings: it serves only visitors "
+                "(recommend_for, predict_for, explain_for) and similar items. Use the whole model"
+            )
+        return self
+
+    def factors(self, side: int) -> np.ndarray:
+        """Each id's factors and bias, or its exposure vector and a 0 if that is all there is."""
+        if self.has_ratings:
+            return self.posterior.rows[side].means[:-1]
+        return np.pad(self.exposure.vectors[side], ((0, 0), (0, 1)))
+
+    @functools.cached_property
+    def axes(self) -> Axes:
+        """They are found once, for the rows of the fit, so that an update moves only the factors that it touches."""
+        if self.posterior.axes is not None:
+            return self.posterior.axes
+        with serial_blas():
+            return principal_axes([self.factors(side)[:, :-1] for side in SIDES], self.posterior)
+
+    def relative(self, matrix: Sparse) -> Sparse:
+        """Ratings with their weights in units of the typical training rating's."""
+        return dataclasses.replace(matrix, weights=self.scale.relative(matrix.weights))
+
+    def picks(self, matrix: Sparse) -> Sparse:
+        """Ratings as the exposure model and the ranking terms take them."""
+        return exposure.picks(self.relative(matrix), self.exposure.count_unit if self.ratings.implicit else None)
+
+    def approvals(self, values: np.ndarray) -> np.ndarray:
+        """How far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
+        if not self.has_ratings:
+            return np.ones(len(values), np.float32)
+        scale = self.scale
+        mean, low, high = scale.warped(np.array([scale.mean, scale.low, scale.high]))
+        below, above = np.clip([(mean - low) / 2, (high - mean) / 2], 0, _UNDECIDED * scale.unit)
+        return np.interp(scale.warped(values), [mean - below, mean, mean + above], [0, 0.5, 1]).astype(np.float32)
+
+    def history(self, users: np.ndarray) -> History:
+        """Of these users. The unknown one has none."""
+        ratings = self.ratings
+        offsets, places = entries_of(ratings.offsets, users)
+        weights, times = (None if array is None else array[places] for array in (ratings.weights, ratings.times))
+        matrix = Sparse(offsets, ratings.item_index[places], ratings.values[places], weights, len(ratings.items))
+        return History(self.picks(matrix), matrix.values, times)
+
+    def places_of(self, side: int, rows: np.ndarray) -> Sparse:
+        """The ratings of these rows of one side, each with its place among all ratings as its value."""
+        if side != USERS:
+            return self._by_item.take(rows)
+        ratings, starts = self.ratings, self.ratings.offsets[rows]
+        counts = ratings.offsets[rows + 1] - starts
+        places = stretches(starts, counts)
+        return Sparse(offsets_of(counts), ratings.item_index[places], places, None, len(ratings.items))
+
+    def ratings_at(self, places: Sparse) -> Sparse:
+        """The values and weights for what `places_of` gave."""
+        values, weights = self.ratings.values, self.ratings.weights
+        weights = None if weights is None else weights[places.values]
+        return dataclasses.replace(places, values=values[places.values], weights=weights)
+
+    def indexes(self, side: int, ids: pl.Series) -> np.ndarray:
+        """Row indexes, with the last row for an unknown id."""
+        found = self.ids[side].find(ids)
+        return np.where(found < 0, np.int32(len(self.ids[side])), found)
+
+    @functools.cached_property
+    def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        users = np.diff(self.ratings.offsets)
+        items = self.relevance.counts if self.census else self.ratings.by_user.column_counts()
+        return users, items
+
+    @functools.cached_property
+    def _by_item(self) -> Sparse:
+        places = np.arange(len(self.ratings), dtype=np.int32 if len(self.ratings) < 2**31 else np.int64)
+        return dataclasses.replace(self.ratings.by_user, values=places, weights=None).transposed(thread_count(None))
+
+    @functools.cached_property
+    def mean_squares(self) -> list[np.ndarray]:
+        """Of each side's factors, and then the 1 that meets the other side's bias."""
+        some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.posterior.rows]
+        users, items = (np.append(np.square(factors).mean(axis=0), 1).astype(np.float32) for factors in some)
+        return [self.census.user_mean_squares if self.census else users, items]
+
+    @functools.cached_property
+    def levels(self) -> np.ndarray | None:
+        """The distinct ratings, if they are few."""
+        return levels_of(self.ratings.values)
+
+    @functools.cached_property
+    def usual_levels(self) -> np.ndarray | None:
+        """Likewise, without the outliers."""
+        return self.census.levels if self.census else levels_of(self.ratings.values, self.scale.usual)
+
+    @property
+    def exposure(self) -> Exposure:
+        """Who picks what. Unless the method needed it too, it is fitted with the ranker, when that is first needed."""
+        if self.posterior.exposure is None:
+            with self._fitting():
+                self._keep(
+                    exposure=self.posterior.exposure or exposure.fit_exposure(self._backend(), self.training.seed)
+                )
+        assert self.posterior.exposure is not None
+        return self.posterior.exposure
+
+    @property
+    def relevance(self) -> Relevance:
+        """The ranker: the ranking terms and their blends. It is fitted when it is first needed."""
+        if self.posterior.relevance is None:
+            with self._fitting():
+                self._keep(relevance=self.posterior.relevance or self.fit_relevance())
+        assert self.posterior.relevance is not None
+        return self.posterior.relevance
+
+    def vectors_so_far(self, side: int) -> np.ndarray:
+        """The side's exposure vectors, which have no columns if nothing has needed them yet."""
+        if self.posterior.exposure is None:
+            return np.empty((len(self.ids[side]), 0), np.float32)
+        return self.posterior.exposure.vectors[side]
+
+    def fit_relevance(self, backend: Backend | None = None, support: int = 1) -> Relevance:
+        """A new ranker for these ratings. A `backend` is one that holds them already.
+
+        Ids that have no ratings, such as those that features placed, join it afterwards: they have nothing to teach it.
+        """
+        is_rated = [counts > 0 for counts in self.counts]
+        if not all(mask.all() for mask in is_rated):
+            users, items = (self.exposure.vectors[side][is_rated[side]] for side in SIDES)
+            posterior = dataclasses.replace(
+                self.posterior, exposure=dataclasses.replace(self.exposure, vectors=(users, items))
+            )
+            rated = dataclasses.replace(self, ratings=self.ratings.without_unrated_ids(), posterior=posterior)
+            return rated.fit_relevance(support=support).reindexed(rated.indexes(ITEMS, self.ids[ITEMS].values))
+        cold_users = self.posterior.attributes[USERS] is not None
+        backend = backend or self._backend()
+        with serial_blas():
+            return fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users, support)
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Around the fit of a part on demand, so that threads that ask at once wait for one fit."""
+        with _ON_DEMAND, serial_blas():
+            yield
+
+    def _keep(self, **parts: Any) -> None:
+        """Add parts that were fitted on demand. It is the one change that a model undergoes, and no answer shows it."""
+        object.__setattr__(self, "posterior", dataclasses.replace(self.posterior, **parts))
+
+    def _backend(self) -> CpuBackend:
+        return CpuBackend(self.picks(self.ratings.by_user), thread_count(self.threads))

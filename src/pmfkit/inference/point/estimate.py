@@ -1,0 +1,88 @@
+"""A point estimate as a `Posterior`: the same type as the sampler's, with a simpler spread."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pmfkit.inference import spectrum
+from pmfkit.inference.options import ALS
+from pmfkit.inference.point.state import Plan, PointState
+from pmfkit.inference.posterior import Posterior, Rows, Spreads
+from pmfkit.priors import cold_start
+from pmfkit.priors.row_prior import RowPrior
+
+# A direction that the held-out ratings confirm is in use if it adds this share of the noise variance over a typical
+# row's ratings. Weaker ones are shrunk away, or only make up for the shrinkage of the others.
+_LEAST_SIGNAL = 0.25
+_LEAST_DEGREE = 40
+_FEWEST_TO_MEASURE = 20
+_SAMPLE = 1024
+_LEAST_COLD_EXCESS = 0.05
+
+
+def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: int) -> Posterior:
+    method, likelihood, calibration = plan.method, plan.likelihood.with_parameters(state.parameters), state.calibration
+    size = state.rows[0].shape[1] - 1 + method.biases
+    fitted, priors = [], []
+    for side, penalty in enumerate(state.priors):
+        cold = cold_start.unknown_row(side, state.rows, counts[side], plan.validation.held_out, size)
+        factors = calibration.factors(side, counts[side])
+        unknown = 1 + _cold_excess(plan, state, side, cold)
+        cold_factor = max(factors.max(), np.average(factors, weights=counts[side]) * unknown)
+        variances = np.append(factors, cold_factor * (1 + _LEAST_COLD_EXCESS)).astype(np.float32)
+        means = np.vstack([state.rows[side], cold], dtype=np.float32)
+        fitted.append(Rows(means, np.zeros((*means.shape, 0), np.float16), variances))
+        mean = np.zeros(size) if penalty.mean is None else penalty.mean[:size]
+        precision = np.diag(penalty.precision[:size])
+        fewest, excess = cold_start.fewest(counts[side]), calibration.excesses[side]
+        nonnegative = isinstance(method, ALS) and method.nonnegative
+        priors.append(
+            RowPrior(
+                precision,
+                mean[None],
+                fewest,
+                None,
+                excess,
+                penalty.per_rating,
+                penalty.l1,
+                penalty.pooled,
+                nonnegative=nonnegative,
+            )
+        )
+    if state.held_out_scores is not None:
+        scores = plan.validation.scores(state.held_out_scores, calibration)
+        likelihood = likelihood.calibrated(scores, plan.validation.held_out.values)
+    noise = math.sqrt(state.strengths.noise if method.noise_std else calibration.typical)
+    spreads = _spreads(state, counts, noise, method.biases, threads)
+    sides = (fitted[0], fitted[1]), (priors[0], priors[1])
+    return Posterior(*sides, calibration.variance, spreads, likelihood, certificate=state.certificate)
+
+
+def _cold_excess(plan: Plan, state: PointState, side: int, cold: np.ndarray) -> float:
+    """The share by which a rating's variance grows if its row on this side is not known, and `cold` stands in."""
+    sample, typical = plan.validation.held_out, state.calibration.typical
+    some = [table[:: 1 + len(table) // _SAMPLE].astype(np.float64) for table in state.rows]
+    others, offsets = some[1 - side], some[side] - cold
+    others[:, -1] = 1
+    excess = np.vdot(offsets.T @ offsets / len(offsets), others.T @ others / len(others)) / typical
+    if len(sample.values) < _FEWEST_TO_MEASURE or not plan.likelihood.is_linear:
+        return float(excess)
+    # Shrunk factors understate what is lost by not knowing the row. The held-out ratings show it.
+    tables = list(state.rows)
+    tables[side] = cold[None].astype(np.float32)
+    scores = replace(sample, **{("users", "items")[side]: np.zeros_like(sample.users)}).scores(tables)
+    return float(max(excess, np.mean(plan.validation.weights * (scores - sample.values) ** 2) / typical - 1))
+
+
+def _spreads(state: PointState, counts: list[np.ndarray], noise: float, biases: bool, threads: int) -> Spreads:
+    """The prior spreads are those that the penalties imply, given the noise: σ_prior² = σ²/λ."""
+    powers = spectrum.powers(state.rows, counts, biases, threads)
+    degree = max(math.sqrt(counts[0].mean() * counts[1].mean()), _LEAST_DEGREE)
+    rank = int((powers[: state.confirmed_rank] * degree > _LEAST_SIGNAL * noise**2).sum())
+    stds = []
+    for penalty, side in zip(state.priors, counts, strict=True):
+        precision = np.sort(penalty.precision[:-1])[: max(rank, 1)] * (side.mean() if penalty.per_rating else 1)
+        std = noise * math.sqrt(np.mean(1 / precision)) if len(precision) else 0.0
+        stds.append(math.sqrt(2) * noise**2 / penalty.l1 if penalty.l1 else std)
+    return Spreads(noise, stds[0], stds[1], tuple(np.sqrt(powers).tolist()), rank)

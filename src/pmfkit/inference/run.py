@@ -1,0 +1,79 @@
+"""What the training loop and a method ask of each other."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from pmfkit.backends import Backend
+from pmfkit.inference.posterior import Posterior, Step
+from pmfkit.likelihoods.base import Likelihood
+from pmfkit.ranking.exposure import Exposure
+
+TOO_FEW = "that is too few to tell"
+"""How a convergence problem begins if the run was too short to be checked, and so may have converged."""
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """An earlier model's rows, in the new fit's order and units."""
+
+    rows: list[np.ndarray]
+    noise_variance: float
+    regularization: float | None
+    exposure: Exposure | None = None
+    """For a fit that is no more than that."""
+
+    @property
+    def rank(self) -> int:
+        return self.rows[0].shape[1] - 1
+
+    def over(self, fresh: list[np.ndarray]) -> list[np.ndarray]:
+        """These rows, with `fresh` ones' columns for the dimensions that the earlier model did not use."""
+        tables = [np.insert(old, [-1] * (fresh[0].shape[1] - old.shape[1]), 0, axis=1) for old in self.rows]
+        return [np.where(old.any(axis=0), old, new) for old, new in zip(tables, fresh, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The back end holds the likelihood's targets."""
+
+    backend: Backend
+    likelihood: Likelihood
+    seed: int
+    attributes: tuple[pl.DataFrame | None, pl.DataFrame | None] = (None, None)
+    start: Start | None = None
+    count_unit: float | None = None
+    """If the values are counts: the typical one."""
+
+
+class State(Protocol):
+    """All that changes from step to step, as a dataclass that a checkpoint can hold."""
+
+    finished: bool
+
+    def fits(self, start: Self) -> bool:
+        """Whether its tables have the shapes of `start`'s. Kernels index them unchecked."""
+
+
+S = TypeVar("S", bound=State)
+Stepped = TypeVar("Stepped")
+
+
+class Stepper(Protocol[Stepped]):
+    """All that the training loop needs."""
+
+    state: Stepped
+
+    def step(self) -> Step: ...
+
+
+class Run(Stepper[S], Protocol[S]):
+    def convergence_problem(self) -> str | None:
+        """Why the finished run has not converged, if it has not."""
+
+    def trace(self) -> np.ndarray | None:
+        """See `Training.trace`."""
+
+    def result(self) -> Posterior: ...

@@ -1,0 +1,1 @@
+"""Top-N lists and similar items, from a request to the columns of its answer."""

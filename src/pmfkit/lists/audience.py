@@ -1,0 +1,69 @@
+"""Those whom lists are for: the model's own users, or visitors."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmfkit.backends import USERS
+from pmfkit.data.sparse import Sparse
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.posterior import Rows
+from pmfkit.lists.options import Order
+from pmfkit.online import fold_in
+from pmfkit.ranking import exposure
+from pmfkit.ranking.history import History
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Member m is rows[indexes[m]]."""
+
+    rows: Rows
+    indexes: np.ndarray
+    users: np.ndarray
+    """Their places in the model."""
+    rated: Sparse
+    interests: History
+    """What the ranking terms are told. It has vectors only if they are not the model's own."""
+    leaning: np.ndarray | None = None
+    """For a visitor who was asked to rate: the exposure vector of their likes, less that of their dislikes."""
+
+    @classmethod
+    def known(cls, fitted: Fitted, indexes: np.ndarray) -> "Audience":
+        """The unknown user has rated nothing."""
+        history = fitted.history(indexes)
+        rated = dataclasses.replace(history.picks, values=history.values)
+        return cls(fitted.posterior.rows[USERS], indexes, indexes, rated, history)
+
+    @classmethod
+    def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray, by: Order) -> "Audience":
+        """Their ratings come after all of the model's, in the `order` given. A list `by` rating needs no ranker."""
+        first, unknown = np.zeros(1, np.int32), np.array([len(fitted.ids[USERS])])
+        interests = History(fitted.picks(rated), rated.values, order)
+        if by == "rating":
+            return cls(fold_in.visitors(fitted, rated, 1).rows, first, unknown, rated, interests)
+        relevance = fitted.relevance
+        if relevance.trend is not None:
+            interests = dataclasses.replace(interests, times=relevance.trend.clock[-1] + order)
+        # Two rows cost no more than one: the first has every pick, and the second those that show interest.
+        both = interests.picks.take(np.zeros(2, np.int64))
+        was_asked = fitted.has_ratings and len(order) > 0
+        if was_asked:  # They did not choose these items, so each shows interest only as far as they liked it.
+            approvals = fitted.approvals(rated.values)
+            weighted = dataclasses.replace(interests.picks, weights=approvals)
+            interests = dataclasses.replace(interests, picks=weighted).only(approvals > 0)
+            both = dataclasses.replace(both, weights=np.append(np.ones_like(approvals), approvals))
+        every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both, threads=1), 2)
+        folded = fold_in.visitors(fitted, rated, 1, every)
+        leaning = (2 * vectors - every)[0] if was_asked else None
+        interests = dataclasses.replace(interests, vectors=vectors)
+        return cls(folded.rows, first, unknown, rated, interests, leaning)
+
+    def history(self, fitted: Fitted) -> History:
+        """`interests`, with vectors. Lists by rating never ask, and so never have them fitted."""
+        if self.interests.vectors is not None:
+            return self.interests
+        vectors = fitted.exposure.vectors[USERS].take(self.users, axis=0, mode="clip")
+        vectors[self.users == len(fitted.ids[USERS])] = 0
+        return dataclasses.replace(self.interests, vectors=vectors)

@@ -1,0 +1,263 @@
+"""Top-N lists of items for users, by relevance or by rating."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pmfkit import checks
+from pmfkit.backends import ITEMS, USERS
+from pmfkit.data.sparse import Sparse, side_by_side
+from pmfkit.fitted import predict
+from pmfkit.fitted.state import Fitted, no_ratings_error
+from pmfkit.kernels import blending, top
+from pmfkit.kernels.blend_layout import Liking
+from pmfkit.kernels.pairs import scores as pair_scores
+from pmfkit.likelihoods.base import Scores
+from pmfkit.lists.audience import Audience
+from pmfkit.lists.candidates import Limits
+from pmfkit.lists.exploring import Draw
+from pmfkit.lists.options import ListOptions
+from pmfkit.lists.taste import Taste
+from pmfkit.ranking.scorer import NO_LIKING, Scorer
+from pmfkit.ranking.terms import shared_entries
+from pmfkit.ranking.top_n import Lists, best_of, top_lists
+from pmfkit.threads import thread_count
+
+_SCANNED_PER_PAIR = 100  # The scan gets through about this many items in the time that one pair takes by itself.
+
+
+class Ranker:
+    """Keeps the items laid out for scanning."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self._scorers = fitted, dict[int, Scorer]()
+
+    def scorer(self, recency: bool) -> Scorer:
+        blend = self.fitted.relevance.blend(recency)
+        if id(blend) not in self._scorers:
+            self._scorers[id(blend)] = Scorer(self.fitted.relevance, self.fitted.exposure, blend)
+        return self._scorers[id(blend)]
+
+    def listing(self, n: int, asker: str = "Model.recommend", /, **given: Any) -> "Listing":
+        """From the `ListOptions` that were given to `asker`."""
+        fitted, options = self.fitted, ListOptions.of(asker, given)
+        n = min(checks.whole_number("n", n, 1), len(fitted.ids[ITEMS]))
+        if options.by == "rating" and not fitted.has_ratings:
+            raise no_ratings_error()
+        limits, explore = Limits.of(fitted, options.candidates, options.exclude), options.explore
+        draw = None if explore is False else Draw(fitted, None if explore is True else int(explore))
+        return Listing(self, n, options, self.scorer_for(options), limits, draw)
+
+    def scorer_for(self, options: ListOptions) -> Scorer | None:
+        """None for a list by rating."""
+        if options.by != "relevance":
+            return None
+        scorer = self.scorer(options.recency)
+        return scorer.toward_exposure(options.novelty) if options.novelty else scorer
+
+    def catalogue(self, items: np.ndarray) -> top.Catalogue:
+        """For ranking by rating, with these rows of the items."""
+        factors, biases = items[:-1, :-1], items[:-1, -1]
+        typical = self.fitted.posterior.rows[USERS].means[:, :-1].mean(axis=0)
+        return top.catalogue(factors, biases, -np.inf, biases + np.einsum("jk,k->j", factors, typical))
+
+    @functools.cached_property
+    def by_rating(self) -> top.Catalogue:
+        return self.catalogue(self.fitted.posterior.rows[ITEMS].means)
+
+    @functools.cached_property
+    def taste(self) -> Taste:
+        return Taste(self.fitted, self.item_stds)
+
+    @functools.cached_property
+    def item_stds(self) -> np.ndarray:
+        return np.sqrt(self.fitted.posterior.rows[ITEMS].noise)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One request's checked options, ready to serve any audience.
+
+    By rating, a score here is u·v plus the item's bias. By relevance it is log(P(picked) · P(liked)).
+    """
+
+    ranker: Ranker
+    n: int
+    options: ListOptions
+    scorer: Scorer | None
+    """None by rating."""
+    limits: Limits
+    draw: Draw | None
+    """To explore."""
+
+    def for_visitor(self, visitor: Audience) -> "Listing":
+        """This listing, with less novelty until the visitor's likes add up to one item.
+
+        With no taste to follow, novelty would list nothing but the rarest items.
+        """
+        if not self.options.novelty:
+            return self
+        taste = min(1.0, float(self.ranker.fitted.approvals(visitor.rated.values).sum()))
+        options = dataclasses.replace(self.options, novelty=taste * self.options.novelty)
+        return dataclasses.replace(self, options=options, scorer=self.ranker.scorer_for(options))
+
+    @functools.cached_property
+    def few(self) -> np.ndarray | None:
+        """The items that anyone may be shown, if scoring those is quicker than a scan of all."""
+        allowed = self.limits.allowed
+        if allowed is None or np.count_nonzero(allowed) * _SCANNED_PER_PAIR > len(allowed):
+            return None
+        return np.flatnonzero(allowed).astype(np.int32)
+
+    @functools.cached_property
+    def shifts(self) -> np.ndarray:
+        """What is added to each item's score: for novelty, to explore, or −∞ to rule it out."""
+        count = len(self.ranker.fitted.ids[ITEMS])
+        is_plain = not (self.options.novelty or self.draw) and self.limits.allowed is None
+        return np.zeros(count, np.float32) if is_plain else self._shifts(np.arange(count))
+
+    def lists(self, audience: Audience, ids: pl.Series | None = None) -> Lists:
+        """The members' `ids` find their own candidates and exclusions."""
+        limits, skips = self.limits, [self.skips(audience)]
+        skips += [limits.excluded.of(ids)] if limits.excluded and ids is not None else []
+        pairs = limits.candidates.of(ids) if limits.candidates and ids is not None else None
+        if pairs is None and self.few is not None:
+            pairs = every_pair(len(audience.indexes), self.few, audience.rated.columns)
+        if pairs is not None:
+            scores = self.scores(audience, pairs)
+            for skipped in skips:
+                scores[shared_entries(pairs, skipped)] = -np.inf
+            return best_of(dataclasses.replace(pairs, values=scores), self.n)
+        skipped = skips[0]
+        if len(skips) > 1:
+            skipped = side_by_side([dataclasses.replace(part, weights=None, columns=0) for part in skips])
+        if self.scorer is None:
+            return top_lists(self._rows(audience)[:, :-1].copy(), self._catalogue, skipped, self.n, limits.allowed)
+        history, shifts = audience.history(self.ranker.fitted), self._leaned(audience, self.shifts, slice(None))
+        return self.scorer.top(history, skipped, self.n, shifts, self._liking(audience), thread_count(None))
+
+    def skips(self, audience: Audience) -> Sparse:
+        """The items that each member may not be shown because they have them."""
+        return audience.rated.only(np.empty(0, np.int64)) if self.options.repeats else audience.rated
+
+    def scores(self, audience: Audience, pairs: Sparse) -> np.ndarray:
+        """Of each entry of `pairs`, which has a row for each member."""
+        members, shifts = pairs.row_index, self._shifts(pairs.indexes)
+        items, places = None, pairs.indexes
+        if self.draw and len(places) < pairs.columns:  # Only these items' rows need be drawn.
+            items, places = places, np.arange(len(places), dtype=np.int32)
+        if self.scorer is None:
+            rows, means = self._rows(audience), np.empty(len(members), np.float32)
+            pair_scores(rows, self._item_rows(items), members, places, means)
+            return means - rows[members, -1] + shifts
+        scores = self.scorer.log_scores(audience.history(self.ranker.fitted), pairs, thread_count(None))
+        if len((liking := self._liking(audience, items)).users):
+            blending.add_log_likings(liking, members, places, scores)
+        return scores + self._leaned(audience, shifts, pairs.indexes)
+
+    def columns(
+        self, audience: Audience, ids: pl.Series | None = None, level: float | None = None
+    ) -> tuple[np.ndarray, dict[str, np.ndarray | pl.Series]]:
+        """Which member each entry is for, and the entries. With a `level`, predictions come with intervals."""
+        fitted, lists = self.ranker.fitted, self.lists(audience, ids)
+        columns: dict[str, np.ndarray | pl.Series] = {
+            "position": lists.positions,
+            "item": fitted.ids[ITEMS].take(lists.items),
+        }
+        if self.scorer is not None:
+            columns["score"] = np.exp(lists.scores, dtype=np.float64)
+        if fitted.has_ratings:
+            columns |= self._predictions(audience, lists, level)
+        if self.scorer is not None and self.options.reasons:
+            pairs = lists.pairs(len(audience.indexes), audience.rated.columns)
+            history = audience.history(fitted)
+            approvals = fitted.approvals(history.values)
+            reasons = self.scorer.reasons(history, approvals, pairs, self.options.reasons, thread_count(None))
+            columns["reasons"] = _as_lists(fitted.ids[ITEMS].take(reasons.indexes), reasons.offsets)
+        return lists.queries, columns
+
+    def _predictions(self, audience: Audience, lists: Lists, level: float | None) -> dict[str, np.ndarray]:
+        fitted, users, columns = self.ranker.fitted, audience.indexes[lists.queries], {}
+        likelihood = fitted.likelihood
+        scores = predict.scores(
+            fitted, audience.rows, users, lists.items, level is not None or not likelihood.is_linear
+        )
+        if self.scorer is None:
+            # From the scan's own sums and one variance a user, so that the scores fall as the positions rise.
+            variances = fitted.posterior.noise_variance * audience.rows.noise[users]
+            scanned = Scores(lists.scores + audience.rows.means[users, -1], variances, scores.users)
+            columns["score"] = likelihood.moments(scanned)[0]
+        if level is None:
+            return {**columns, "prediction": fitted.scale.clipped(likelihood.moments(scores)[0])}
+        return {**columns, **predict.intervals(fitted, scores, level)}
+
+    def _shifts(self, items: np.ndarray) -> np.ndarray:
+        ranker, shifts = self.ranker, np.zeros(len(items), np.float32)
+        if self.options.novelty:
+            shifts += ranker.taste.shifts(self.options.novelty, items)
+        if self.draw and not ranker.fitted.has_ratings:
+            shifts += self.draw.log_rates(items)
+        if self.limits.allowed is not None:
+            shifts[~self.limits.allowed[items]] = -np.inf
+        return shifts
+
+    def _leaned(self, audience: Audience, shifts: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
+        """A visitor's answer says more than the picks that the blend knows, above all while there are few of them."""
+        if self.scorer is None or (leaning := audience.leaning) is None:
+            return shifts
+        ups, downs = self.scorer.lifts(leaning, items)
+        return shifts + ups / (1 + audience.interests.counts[0]) - downs
+
+    def _rows(self, audience: Audience) -> np.ndarray:
+        return self.draw.rows(audience.rows, audience.indexes) if self.draw else audience.rows.means[audience.indexes]
+
+    def _item_rows(self, items: np.ndarray | None) -> np.ndarray:
+        """None is all of them."""
+        rows = self.ranker.fitted.posterior.rows[ITEMS]
+        if self.draw is None:
+            return rows.means
+        return self._drawn_items if items is None else self.draw.rows(rows, items)
+
+    def _liking(self, audience: Audience, items: np.ndarray | None = None) -> Liking:
+        """Of all items or, to explore, of just these."""
+        fitted, posterior = self.ranker.fitted, self.ranker.fitted.posterior
+        if not fitted.has_ratings:
+            return NO_LIKING
+        thresholds = np.asarray(fitted.likelihood.liked_above(audience.users), np.float32)
+        # The noise that spare dimensions stand in for is most of what the draws would add, at no cost.
+        variance = max(posterior.noise_variance, posterior.spreads.noise**2 * bool(audience.rows.draws.size))
+        stds = np.sqrt(np.float32(variance) * audience.rows.noise[audience.indexes])
+        which, taste = slice(None) if items is None else items, self.ranker.taste
+        rows = self._item_rows(items)
+        liking = Liking(self._rows(audience), rows, thresholds, stds, self.ranker.item_stds[which])
+        if not self.options.novelty:
+            return liking
+        longer = taste.longer(rows, which) if self.draw else taste.items
+        return taste.liking(liking._replace(items=longer), audience, self.options.novelty)
+
+    @functools.cached_property
+    def _drawn_items(self) -> np.ndarray:
+        return self._item_rows(np.arange(len(self.ranker.item_stds)))
+
+    @functools.cached_property
+    def _catalogue(self) -> top.Catalogue:
+        return self.ranker.catalogue(self._drawn_items) if self.draw else self.ranker.by_rating
+
+
+def every_pair(rows: int, items: np.ndarray, columns: int) -> Sparse:
+    """Each row has all of `items`."""
+    indexes = np.tile(items, rows)
+    return Sparse(np.arange(rows + 1) * len(items), indexes, np.zeros(len(indexes), np.float32), None, columns)
+
+
+def _as_lists(values: pl.Series, offsets: np.ndarray) -> pl.Series:
+    """A list for each row of a sparse matrix."""
+    counts = np.diff(offsets)
+    width = int(counts.max(initial=1))
+    places = np.where(np.arange(width) < counts[:, None], offsets[:-1, None] + np.arange(width), len(values))
+    padded = values.extend_constant(None, 1).gather(places.ravel())
+    return padded.reshape((len(counts), width)).arr.to_list().list.drop_nulls()

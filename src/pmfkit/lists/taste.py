@@ -1,0 +1,68 @@
+"""What `novelty` moves a list toward: personal taste, whatever is popular or acclaimed.
+
+    score = P(picked)^(1 − ν) · lift^ν · Φ((1 − ν) z + ν · _SHARPNESS · affinity)
+
+ν is the novelty, and Φ(z) is P(liked). The lift is the exposure model's propensity over the item's count. The affinity
+is the mean cosine between the item's factors and those of the user's items, each times the user's opinion of that item,
+from −1 to 1.
+
+Dividing P(picked) by a power of the count would not do. It can rise far faster than the count, so bestsellers stay on
+top until the power is so high that items with one pick take over.
+"""
+
+import functools
+
+import numpy as np
+
+from pmfkit.backends import ITEMS
+from pmfkit.data.sparse import Sparse
+from pmfkit.fitted.state import Fitted
+from pmfkit.kernels.blend_layout import Liking
+from pmfkit.lists.audience import Audience
+from pmfkit.lists.similar import Similarity
+
+_EXTRA_PICKS = 10  # Added to each count, since the lift of an item with a few picks is mostly luck.
+_SHARPNESS = 2  # The cosines' range, from −1 to 1, then spans nearly all of Φ's.
+
+
+class Taste:
+    """`stds` are the items' noise, as in `Liking`."""
+
+    def __init__(self, fitted: Fitted, stds: np.ndarray) -> None:
+        self._fitted, self._stds = fitted, stds
+
+    def shifts(self, novelty: float, items: np.ndarray) -> np.ndarray:
+        """The log of the lift's denominator."""
+        return -novelty * np.log(self._fitted.relevance.counts[items] + _EXTRA_PICKS, dtype=np.float32)
+
+    def longer(self, rows: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
+        """These `rows` of `items`, as `liking` needs them. The bias is now a factor."""
+        directions = self._directions[items] * self._stds[items, None]
+        return np.hstack([rows, directions, np.zeros((len(rows), 1))], dtype=np.float32)
+
+    @functools.cached_property
+    def items(self) -> np.ndarray:
+        """The model's own rows, made `longer`."""
+        return self.longer(self._fitted.posterior.rows[ITEMS].means, slice(None))
+
+    def liking(self, usual: Liking, audience: Audience, novelty: float) -> Liking:
+        """Longer rows for the users too, so that their dot product over the stds is the argument of Φ."""
+        rated = audience.rated
+        opinions = 2 * self._fitted.approvals(rated.values) - 1
+        leanings = self._summed(rated, opinions) / np.diff(rated.offsets).clip(1)[:, None]
+        kept, pulls = np.float32(1 - novelty), novelty * _SHARPNESS * usual.user_stds[:, None] * leanings
+        columns = [kept * usual.users[:, :-1], np.full((len(pulls), 1), kept), pulls, kept * usual.users[:, -1:]]
+        users = np.hstack(columns, dtype=np.float32)
+        return usual._replace(users=users, thresholds=kept * usual.thresholds)
+
+    def _summed(self, rated: Sparse, weights: np.ndarray) -> np.ndarray:
+        """For each user, the weighted sum of their items' directions."""
+        from scipy.sparse import csr_array
+
+        shape = rated.rows, len(self._directions)
+        return csr_array((weights, rated.indexes, rated.offsets), shape) @ self._directions
+
+    @functools.cached_property
+    def _directions(self) -> np.ndarray:
+        """The unknown item has none."""
+        return np.pad(Similarity(self._fitted).directions, ((0, 1), (0, 0)))

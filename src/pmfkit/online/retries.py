@@ -1,0 +1,31 @@
+"""Know a batch of counts that has been added before, as when a nightly job is run again. Counts would double."""
+
+import dataclasses
+
+from pmfkit.data import Ratings
+from pmfkit.inference.posterior import Training
+from pmfkit.persistence.container import digest
+
+_REMEMBERED = 1000  # Years of nightly updates, in 20 kB.
+_FEW = 10
+
+
+def batch_digest(batch: Ratings) -> str | None:
+    """What tells this batch from any other, whatever the order of its rows.
+
+    It is None for ratings, which replace each other and so can safely come twice. It is None too for a few counts that
+    a program passes with no times, since the same few may well happen again.
+    """
+    if not batch.implicit or (batch.times is None and len(batch) < _FEW and not batch.source.is_file):
+        return None
+    parts = [part for part in (batch, batch.returns) if part is not None]
+    ids = [[part.users.to_arrays(), part.items.to_arrays()] for part in parts]
+    arrays = [[part.offsets, part.item_index, part.values, part.times, part.weights] for part in parts]
+    return digest([ids, arrays])[:16]
+
+
+def remembering(training: Training, batch: str | None) -> Training:
+    """`training`, with the digest of one more batch."""
+    if batch is None:
+        return training
+    return dataclasses.replace(training, updates=(*training.updates, batch)[-_REMEMBERED:])

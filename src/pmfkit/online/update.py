@@ -1,0 +1,147 @@
+"""A new model from an old one and more ratings, at a small share of the cost of fitting."""
+
+import dataclasses
+import enum
+
+import numpy as np
+
+from pmfkit.backends import ITEMS, SIDES, USERS
+from pmfkit.data import Ids, Ratings
+from pmfkit.errors import PmfkitError, warn
+from pmfkit.fitted.reindex import FeatureTables, widened
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.posterior import Rows
+from pmfkit.io.options import option
+from pmfkit.io.terminal import counted
+from pmfkit.likelihoods.base import Likelihood
+from pmfkit.likelihoods.outliers import outlier_note
+from pmfkit.online import retries
+from pmfkit.online.fold_in import fold_in
+from pmfkit.online.histories import Histories
+from pmfkit.ranking import exposure
+from pmfkit.ranking.relevance import passes_rung
+
+_MUCH_GROWTH = 1.2  # A row whose count grows by more than this has a narrower posterior, and gets new draws.
+_ROUNDS = 4
+
+
+class _Change(enum.IntEnum):
+    """What an update does to a row."""
+
+    NEW = 0
+    """Much of its history is new."""
+    STALE = 1
+    """Its draws no longer fit its history."""
+    NUDGED = 2
+
+
+def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: int) -> Fitted:
+    """`old` with the `newer` ratings folded in, and with the ids of `tables` placed by their features."""
+    if newer is None or not (newer or newer.returns):
+        return widened(old, old.ratings, tables)
+    if (batch := retries.batch_digest(newer)) in old.training.updates:
+        warn(
+            f"the counts of {newer.source.name} have been added to this model already, so they are left out. "
+            "If the very same events happened again, give them with their times"
+        )
+        return widened(old, old.ratings, tables)
+    new = recounted(_folded(old, newer, tables, threads), threads)
+    return dataclasses.replace(new, training=retries.remembering(old.training, batch))
+
+
+def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
+    """`old` with the rows that `newer` touches solved again."""
+    base = widened(old, _merged(old, newer), tables)
+    posterior, likelihood = base.posterior, _covering(base.likelihood, newer.values)
+    rows = [Rows(own.means.copy(), own.draws, own.noise.copy()) for own in posterior.rows]
+    vectors = [base.vectors_so_far(side).copy() for side in SIDES]
+    for change, histories in (jobs := _jobs(old, base, newer, threads)):
+        side = histories.side
+        result = fold_in(base, histories, rows[1 - side], vectors[1 - side], change != _Change.NUDGED, threads)
+        rows[side].put(histories.rows, result.rows)
+        vectors[side][histories.rows] = result.vectors
+    for _, histories in set(jobs):
+        if drift := posterior.drifts[histories.side]:  # New ratings dilute the part of a bias that is drift.
+            drift.present[histories.rows] *= ~histories.afresh * histories.old_counts / histories.counts.clip(1)
+    picks = posterior.exposure and dataclasses.replace(posterior.exposure, vectors=(vectors[USERS], vectors[ITEMS]))
+    posterior = dataclasses.replace(posterior, rows=(rows[USERS], rows[ITEMS]), likelihood=likelihood, exposure=picks)
+    return dataclasses.replace(base, posterior=posterior)
+
+
+def recounted(fitted: Fitted, threads: int) -> Fitted:
+    """`fitted`, with the exposure model and the ranker brought up to date, as far as they have been fitted."""
+    picks, relevance, users = fitted.posterior.exposure, fitted.posterior.relevance, len(fitted.ids[USERS])
+    if picks is not None:
+        picks = exposure.with_vectors(picks, picks.vectors, fitted.counts, threads)
+    if relevance is not None:
+        sample = fitted.history(np.arange(0, users, relevance.stride))
+        relevance = relevance.updated(sample, fitted.counts[ITEMS], users, threads)
+    return dataclasses.replace(
+        fitted, posterior=dataclasses.replace(fitted.posterior, exposure=picks, relevance=relevance)
+    )
+
+
+def _merged(old: Fitted, newer: Ratings) -> Ratings:
+    """A rating that comes with no weight is a typical one. An id stays though all that it had is returned."""
+    older = old.ratings
+    if older.weights is not None or newer.weights is not None:
+        older, newer = (part.filled(weight=old.scale.weight) for part in (older, newer))
+    if not (merged := older.merged(newer)):
+        raise PmfkitError("these returns take back all that the model has, which would leave nothing to go on")
+    if not newer.implicit and (stale := int((merged.values[merged.places_of(newer)[0]] != newer.values).sum())):
+        warn(
+            f"the model has a later rating of the same pair for {counted(stale, 'new rating')}, and keeps its own. "
+            f"To overwrite regardless, read the new ratings with {option('time', 'none')}"
+        )
+    return merged.under(*map(Ids.union, (merged.users, merged.items), old.ids)) if newer.returns else merged
+
+
+def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
+    if not likelihood.has_ratings:
+        return likelihood
+    old, scale = likelihood.scale, likelihood.scale.covering(values)
+    if scale != old:
+        warn(
+            f"the new ratings widen the scale from {old.low:g} to {old.high:g}: "
+            f"it is now {scale.low:g} to {scale.high:g}"
+        )
+    if note := outlier_note(scale, values):
+        warn(note)
+    return dataclasses.replace(likelihood, scale=scale)
+
+
+def _jobs(old: Fitted, base: Fitted, newer: Ratings, threads: int) -> list[tuple[_Change, Histories]]:
+    """The rows that `newer` touches, in the order in which to fold them in."""
+    ratings, (before, found), now = base.ratings, old.ratings.places_of(newer), base.ratings.places_of(newer)[0]
+    differs = old.ratings.values.take(before, mode="clip") != ratings.values[now]
+    if ratings.weights is not None:
+        earlier = old.ratings.weights
+        differs |= ratings.weights[now] != (
+            np.float32(old.scale.weight) if earlier is None else earlier.take(before, mode="clip")
+        )
+    pairs = [ratings.offsets.searchsorted(now, "right") - 1, ratings.item_index[now]]
+    added, altered = [index[~found] for index in pairs], [index[found & differs] for index in pairs]
+    if returns := newer.returns:
+        bought = returns.to_frame().filter(old.ratings.places_of(returns)[1])
+        altered = [np.append(altered[side], base.ids[side].find(bought[:, side])) for side in SIDES]
+    matrices = ratings.by_user, ratings.by_user.transposed(threads)
+    is_new, jobs = [], []
+    for side in SIDES:
+        changed = np.bincount(altered[side], minlength=len(base.ids[side])) > 0
+        changes = _changes(base.counts[side], added[side], changed)
+        is_new.append(changes[added[side]] == _Change.NEW)
+        for change in np.unique(changes[changes >= 0]):
+            rows, own = np.flatnonzero(changes == change), changes[added[side]] == change
+            matrix = matrices[side].take(rows)
+            places = np.sort(matrix.places(rows.searchsorted(added[side][own]), added[1 - side][own])[0])
+            jobs.append((_Change(change), Histories(side, rows, matrix, places, changed[rows])))
+    # New rows go first, so that known rows meet them and not the prior. If they rate each other, that takes turns.
+    rounds = _ROUNDS if (is_new[USERS] & is_new[ITEMS]).any() else 1
+    return [job for job in jobs if job[0] == _Change.NEW] * rounds + [job for job in jobs if job[0] != _Change.NEW]
+
+
+def _changes(counts: np.ndarray, added: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    """Each row's `_Change`, or -1, given the row of each `added` rating."""
+    before = counts - np.bincount(added, minlength=len(counts))
+    stale = changed | passes_rung(before, counts, _MUCH_GROWTH)
+    return np.select([counts > _MUCH_GROWTH * before, stale, counts > before], list(_Change), -1)

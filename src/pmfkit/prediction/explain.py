@@ -1,0 +1,89 @@
+"""Which of a user's ratings moved a prediction.
+
+Given the items, a user's row is linear in their ratings: x = m + P⁻¹ Σ w_j e_j ṽ_j, where e_j is how far
+rating j lies from what the prior m expected. So rating j adds w_j e_j ṽ_targetᵀ P⁻¹ ṽ_j to the target's score.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pmfkit import checks
+from pmfkit.backends import ITEMS, USERS
+from pmfkit.data.ids import taken
+from pmfkit.data.sparse import Sparse
+from pmfkit.fitted import predict
+from pmfkit.fitted.conditional import prior_means, row_conditional
+from pmfkit.fitted.lookup import Asked
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.posterior import Rows
+from pmfkit.likelihoods.base import Scores
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A known user or a visitor. rows[row] is their row, and `index` their place in the model."""
+
+    index: int
+    rated: Sparse
+    rows: Rows
+    row: int
+    vectors: np.ndarray
+
+
+def table(fitted: Fitted, subject: Subject, items: Asked, n: int | None) -> pl.DataFrame:
+    effects = _effects(fitted, subject, items.indexes)
+    order = _largest(np.abs(effects), effects.shape[1] if n is None else checks.whole_number("n", n, 1))
+    return pl.DataFrame(
+        {
+            "item": taken(items.ids, np.repeat(np.arange(len(order)), order.shape[1])),
+            "rated_item": fitted.ids[ITEMS].take(subject.rated.indexes[order.ravel()]),
+            "rating": subject.rated.values[order.ravel()].astype(np.float64),
+            "effect": np.take_along_axis(effects, order, axis=1).ravel(),
+        }
+    )
+
+
+def _largest(sizes: np.ndarray, n: int) -> np.ndarray:
+    """The places of each row's `n` largest, in descending order. Sorting the rest would take most of the time."""
+    if n >= sizes.shape[1]:
+        return np.argsort(-sizes, axis=1, kind="stable")
+    places = np.sort(np.argpartition(-sizes, n, axis=1)[:, :n], axis=1)
+    return np.take_along_axis(places, _largest(np.take_along_axis(sizes, places, axis=1), n), axis=1)
+
+
+def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarray:
+    """(targets, ratings), in the user's units."""
+    rated, rows, row = subject.rated, subject.rows, subject.row
+    posterior, prior, items = fitted.posterior, fitted.posterior.priors[USERS], fitted.posterior.rows[ITEMS]
+    size, likelihood = len(prior.precision), posterior.likelihood
+
+    def design(indexes: np.ndarray) -> np.ndarray:
+        return np.column_stack([items.means[indexes, :-1], np.ones(len(indexes))])[:, :size]
+
+    def scores(indexes: np.ndarray) -> Scores:
+        return predict.scores(fitted, rows, np.full(len(indexes), row, np.int32), indexes)
+
+    conditional = row_conditional(
+        fitted, USERS, noise=rows.noise[[row]], counts=np.diff(rated.offsets), others=items, columns=rated.indexes
+    )
+    weights = np.multiply(conditional.row_weights, conditional.other_weights, dtype=np.float64)
+    variances = 1 / weights if items.draws.size else np.ones(len(weights))
+    own, known = scores(rated.indexes), design(rated.indexes)
+    own, is_outlier = Scores(own.means, variances, own.users), fitted.scale.is_outlier(rated.values)
+    values = np.where(is_outlier, fitted.scale.mean, rated.values)
+    pulls = likelihood.residuals(own, values)
+    weights *= likelihood.weights(own, values) * ~is_outlier
+    center = prior_means(fitted, USERS, np.array([subject.index]), rated, subject.vectors)[0]
+    surprises = pulls + known @ (rows.means[row] - center)[:size]
+    if (given := fitted.scale.relative(rated.weights)) is not None:
+        weights *= given
+    precision = conditional.precision + known.T * weights @ known
+    moves = design(targets) @ np.linalg.solve(precision, known.T) * weights * surprises
+
+    asked, step = scores(targets), 1e-2
+    ends = [dataclasses.replace(asked, means=asked.means.astype(np.float64) + move) for move in (-step, step)]
+    below, above = (likelihood.moments(end)[0] for end in ends)
+    return moves * ((above - below) / (2 * step))[:, None]

@@ -1,0 +1,201 @@
+"""What a fit learned, in the user's units."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass
+
+import numpy as np
+import polars as pl
+
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.gibbs import diagnostics
+from pmfkit.inference.posterior import Census, Certificate
+from pmfkit.inference.verdict import Convergence
+from pmfkit.likelihoods.outliers import outlier_note
+from pmfkit.ranking.relevance import Relevance
+from pmfkit.temporal.effects import explained_share, term_stds
+
+_SAMPLE = 100_000
+_MOST_COLUMNS, _MIXED = 64, 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """Ratings fix only the product of the two prior spreads, so a fit that learns them reports them equal."""
+
+    method: str
+    likelihood: str
+    """In words, with its warp, censoring and tails."""
+    warp: float
+    """The power that ratings were raised to: 1 is none, and 0 the log."""
+    heavy_tailed_prior: bool
+    outliers: int
+    """How many training ratings were set aside."""
+    ratings: int
+    users: int
+    items: int
+    scale: tuple[float, float]
+    mean_rating: float
+    usual_range: tuple[float, float]
+    """From the 1st to the 99th percentile of the ratings."""
+    offset: float
+    """What every prediction starts from, before biases and factors."""
+    rank: int
+    effective_rank: int
+    """The directions of UVᵀ that stand above the noise."""
+    strengths: tuple[float, ...]
+    """The standard deviation that each direction of UVᵀ adds to a score, largest first."""
+    factor_shares: tuple[float, ...]
+    """For each column of `user_factors` and `item_factors`, its share of the variance of their dot products."""
+    latent: bool
+    """Whether factors and spreads are on a latent or a warped scale, and not in the ratings' units."""
+    noise_std: float
+    """σ, for a typical rating."""
+    user_prior_std: float
+    """σ_U, over the dimensions in use."""
+    item_prior_std: float
+    lambda_user: float
+    """σ²/σ_U²"""
+    lambda_item: float
+    sweeps: int
+    """All that were run, with any that chose the method's settings."""
+    burn_in: int
+    converged: bool
+    """False if any check of convergence failed, or if the run was too short to make one."""
+    convergence: str
+    """The whole account in words, as the warning and the report give it."""
+    r_hat: float | None
+    """For Gibbs, the worst split R-hat over a sample of predictions. Over 1.2, it has not converged."""
+    effective_sample_size: float | None
+    """The least, over the same predictions."""
+    convergence_problem: str | None
+    """Why it has not converged, if it has not."""
+    certificate: Certificate | None
+    """For the nuclear norm: how near to the global optimum the fit provably is."""
+    time_share: float | None
+    """The share of the noise that the times of earlier ratings foresee. None if times were not tried."""
+    time_terms: dict[str, float]
+    """How far a score moves with "sessions", "user drift" and "item drift": a standard deviation for each."""
+    seed: int
+    fitted_at: str | None
+    """The day of the fit in UTC, as YYYY-MM-DD, if its file says."""
+    notes: tuple[str, ...]
+    ranker: InitVar[Callable[[], Relevance] | None] = None
+    """What gives the model's ranker. It is called only if `terms` or `has_recency` is read."""
+
+    def __post_init__(self, ranker: Callable[[], Relevance] | None) -> None:
+        object.__setattr__(self, "_ranker", ranker)
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """What each ranking term adds to the log likelihood of a held-out pick, given the others, in nats.
+
+        One that earned nothing is left out. With too little data to hold out it is empty, and lists use the exposure
+        model alone.
+        """
+        return dict(self._of_lists[0])
+
+    @property
+    def has_recency(self) -> bool:
+        """Whether lists have learned from times, so that `recency` matters."""
+        return self._of_lists[1]
+
+    @functools.cached_property
+    def _of_lists(self) -> tuple[dict[str, float], bool]:
+        ranker = vars(self)["_ranker"]()
+        return ranker.blend(recency=True).earned, ranker.upcoming is not None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickled summary holds its figures, and not the model with its ratings."""
+        return vars(self) | {"_of_lists": self._of_lists, "_ranker": None}
+
+
+def summarize(fitted: Fitted) -> Summary:
+    scale, spreads, training = fitted.scale, fitted.posterior.spreads, fitted.training
+    noise = fitted.likelihood.score_unit * spreads.noise
+    user_std, item_std = (
+        math.sqrt(fitted.likelihood.score_unit) * std for std in (spreads.user_prior, spreads.item_prior)
+    )
+    burn_in = max((step.sweep for step in training.history if step.stage == "burn-in"), default=0)
+    census, trace, convergence = census_of(fitted), training.trace, Convergence.of(training)
+    return Summary(
+        method=training.method.name,
+        likelihood=fitted.likelihood.description(),
+        warp=scale.power,
+        heavy_tailed_prior=fitted.posterior.priors[0].tail_shape is not None,
+        outliers=census.outliers,
+        ratings=census.ratings,
+        users=fitted.relevance.users if fitted.census else len(fitted.ratings.users),
+        items=len(fitted.ratings.items),
+        scale=(scale.low, scale.high),
+        mean_rating=scale.mean,
+        usual_range=census.usual_range,
+        offset=scale.center,
+        rank=fitted.factors(0).shape[1] - 1,
+        effective_rank=spreads.effective_rank,
+        strengths=tuple(fitted.likelihood.score_unit * strength for strength in spreads.strengths),
+        factor_shares=tuple(fitted.axes.shares.tolist()),
+        latent=fitted.likelihood.latent or scale.power != 1,
+        noise_std=noise,
+        user_prior_std=user_std,
+        item_prior_std=item_std,
+        lambda_user=(noise / user_std) ** 2 if user_std else math.inf,
+        lambda_item=(noise / item_std) ** 2 if item_std else math.inf,
+        sweeps=len(training.history),
+        burn_in=burn_in,
+        converged=convergence.problem is None,
+        convergence=convergence.account,
+        r_hat=None if trace is None else diagnostics.r_hat(trace[:, :, 1:]),
+        effective_sample_size=None if trace is None else diagnostics.effective_sample_size(trace[:, :, 1:]),
+        convergence_problem=convergence.problem,
+        certificate=fitted.posterior.certificate,
+        ranker=lambda: fitted.relevance,
+        time_share=explained_share(fitted),
+        time_terms=term_stds(fitted),
+        seed=training.seed,
+        fitted_at=training.date,
+        notes=_notes(fitted, with_convergence=True),
+    )
+
+
+def census_of(fitted: Fitted) -> Census:
+    if fitted.census:
+        return fitted.census
+    scale, values = fitted.scale, fitted.ratings.values
+    some = values[:: 1 + len(values) // _SAMPLE].astype(np.float64)
+    low, high = np.quantile(some[~scale.is_outlier(some)].clip(*scale.limits), [0.01, 0.99]).tolist()
+    return Census(len(values), len(scale.outliers(values)), (low, high), fitted.usual_levels, fitted.mean_squares[0])
+
+
+def warnings_of(fitted: Fitted) -> tuple[str, ...]:
+    """The notes that `fit` warns of."""
+    return _notes(fitted, with_convergence=Convergence.of(fitted.training).warns)
+
+
+def _notes(fitted: Fitted, with_convergence: bool) -> tuple[str, ...]:
+    """What the user should know before trusting this model."""
+    found, values, convergence = [], fitted.ratings.values, Convergence.of(fitted.training)
+    if note := outlier_note(fitted.scale, values):
+        found.append(note)
+    if _has_mixed_units(fitted):
+        found.append("the items look like columns in different units, which one scale cannot fit: use pmfkit.complete")
+    if len(values) and values.min() == values.max() and fitted.has_ratings:
+        found.append(
+            f"every rating is {values[0]:g}, so that is every prediction: this looks like implicit data "
+            "(clicks or purchases), where only the recommendations mean something"
+        )
+    elif with_convergence and convergence.problem:
+        found.append(convergence.account)
+    return tuple(found)
+
+
+def _has_mixed_units(fitted: Fitted) -> bool:
+    """Whether the ratings are a tall, mostly full table whose columns' spreads are far apart."""
+    ratings, users, items = fitted.ratings, *map(len, fitted.ids)
+    if not fitted.has_ratings or not 1 < items <= min(_MOST_COLUMNS, users / 2) or len(ratings) < users * items / 2:
+        return False
+    some = pl.DataFrame({"item": ratings.item_index[:_SAMPLE], "rating": ratings.values[:_SAMPLE]})
+    spread = pl.col("rating").quantile(0.9) - pl.col("rating").quantile(0.1)
+    spreads = some.group_by("item").agg(spread).filter(pl.col("rating") > 0)["rating"].to_numpy()
+    return len(spreads) > 1 and bool(spreads.max() > _MIXED * spreads.min())

@@ -1,0 +1,1 @@
+"""Time in predictions: sessions and drift, learned after the rows and smoothed on request."""

@@ -1,0 +1,249 @@
+"""The time terms at given times, smoothed from the residuals of the ratings that the model holds.
+
+Nothing is stored for each rating. So what an update adds counts at once, and what is forgotten leaves no trace.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pmfkit.backends import USERS, Sample
+from pmfkit.backends.cpu import RowSolver, residuals
+from pmfkit.data.sparse import Sparse
+from pmfkit.errors import PmfkitError
+from pmfkit.fitted import predict
+from pmfkit.fitted.conditional import of_the_change, row_conditional
+from pmfkit.fitted.state import Fitted
+from pmfkit.inference.options import Gibbs
+from pmfkit.io.clock import NO_TIME, in_unit_of
+from pmfkit.io.given_times import as_times
+from pmfkit.likelihoods.base import Scores
+from pmfkit.priors.drift import BLANK, Drift, Timeline, clock, trend_at
+from pmfkit.threads import run, serial_blas, thread_count
+
+_REFITS = 3  # Each one takes back most of what is left.
+_RATINGS_PER_TASK = 32_768
+
+
+def asked_times(fitted: Fitted, times: object, pairs: int) -> np.ndarray | None:
+    """A caller's times, one for each pair, on the clock of the model's ratings."""
+    if times is None:
+        return None
+    found = as_times(times).fill_null(NO_TIME).to_numpy()
+    if len(found) not in (1, pairs):
+        raise PmfkitError(f"got {len(found):,} times for {pairs:,} pairs: give one for each, or one")
+    return np.broadcast_to(on_clock(fitted, found), pairs)
+
+
+def on_clock(fitted: Fitted, times: np.ndarray) -> np.ndarray:
+    """Times as the model's terms take them, in the unit of its ratings."""
+    own = fitted.ratings.times
+    return clock(times if own is None else in_unit_of(times, own))
+
+
+def timeless(fitted: Fitted, side: int, indexes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """The means at `indexes`, or these `rows` of theirs, with the biases at their average over time."""
+    rows = fitted.posterior.rows[side].means[indexes] if rows is None else rows
+    if drift := fitted.posterior.drifts[side]:
+        rows[:, -1] -= drift.present[indexes]
+    return rows
+
+
+def timeless_scores(fitted: Fitted, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    scores = Sample(users, items, users, None).scores([rows.means for rows in fitted.posterior.rows])
+    return scores - sum(d.present[own] for d, own in zip(fitted.posterior.drifts, (users, items), strict=True) if d)
+
+
+def noise_share(fitted: Fitted) -> float:
+    """The share of the noise's variance that is left once the time is known."""
+    return math.prod(drift.noise_share for drift in fitted.posterior.drifts if drift)
+
+
+def uses_times(fitted: Fitted) -> bool:
+    method = fitted.training.method
+    return fitted.ratings.times is not None and isinstance(method, Gibbs) and method.time_effects and method.biases
+
+
+def explained_share(fitted: Fitted) -> float | None:
+    left = math.prod(1 - drift.explained for drift in fitted.posterior.drifts if drift)
+    return 1.0 - left if uses_times(fitted) else None
+
+
+def term_stds(fitted: Fitted) -> dict[str, float]:
+    """In the units of a score. A user's spans of under a thousandth of the longest count as sessions."""
+    stds: dict[str, float] = {}
+    for name, drift in zip(("user drift", "item drift"), fitted.posterior.drifts, strict=True):
+        if drift:
+            variances = (
+                drift.variances
+                * drift.noise_share
+                * (fitted.likelihood.score_unit * fitted.posterior.spreads.noise) ** 2
+            )
+            is_session = (drift.spans < drift.spans[-1] / 1000) & (name == "user drift")
+            stds |= {"sessions": math.sqrt(variances[is_session].sum())} if is_session.any() else {}
+            stds[name] = math.sqrt(variances[~is_session].sum())
+    return stds
+
+
+class TimeEffects:
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+        self._drifts = {side: drift for side, drift in enumerate(fitted.posterior.drifts) if drift}
+        self._blank = max((drift.blank for drift in self._drifts.values()), default=NO_TIME)
+
+    def scores(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, exact: bool = True) -> Scores:
+        """Of these pairs of rows. Where the time is known, its terms take the place of their part of the noise."""
+        fitted, indexes = self.fitted, (users, items)
+        now = predict.scores(fitted, fitted.posterior.rows[USERS], users, items, exact)
+        if times is None or not self._drifts:
+            return now
+        assert now.noise is not None
+        asked, noise = np.flatnonzero(times > BLANK), np.where(times > BLANK, noise_share(fitted), 1) * now.noise
+        means, variances = now.means, now.variances - now.noise + noise
+        for side, drift in self._drifts.items():
+
+            def add(places: np.ndarray, side: int = side, drift: Drift = drift) -> None:
+                own, others = indexes[side][places], indexes[1 - side][places]
+                shifts, spreads = Events(self, side, own, times[places], others).effects(drift)
+                shifts -= trend_at(drift.trend, times[places]) * (side != USERS)  # It is the users' to add.
+                means[places] += shifts - drift.present[own]
+                variances[places] += spreads
+
+            with serial_blas():
+                run(add, [asked[part] for part in self.parts(side, indexes[side][asked])], thread_count(None))
+        return Scores(means, variances.astype(np.float32), users, noise.astype(np.float32))
+
+    def deviations(
+        self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Endless joint draws of the terms, less their mean."""
+        indexes, asked, sides = (users, items), np.empty(0, np.int64), []
+        if times is not None and len(asked := np.flatnonzero(times > BLANK)):
+            sides = [
+                (Events(self, s, indexes[s][asked], times[asked], indexes[1 - s][asked]), d)
+                for s, d in self._drifts.items()
+            ]
+        while True:
+            out = np.zeros(len(users), np.float32)
+            out[asked] = sum(events.deviations(drift, rng) for events, drift in sides)
+            yield out
+
+    def parts(self, side: int, rows: np.ndarray) -> list[np.ndarray]:
+        """The places of `rows`, in groups that keep equal rows together and whose ratings are few enough for a task."""
+        order = np.argsort(rows, kind="stable")
+        distinct, firsts = np.unique(rows[order], return_index=True)
+        work = firsts + np.cumsum(self.fitted.counts[side].take(distinct, mode="clip"))
+        edges = firsts[np.flatnonzero(np.diff(work // _RATINGS_PER_TASK, prepend=-1))]
+        return [order[start:stop] for start, stop in itertools.pairwise([*edges, len(rows)])]
+
+    def history(self, side: int, rows: np.ndarray) -> tuple[Sparse, np.ndarray]:
+        """The ratings of these ascending rows, without outliers, and their times. The unknown row has none."""
+        ratings, known = self.fitted.ratings, rows[rows < len(self.fitted.ids[side])]
+        assert ratings.times is not None
+        found = self.fitted.places_of(side, known)
+        found = dataclasses.replace(found, offsets=np.pad(found.offsets, (0, len(rows) - len(known)), "edge"))
+        found = found.without(self.fitted.scale.outliers(ratings.values[found.values]))
+        return self.fitted.ratings_at(found), clock(ratings.times[found.values], self._blank)
+
+
+class Events:
+    """Some rows of one side at some times, on one timeline with the ratings of those rows, which come first."""
+
+    def __init__(
+        self,
+        effects: TimeEffects,
+        side: int,
+        asked: np.ndarray,
+        times: np.ndarray,
+        others: np.ndarray | None = None,
+        rows: np.ndarray | None = None,
+    ) -> None:
+        """The `asked` rows may meet `others`. `rows` are those whose ratings are wanted, if not just the asked."""
+        self._others = others
+        self._fitted, self._side, posterior = effects.fitted, side, effects.fitted.posterior
+        self.rows = np.unique(asked if rows is None else rows)
+        self._asked = self.rows.searchsorted(asked)
+        self.ratings, known = effects.history(side, self.rows)
+        self.columns, self._matrix = self._fitted.relative(self.ratings).compacted()
+        owners, self.count = self._matrix.row_index, len(known)
+        self._users = self.rows[owners] if side == USERS else self.ratings.indexes
+        # The terms grow with a pair's noise, as they are part of it. Cold rows have the most of both.
+        own, other = (posterior.rows[each].noise for each in (side, 1 - side))
+        self.scales = np.sqrt(np.append(own[self.rows][owners] * other[self.ratings.indexes], own[asked]))
+        self.scales[self.count :] *= 1 if others is None else np.sqrt(other[others])
+        self.weights = np.ones(self.count, np.float32) if self._matrix.weights is None else self._matrix.weights
+        events = np.append(owners, self._asked), len(self.rows), np.append(known, times), self._padded(self.weights)
+        self.timeline = Timeline(*events)
+
+    def effects(self, drift: Drift) -> tuple[np.ndarray, np.ndarray]:
+        """What time adds to each asked score, and its variance.
+
+        The rows were fitted without times, so their factors took up some of the terms: the films of one evening are
+        alike. If the asked rows meet others, the rows are refitted in turns with the terms.
+        If not, the result is only how far each row is from its own average.
+        """
+        fitted, side, count, likelihood = self._fitted, self._side, self.count, self._fitted.likelihood
+        others, scales = self._others, self.scales
+        zeros = dataclasses.replace(self._matrix, values=np.zeros(count, np.float32))
+        rows, table = timeless(fitted, side, self.rows), timeless(fitted, 1 - side, self.columns)
+        noise = fitted.posterior.noise_variance * drift.noise_share
+        common = self.timeline.foreseen(drift.spans, drift.aging, drift.trend)
+        terms, change, refit = common, np.zeros_like(rows), None if others is None else self._refit(table)
+        for turn in range(1 + _REFITS * bool(refit)):
+            change = refit(terms[:count]) if refit and turn else change
+            scores = Scores(
+                terms[:count] - residuals(zeros, rows + change, table, 1),
+                noise * scales[:count] ** 2 / self.weights,
+                self._users,
+            )
+            targets = (terms - common)[:count] + likelihood.residuals(scores, self.ratings.values)
+            weights = self._padded(likelihood.weights(scores, self.ratings.values))
+            found = self.timeline.smoothed(
+                drift.spans, drift.variances, self._padded(targets / scales[:count]), weights, centered=others is None
+            )[0]
+            terms = common + scales * found.means
+        if others is not None:
+            met = fitted.posterior.rows[1 - side].means[others, :-1]
+            terms[count:] += np.einsum("pk,pk->p", change[self._asked, :-1], met) + change[self._asked, -1]
+        return terms[count:], self._variances(drift, found.variances)
+
+    def deviations(self, drift: Drift, rng: np.random.Generator) -> np.ndarray:
+        zeros, key = self._padded(np.zeros(self.count)), int(rng.integers(2**63))
+        found = self.timeline.smoothed(drift.spans, drift.variances, zeros, key=key, centered=False)[0]
+        cold = (np.diff(self._matrix.offsets) == 0)[self._asked]
+        drawn = found.deviations[self.count :] / np.sqrt(found.variances[self.count :].clip(1e-12))
+        return np.asarray(
+            np.sqrt(self._variances(drift, found.variances)) * (drawn + cold * rng.normal(size=len(cold)))
+        )
+
+    def _variances(self, drift: Drift, smoothed: np.ndarray) -> np.ndarray:
+        """At most the terms' part of the noise. The rest of their variance is already in the rows' own."""
+        shares = np.minimum(drift.noise_share * smoothed[self.count :], 1 - drift.noise_share)
+        return np.asarray(self._fitted.posterior.noise_variance * self.scales[self.count :] ** 2 * shares)
+
+    def _refit(self, table: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """From the terms at the ratings to how the rows change once those are taken out."""
+        fitted, side, targets = self._fitted, self._side, np.empty(self.count, np.float32)
+        solver = RowSolver(dataclasses.replace(self._matrix, values=targets), table.shape[1] - 1, 1)
+        conditional = of_the_change(
+            row_conditional(
+                fitted,
+                side,
+                noise=fitted.posterior.rows[side].noise[self.rows],
+                counts=np.diff(self._matrix.offsets),
+                others=fitted.posterior.rows[1 - side],
+                columns=self.columns,
+            )
+        )
+
+        def change(terms: np.ndarray) -> np.ndarray:
+            targets[:] = -terms
+            return np.asarray(solver.solve(conditional).rows[0])
+
+        return change
+
+    def _padded(self, of_ratings: np.ndarray) -> np.ndarray:
+        return np.pad(of_ratings.astype(np.float32), (0, len(self._asked)))

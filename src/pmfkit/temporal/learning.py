@@ -1,0 +1,180 @@
+"""Learn each side's time terms once the rows are fitted, and move the biases toward the present.
+
+The rows' residuals alone would show too little, since the factors took up part of the terms. So a short Gibbs chain
+redraws a sample of the rows in turns with the terms, while the variances climb the restricted likelihood.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from pmfkit.backends import ITEMS, USERS
+from pmfkit.backends.cpu import targets_left
+from pmfkit.fitted.row_sampler import RowSampler
+from pmfkit.fitted.state import Fitted
+from pmfkit.io.clock import NO_TIME
+from pmfkit.kernels import kalman
+from pmfkit.kernels.halves import convert
+from pmfkit.likelihoods.base import Scores
+from pmfkit.priors.drift import BLANK, NO_TREND, TERMS, Drift, clock
+from pmfkit.temporal.effects import Events, TimeEffects, timeless_scores, uses_times
+from pmfkit.threads import run
+
+_SAMPLE = 100_000  # Ratings. More would only find terms too faint to matter.
+_STEPS, _TRIAL_STEPS = 14, 6
+_EVIDENCE = 6.0  # In nats. Noise alone gains as much in about one fit of a thousand.
+_LEAST_VARIANCE, _FIRST_VARIANCE, _MOST_VARIANCE = 1e-6, 0.01, 1e3
+_FIRST_STRIDE, _LONGEST_STRIDE = 0.7, 1.5
+_LEAST_NOISE_SHARE = 1e-3
+_PER_PERIOD, _MOST_PERIODS, _TREND_DOUBT, _MOST_GAIN = 100, 32, 3, 3.0
+_PRESENT = 0.4
+"""The share of today's drift that a pair with no time gets. If it is a coming rating, that has 64% of the gain, and if
+it is a gap in the past, 16% of the harm."""
+
+
+def with_time_effects(fitted: Fitted, threads: int) -> Fitted:
+    """`fitted` is still being built: its biases change in place."""
+    if (times := fitted.ratings.times) is None or not uses_times(fitted):
+        return fitted
+    effects = TimeEffects(fitted)
+    length, now = _extent(clock(times[:: 1 + len(times) // _SAMPLE]), times)
+    trend = _trend(effects)
+    users = _learned(effects, USERS, length, now, trend, threads)
+    items = _learned(effects, ITEMS, length, now, trend if users else NO_TREND, threads)
+    for rows, drift in zip(fitted.posterior.rows, (users, items), strict=True):
+        if drift:
+            rows.means[:, -1] += drift.present
+            rows.draws[:, -1] += drift.present[:, None]
+    return dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, drifts=(users, items)))
+
+
+def _extent(sample: np.ndarray, times: np.ndarray) -> tuple[float, float]:
+    """How long the history is, and when now is: a new session just after it. Stray dates change neither."""
+    first, last = np.quantile(sample[sample > BLANK] if sample.max() > BLANK else [0], [0.01, 0.99], method="nearest")
+    length = float(last - first)
+    return length, float(times.max(where=times <= last + length / 4, initial=times.min())) + length / 1000
+
+
+def _trend(effects: TimeEffects) -> np.ndarray:
+    """What all ratings of one period share. Left in the residuals, each side would claim the whole of it."""
+    fitted, ratings = effects.fitted, effects.fitted.ratings
+    assert ratings.times is not None
+    places = np.arange(0, len(ratings), 1 + len(ratings) // _SAMPLE)
+    places = places[(ratings.times[places] > NO_TIME) & ~fitted.scale.is_outlier(ratings.values[places])]
+    if (periods := min(len(places) // _PER_PERIOD, _MOST_PERIODS)) < 2:
+        return NO_TREND
+    sample, times = ratings.by_user.only(places), ratings.times[places].astype(np.float64)
+    users, noise = sample.row_index, np.full(len(places), fitted.posterior.noise_variance)
+    scores = Scores(timeless_scores(fitted, users, sample.indexes), noise, users)
+    left = fitted.likelihood.residuals(scores, sample.values)
+    edges = np.quantile(times, np.arange(1, periods) / periods, method="nearest")
+    _, own, counts = np.unique(edges.searchsorted(times), return_inverse=True, return_counts=True)
+    means = np.bincount(own, left - left.mean()) / counts
+    # James and Stein's factor, made stricter: a period's ratings come in sessions, and are not independent.
+    kept = 1 - _TREND_DOUBT * left.var() * len(means) / max(counts @ means**2, 1e-30)
+    middles = np.sort(times)[counts.cumsum() - (counts + 1) // 2]
+    return np.array([middles, kept * means]) if kept > 0 else NO_TREND
+
+
+def _learned(
+    effects: TimeEffects, side: int, length: float, now: float, trend: np.ndarray, threads: int
+) -> Drift | None:
+    fitted = effects.fitted
+    rng, counts = np.random.default_rng([fitted.training.seed, 6, side]), fitted.counts[side]
+    rows = rng.permutation(np.flatnonzero(counts > 2)).astype(np.int32)
+    rows = rows[: 1 + counts[rows].cumsum().searchsorted(_SAMPLE)]
+    if not len(rows):
+        return None
+    events = Events(effects, side, rows[:0], np.empty(0), rows=rows)
+    spans = events.timeline.spans(length)
+    if spans is None or not (drift := _chain(fitted, side, events, spans, trend, rng, threads)):
+        return None
+
+    ageless = dataclasses.replace(drift, aging=0.0, trend=NO_TREND)  # Neither says where it goes next.
+
+    def forecast(rows: np.ndarray) -> None:
+        drift.present[rows] = _PRESENT * Events(effects, side, rows, np.full(len(rows), now)).effects(ageless)[0]
+
+    run(forecast, effects.parts(side, np.arange(len(counts))), threads)
+    return drift
+
+
+def _chain(
+    fitted: Fitted,
+    side: int,
+    events: Events,
+    spans: np.ndarray,
+    trend: np.ndarray,
+    rng: np.random.Generator,
+    threads: int,
+) -> Drift | None:
+    """None if time says nothing. The other side stays at its last draw."""
+    sampler = RowSampler(fitted, side, events.rows, events.ratings, events.columns, threads)
+    rows, others = (
+        convert(np.ascontiguousarray(fitted.posterior.rows[own].draws[indexes, :, -1]))
+        for own, indexes in ((side, events.rows), (1 - side, events.columns))
+    )
+    count, ages, climber = events.count, events.timeline.log_ages(spans), _Climber()
+    terms, share, gain = np.zeros(count, np.float32), 1.0, 1.0
+    for step in range(_STEPS):
+        conditional = sampler.conditional(rows, others, rng)
+        conditional = dataclasses.replace(conditional, shifts=terms, row_weights=conditional.row_weights / share)
+        if step >= _TRIAL_STEPS // 2:
+            rows = sampler.solver.solve(conditional).rows[1]
+        conditional = dataclasses.replace(conditional, previous=rows, key=conditional.key + 1)
+        left, latent = targets_left(sampler.solver.matrix, conditional, threads)
+        given = sampler.solver.matrix.weights
+        weights = latent / (1 if given is None else given) if len(latent) else np.ones(count, np.float32)
+        if not step:
+            precisions, shared = events.weights * weights / events.scales**2, events.timeline.foreseen(spans, 0, trend)
+            aging, common_evidence = _slope(ages, left - shared, precisions)
+            common_evidence += _slope(shared, left, precisions)[1] if side == USERS else 0
+        elif side == USERS and shared.any():  # The trend was measured on residuals too, and grows as the rows let go.
+            gain = min(_slope(shared, left + terms - aging * ages, precisions)[0], _MOST_GAIN)
+            aging = _slope(ages, left + terms - gain * shared, precisions)[0]
+        common = aging * ages + gain * shared
+        targets, key = (left + terms - common) / events.scales, int(rng.integers(2**63))
+        found, sums = events.timeline.smoothed(spans, climber.variances, targets, weights, key, threads)
+        if not sums[kalman.SQUARES] > 0:
+            return None
+        noise, evidence = sums[kalman.SQUARES] / sums[kalman.FREEDOM], sums[kalman.EVIDENCE] + common_evidence
+        if not step:
+            plain = events.timeline.smoothed(spans, climber.variances, left / events.scales, weights, key, threads)[1]
+            first_noise = plain[kalman.PLAIN_SQUARES] / plain[kalman.FREEDOM]
+        if step >= _TRIAL_STEPS and evidence < _EVIDENCE * step / (_STEPS - 1):
+            return None
+        terms = common + events.scales * (found.means + math.sqrt(noise) * found.deviations)
+        explained = -math.expm1(-2 * max(evidence, 0) / count)  # Cox and Snell's R².
+        share = max(min(float(noise / first_noise), 1 - explained), _LEAST_NOISE_SHARE)
+        climber.climb(sums[:TERMS] > 0)
+    trend = trend * [[1], [gain]]
+    return Drift(
+        spans, climber.settled(), aging, trend, share, explained, np.zeros(len(fitted.ids[side]) + 1, np.float32)
+    )
+
+
+class _Climber:
+    """Steps each log variance by the sign of its gradient (Rprop). EM would crawl where a term is faint."""
+
+    def __init__(self) -> None:
+        self.variances, self._strides = np.full(TERMS, _FIRST_VARIANCE), np.zeros(TERMS)
+        self._path: list[np.ndarray] = []
+
+    def settled(self) -> np.ndarray:
+        """The last steps go back and forth about the top."""
+        return np.asarray(np.exp(np.log(self._path[-4:]).mean(axis=0)))
+
+    def climb(self, is_upward: np.ndarray) -> None:
+        signs = np.where(is_upward, 1, -1)
+        sizes = np.abs(self._strides) * np.where(signs * self._strides > 0, 1.25, 0.6)
+        self._strides = signs * np.where(sizes, np.minimum(sizes, _LONGEST_STRIDE), _FIRST_STRIDE)
+        self.variances = np.clip(self.variances * np.exp(self._strides), _LEAST_VARIANCE, _MOST_VARIANCE)
+        self._path.append(self.variances)
+
+
+def _slope(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Of y on a centred x, shrunk to nothing within two standard errors, and its log likelihood ratio."""
+    xx, xy, yy = (float(np.sum(weights * a * b, dtype=np.float64)) for a, b in ((x, x), (x, y), (y, y)))
+    squared_z = len(x) * xy**2 / (xx * yy) if xx * yy else 0.0
+    return (xy / xx * (1 - 4 / squared_z), squared_z / 2) if squared_z > 4 else (0.0, 0.0)
