@@ -23,14 +23,14 @@ from pmfkit.inference.options import Gibbs, Implicit, Method
 from pmfkit.inference.point.run import PointRun
 from pmfkit.inference.posterior import Training
 from pmfkit.inference.progress import Callback, reporter
-from pmfkit.inference.run import Run, Task
+from pmfkit.inference.run import ImplicitTask, Run, Task
 from pmfkit.inference.selection import encoded, selected, without_outliers
 from pmfkit.io.files import AnyPath, checked_path
 from pmfkit.io.options import option
-from pmfkit.likelihoods.base import Likelihood
-from pmfkit.likelihoods.scale import Bounds
+from pmfkit.likelihoods.candidates import count_scale
+from pmfkit.likelihoods.scale import Bounds, Scale
 from pmfkit.model import Model
-from pmfkit.online.warm_start import warm_start
+from pmfkit.online.warm_start import exposure_start, warm_start
 from pmfkit.persistence.checkpoints import Checkpoint
 from pmfkit.ranking import exposure
 from pmfkit.summary import warnings_of
@@ -41,7 +41,7 @@ from pmfkit.training import train
 if TYPE_CHECKING:
     from pmfkit.cluster import Cluster
 
-_RUNS: dict[str, Callable[[Any, Task], Run[Any]]] = {
+_RUNS: dict[str, Callable[[Any, Any], Run[Any]]] = {
     "gibbs": GibbsRun,
     "als": PointRun,
     "sgd": PointRun,
@@ -132,10 +132,10 @@ def fit(
             saver = None if checkpoint is None else Checkpoint(checkpoint, _inputs(method, data, task), run.state)
             history = train(run, report, saver)
             task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
-            posterior = run.result()
+            parts = run.result()
         today = datetime.datetime.now(datetime.UTC).date().isoformat()
         training = Training(method, seed, history, run.convergence_problem(), today, run.trace(), _updates(start, data))
-        fitted = Fitted(data, posterior, training, threads=threads if machines.is_local else None)
+        fitted = Fitted(data, parts, training, threads=threads if machines.is_local else None)
         del run, saver, task  # What follows needs their memory, and that of the targets.
         fitted = with_time_effects(fitted, machines.threads)
         if not machines.is_local:
@@ -149,10 +149,9 @@ def fit(
 
 def _with_ranker(fitted: Fitted, workers: Backend) -> Fitted:
     """A cluster needs the ranker at once, since its workers will be gone when a list is first asked for."""
-    picks = fitted.posterior.exposure or exposure.fit_exposure(workers, fitted.training.seed)
-    fitted = dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, exposure=picks))
-    relevance = fitted.fit_relevance(workers)
-    return dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, relevance=relevance))
+    picks = fitted.parts.exposure or exposure.fit_exposure(workers, fitted.training.seed)
+    fitted = fitted.with_parts(exposure=picks)
+    return fitted.with_parts(relevance=fitted.fit_relevance(workers))
 
 
 def _task(
@@ -163,17 +162,20 @@ def _task(
     tables: FeatureTables,
     start: Model | None,
     machines: Machines,
-) -> tuple[Task, Backend]:
+) -> tuple[Task | ImplicitTask, Backend]:
     """What the method is to fit, and a back end that has the outliers too."""
-    likelihood = selected(method, data.by_user, bounds, seed, machines.threads)
-    unit = exposure.typical_count(data.values) if data.implicit else None
-    held = machines.hold(data, functools.partial(_encoded, likelihood, unit))
     users, items = (
         None if table is None else table.of(ids) for table, ids in zip(tables, (data.users, data.items), strict=True)
     )
+    if isinstance(method, Implicit):
+        scale, unit = count_scale(data.by_user, bounds), exposure.typical_count(data.values) if data.implicit else None
+        held = machines.hold(data, functools.partial(_picks, scale, unit))
+        earlier = None if start is None else exposure_start(start.fitted, data, method.rank)
+        return ImplicitTask(held, scale, seed, (users, items), earlier, unit), held
+    likelihood = selected(method, data.by_user, bounds, seed, machines.threads)
+    held = machines.hold(data, functools.partial(encoded, likelihood))
     begin = None if start is None else warm_start(start.fitted, data, method, likelihood)
-    backend = without_outliers(held, likelihood.scale, data.values)
-    return Task(backend, likelihood, seed, (users, items), begin, unit), held
+    return Task(without_outliers(held, likelihood.scale, data.values), likelihood, seed, (users, items), begin), held
 
 
 def _updates(start: Model | None, data: Ratings) -> tuple[str, ...]:
@@ -185,10 +187,11 @@ def _updates(start: Model | None, data: Ratings) -> tuple[str, ...]:
     return start.fitted.training.updates if is_refit else ()
 
 
-def _inputs(method: Method, data: Ratings, task: Task) -> object:
+def _inputs(method: Method, data: Ratings, task: Task | ImplicitTask) -> object:
     """All that a fit depends on."""
     attributes = [None if cells is None else cells.write_csv() for cells in task.attributes]
-    return data.by_user, data.times, data.users, data.items, method, task.likelihood, task.seed, attributes, task.start
+    values = task.scale if isinstance(task, ImplicitTask) else task.likelihood
+    return data.by_user, data.times, data.users, data.items, method, values, task.seed, attributes, task.start
 
 
 def _inherited(
@@ -198,7 +201,7 @@ def _inherited(
     if not isinstance(start, Model):
         raise PmfkitError(f"start must be a fitted model, not {type(start).__name__}")
     old = start.fitted.with_users()
-    for name, attributes, given in zip(NAMES, old.posterior.attributes, features, strict=True):
+    for name, attributes, given in zip(NAMES, old.parts.attributes, features, strict=True):
         if attributes and given is None:
             raise PmfkitError(f"the model to start from has {name} features: give them again, or they are lost")
     if scale is None and not old.scale.observed:
@@ -245,8 +248,6 @@ def _matched(method: Method | None, ratings: Ratings) -> tuple[Method, Ratings]:
     )
 
 
-def _encoded(likelihood: Likelihood, count_unit: float | None, matrix: Sparse) -> Sparse:
-    """What the method fits."""
-    if likelihood.has_ratings:
-        return encoded(likelihood, matrix)
-    return exposure.picks(dataclasses.replace(matrix, weights=likelihood.scale.relative(matrix.weights)), count_unit)
+def _picks(scale: Scale, count_unit: float | None, matrix: Sparse) -> Sparse:
+    """What a fit of implicit feedback takes: who picked what, and how much each pick weighs."""
+    return exposure.picks(dataclasses.replace(matrix, weights=scale.relative(matrix.weights)), count_unit)

@@ -87,7 +87,7 @@ class Model:
     @property
     def has_time_effects(self) -> bool:
         """Whether predicted ratings depend on their `times`."""
-        return any(self._fitted.posterior.drifts)
+        return self.has_ratings and any(self._fitted.rating_model.drifts)
 
     @property
     def levels(self) -> tuple[float, ...] | None:
@@ -175,10 +175,10 @@ class Model:
             raise PmfkitError("a file without users has no ratings to fit a ranker to: leave out lists=False")
         fitted = self.fitted if users else privacy.item_side(self.fitted, thread_count(None))
         relevance = fitted.relevance if lists else None
-        exposure = fitted.exposure if lists or fitted.posterior.needs_exposure else None
-        posterior = dataclasses.replace(fitted.posterior, exposure=exposure, relevance=relevance, axes=fitted.axes)
+        exposure = fitted.exposure if lists or fitted.parts.needs_exposure else None
+        parts = dataclasses.replace(fitted.parts, exposure=exposure, relevance=relevance, axes=fitted.axes)
         ratings = PackedRatings.of(fitted.ratings, fitted.levels)
-        model_file.save(path, ModelFile(ratings, posterior, fitted.training, fitted.census))
+        model_file.save(path, ModelFile(ratings, parts, fitted.training, fitted.census))
 
     @checks.keywords
     def predict(
@@ -350,7 +350,7 @@ class Model:
             raise PmfkitError(f"explain takes one user, not {len(index):,}")
         row, vector = int(index[0]), self.fitted.vectors_so_far(USERS)[index]
         subject = explain.Subject(
-            row, self.fitted.ratings.by_user.take(index), self.fitted.posterior.rows[USERS], row, vector
+            row, self.fitted.ratings.by_user.take(index), self.fitted.rating_model.rows[USERS], row, vector
         )
         return explain.table(self.fitted, subject, lookup.ask(self.fitted, ITEMS, items), n)
 
@@ -458,7 +458,8 @@ class Model:
         return pl.DataFrame({lookup.NAMES[side]: self.fitted.ids[side].values, **factors})
 
     def _factors(self, side: int) -> pl.DataFrame:
-        rows, unit = self.fitted.factors(side).astype(np.float64), self.fitted.likelihood.score_unit
+        rows = self.fitted.factors(side).astype(np.float64)
+        unit = self.fitted.likelihood.score_unit if self.has_ratings else 1.0
         on_axes = rows[:, :-1] @ self.fitted.axes.maps[side] * math.sqrt(unit)
         factors = {f"factor_{k + 1}": column for k, column in enumerate(on_axes.T)}
         return pl.DataFrame({lookup.NAMES[side]: self.fitted.ids[side].values, "bias": rows[:, -1] * unit, **factors})

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -112,18 +113,12 @@ class Summary:
 
 
 def summarize(fitted: Fitted) -> Summary:
-    scale, spreads, training = fitted.scale, fitted.posterior.spreads, fitted.training
-    noise = fitted.likelihood.score_unit * spreads.noise
-    user_std, item_std = (
-        math.sqrt(fitted.likelihood.score_unit) * std for std in (spreads.user_prior, spreads.item_prior)
-    )
+    scale, training = fitted.scale, fitted.training
     burn_in = max((step.sweep for step in training.history if step.stage == "burn-in"), default=0)
     census, trace, convergence = census_of(fitted), training.trace, Convergence.of(training)
     return Summary(
         method=training.method.name,
-        likelihood=fitted.likelihood.description(),
         warp=scale.power,
-        heavy_tailed_prior=fitted.posterior.priors[0].tail_shape is not None,
         outliers=census.outliers,
         ratings=census.ratings,
         users=fitted.relevance.users if fitted.census else len(fitted.ratings.users),
@@ -133,15 +128,7 @@ def summarize(fitted: Fitted) -> Summary:
         usual_range=census.usual_range,
         offset=scale.center,
         rank=fitted.factors(0).shape[1] - 1,
-        effective_rank=spreads.effective_rank,
-        strengths=tuple(fitted.likelihood.score_unit * strength for strength in spreads.strengths),
         factor_shares=tuple(fitted.axes.shares.tolist()),
-        latent=fitted.likelihood.latent or scale.power != 1,
-        noise_std=noise,
-        user_prior_std=user_std,
-        item_prior_std=item_std,
-        lambda_user=(noise / user_std) ** 2 if user_std else math.inf,
-        lambda_item=(noise / item_std) ** 2 if item_std else math.inf,
         sweeps=len(training.history),
         burn_in=burn_in,
         converged=convergence.problem is None,
@@ -149,14 +136,51 @@ def summarize(fitted: Fitted) -> Summary:
         r_hat=None if trace is None else diagnostics.r_hat(trace[:, :, 1:]),
         effective_sample_size=None if trace is None else diagnostics.effective_sample_size(trace[:, :, 1:]),
         convergence_problem=convergence.problem,
-        certificate=fitted.posterior.certificate,
         ranker=lambda: fitted.relevance,
-        time_share=explained_share(fitted),
-        time_terms=term_stds(fitted),
         seed=training.seed,
         fitted_at=training.date,
         notes=_notes(fitted, with_convergence=True),
+        **(_of_rating_model(fitted) if fitted.has_ratings else _without_rating_model()),
     )
+
+
+def _of_rating_model(fitted: Fitted) -> dict[str, Any]:
+    """The fields of a summary that describe the rating model."""
+    rating_model, likelihood = fitted.rating_model, fitted.likelihood
+    spreads, unit = rating_model.spreads, likelihood.score_unit
+    noise = unit * spreads.noise
+    user_std, item_std = math.sqrt(unit) * spreads.user_prior, math.sqrt(unit) * spreads.item_prior
+    return {
+        "likelihood": likelihood.description(),
+        "heavy_tailed_prior": rating_model.priors[0].tail_shape is not None,
+        "effective_rank": spreads.effective_rank,
+        "strengths": tuple(unit * strength for strength in spreads.strengths),
+        "latent": likelihood.latent or fitted.scale.power != 1,
+        "noise_std": noise,
+        "user_prior_std": user_std,
+        "item_prior_std": item_std,
+        "lambda_user": (noise / user_std) ** 2 if user_std else math.inf,
+        "lambda_item": (noise / item_std) ** 2 if item_std else math.inf,
+        "certificate": rating_model.certificate,
+        "time_share": explained_share(fitted),
+        "time_terms": term_stds(fitted),
+    }
+
+
+def _without_rating_model() -> dict[str, Any]:
+    """What the same fields say for implicit feedback."""
+    return {
+        "likelihood": "none",
+        "heavy_tailed_prior": False,
+        "effective_rank": 0,
+        "strengths": (),
+        "latent": True,
+        **dict.fromkeys(("noise_std", "user_prior_std", "item_prior_std"), 0.0),
+        **dict.fromkeys(("lambda_user", "lambda_item"), math.inf),
+        "certificate": None,
+        "time_share": None,
+        "time_terms": {},
+    }
 
 
 def census_of(fitted: Fitted) -> Census:
@@ -165,7 +189,8 @@ def census_of(fitted: Fitted) -> Census:
     scale, values = fitted.scale, fitted.ratings.values
     some = values[:: 1 + len(values) // _SAMPLE].astype(np.float64)
     low, high = np.quantile(some[~scale.is_outlier(some)].clip(*scale.limits), [0.01, 0.99]).tolist()
-    return Census(len(values), len(scale.outliers(values)), (low, high), fitted.usual_levels, fitted.mean_squares[0])
+    mean_squares = fitted.mean_squares[0] if fitted.has_ratings else None
+    return Census(len(values), len(scale.outliers(values)), (low, high), fitted.usual_levels, mean_squares)
 
 
 def warnings_of(fitted: Fitted) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def folder(frame, as_folder):
 def assert_same_model():
     def check(model, expected, tolerance=2e-3):
         assert model.ratings.to_frame().equals(expected.ratings.to_frame())
-        assert model.fitted.posterior.exposure is not None
+        assert model.fitted.parts.exposure is not None
         for vectors, wanted in zip(model.fitted.exposure.vectors, expected.fitted.exposure.vectors, strict=True):
             np.testing.assert_allclose(vectors, wanted, atol=tolerance)
         if model.fitted.has_ratings:

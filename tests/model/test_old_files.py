@@ -71,9 +71,9 @@ def test_a_file_holds_no_name_that_the_schema_does_not_define(file, tmp_path):
     tree = container.read(path, schema.KIND, schema.VERSION).tree
     defined = re.findall(r'(\w+)=|"([\w ]+)"', inspect.getsource(schema))
     assert names_in(tree) - {"kind"} <= {"users", "items", *(keyword or text for keyword, text in defined)}
-    tree["posterior"]["priors"]["users"]["stray"] = 1
+    tree["parts"]["exposure"]["settings"]["stray"] = 1
     container.write(path, schema.KIND, schema.VERSION, tree)
-    with pytest.raises(pmfkit.PmfkitError, match=r"damaged.*posterior\.priors\.users"):
+    with pytest.raises(pmfkit.PmfkitError, match=r"damaged.*parts\.exposure\.settings"):
         pmfkit.load(path)
 
 

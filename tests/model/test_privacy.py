@@ -159,7 +159,7 @@ def test_no_trend_is_one_users_last_session(tmp_path):
 
 
 def test_an_older_file_loses_its_users_labels_and_keeps_its_items():
-    users, items = pmfkit.load(FIXTURES / "v3-times-features.pmf").forget(1, 1).fitted.posterior.attributes
+    users, items = pmfkit.load(FIXTURES / "v3-times-features.pmf").forget(1, 1).fitted.parts.attributes
     assert users.columns == ()
     assert {"a", "b", "c"} == {label for column in items.columns for label in column.categories}
 

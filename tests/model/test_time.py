@@ -243,7 +243,7 @@ def test_files_and_thread_counts_give_the_same_model(model, data, tmp_path):
     shared = pmfkit.load(tmp_path / "items.pmf")
     assert shared.predict_for({1: 11.0}, [2, 3]).equals(model.predict_for({1: 11.0}, [2, 3]))
     assert shared.summary().time_share == model.summary().time_share
-    assert len(shared.fitted.posterior.drifts[0].present) == 1
+    assert len(shared.fitted.rating_model.drifts[0].present) == 1
 
 
 @pytest.mark.parametrize(

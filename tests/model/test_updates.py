@@ -31,7 +31,7 @@ def test_small_requests_take_no_memory_in_step_with_the_model():
         ask()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < sum(rows.draws.nbytes for rows in model.fitted.posterior.rows) / 5
+        assert peak < sum(rows.draws.nbytes for rows in model.fitted.rating_model.rows) / 5
 
 
 def test_a_sample_of_long_histories_moves_exposure_nearly_as_they_do(monkeypatch):

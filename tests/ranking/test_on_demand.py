@@ -39,7 +39,7 @@ def test_predicting_fits_no_ranker(method, fits, tmp_path):
         tables += [each.recommend(1, by="rating"), each.recommend_for({1: 5}, by="rating")]
         assert min(map(len, tables)) > 0
         assert "noise_std" in repr(each.summary())
-        assert (each.fitted.posterior.exposure is not None) == getattr(method, "exposure_features", False)
+        assert (each.fitted.parts.exposure is not None) == getattr(method, "exposure_features", False)
     assert fits == []
 
 

@@ -7,13 +7,13 @@ arbitrary A, which differs from seed to seed. The principal axes of the product 
 import numpy as np
 
 from pmfkit.backends import ITEMS, USERS
-from pmfkit.inference.posterior import Axes, Posterior
+from pmfkit.inference.posterior import Axes, RatingModel
 
 _MOST_ROWS = 100_000  # More would take memory and hardly turn an axis.
 _RIDGE = 1e-4  # Of the mean variance. It keeps the maps invertible where there are fewer rows than dimensions.
 
 
-def principal_axes(factors: list[np.ndarray], posterior: Posterior) -> Axes:
+def principal_axes(factors: list[np.ndarray], rating_model: RatingModel | None) -> Axes:
     """Axes along which the users' and the items' `factors` are uncorrelated, the strongest first.
 
     A point estimate is only rotated, so that it has the same objective. Its sparse or non-negative factors are only
@@ -21,10 +21,10 @@ def principal_axes(factors: list[np.ndarray], posterior: Posterior) -> Axes:
     """
     factors = [table[:: 1 + len(table) // _MOST_ROWS] for table in factors]
     users, items = (_covariance(table) for table in factors)
-    prior, identity = posterior.priors[ITEMS], np.eye(len(items))
-    if prior.l1 or prior.nonnegative or not len(items):
-        user_map = item_map = identity
-    elif posterior.rows[ITEMS].draws.size:
+    prior = rating_model and rating_model.priors[ITEMS]
+    if (prior and (prior.l1 or prior.nonnegative)) or not len(items):
+        user_map = item_map = np.eye(len(items))
+    elif rating_model and rating_model.rows[ITEMS].draws.size:
         user_map, item_map = _signed(factors[ITEMS], *_balanced(users, items))
     else:
         rotation = np.linalg.eigh(items).eigenvectors

@@ -36,19 +36,19 @@ def row_conditional(
         given_draws: Whether the caller will put draws in place of the other side's means. A mean is uncertain, which
             makes its ratings count for less, and a draw is not.
     """
-    posterior, precision = fitted.posterior, _prior_precision(fitted, side)
+    rating_model, precision = fitted.rating_model, _prior_precision(fitted, side)
     row_weights: np.ndarray | float
     other_weights: np.ndarray | float
     if not others.draws.size:  # A point estimate's penalty is relative to ratings that all weigh 1.
-        row_weights = 1 / counts.clip(1) if posterior.priors[side].per_rating else 1.0
+        row_weights = 1 / counts.clip(1) if rating_model.priors[side].per_rating else 1.0
         other_weights = 1.0
     elif given_draws:
-        row_weights = 1 / (posterior.noise_variance * noise)
+        row_weights = 1 / (rating_model.noise_variance * noise)
         other_weights = 1 / others.noise[columns]
     else:
         uncertainty = _score_variances(fitted, side, others, columns)
         row_weights = 1 / noise
-        other_weights = 1 / (posterior.noise_variance * others.noise[columns] + uncertainty)
+        other_weights = 1 / (rating_model.noise_variance * others.noise[columns] + uncertainty)
     return Conditional(
         others=others.means[columns],
         precision=precision,
@@ -68,15 +68,15 @@ def of_the_change(conditional: Conditional) -> Conditional:
 
 def prior_means(fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, vectors: np.ndarray) -> np.ndarray:
     """The prior mean of each of `rows`, if it had the ratings of `matrix` and these exposure `vectors`."""
-    posterior, prior, counts = fitted.posterior, fitted.posterior.priors[side], np.diff(matrix.offsets)
-    means = np.zeros((len(rows), posterior.rows[side].means.shape[1]), np.float32)
+    rating_model, prior, counts = fitted.rating_model, fitted.rating_model.priors[side], np.diff(matrix.offsets)
+    means = np.zeros((len(rows), rating_model.rows[side].means.shape[1]), np.float32)
     table = np.ones((1, 1), np.float32)
-    if posterior.feature_maps is not None:
-        table = features.features(posterior.feature_maps[side], vectors, np.maximum(counts, prior.fewest))
+    if rating_model.feature_maps is not None:
+        table = features.features(rating_model.feature_maps[side], vectors, np.maximum(counts, prior.fewest))
     means[:, : len(prior.precision)] = table @ prior.coefficients.astype(np.float32)
-    means += (1 - cold_start.trust(counts, prior.fewest)) * (posterior.rows[side].means[-1] - means)
-    if (attributes := posterior.attributes[side]) is not None:
-        means[:, : len(prior.precision)] += attributes.shifts[rows]
+    means += (1 - cold_start.trust(counts, prior.fewest)) * (rating_model.rows[side].means[-1] - means)
+    if (attributes := fitted.parts.attributes[side]) and attributes.prior:
+        means[:, : len(prior.precision)] += attributes.prior.shifts[rows]
     if prior.pooled is not None:
         means += matrix.row_means(prior.pooled)
     return means
@@ -84,7 +84,7 @@ def prior_means(fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, vec
 
 def _prior_precision(fitted: Fitted, side: int) -> np.ndarray:
     """The prior's precision. For an L1 penalty, the one that pulls as hard on a factor of the usual size."""
-    prior = fitted.posterior.priors[side]
+    prior = fitted.rating_model.priors[side]
     if not prior.l1:
         return prior.precision
     extra = np.append(prior.l1 / (np.sqrt(fitted.mean_squares[side][:-1]) + 1e-6), 0)

@@ -17,7 +17,7 @@ _BLOCK = 16_384
 
 def scores(fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.ndarray, exact: bool = True) -> Scores:
     """`users` are the model's own or a visitor's. Unless `exact`, the variance is that of the noise alone."""
-    posterior, items = fitted.posterior, fitted.posterior.rows[1]
+    rating_model, items = fitted.rating_model, fitted.rating_model.rows[1]
     means, variances, noise = np.zeros((3, len(user_index)), np.float32)
     draws = items.draws.shape[2] if exact else 0
     tables = (users.bits, items.bits) if draws else ()
@@ -27,14 +27,16 @@ def scores(fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.n
         pairs.scores(users.means, items.means, i, j, means[block])
         if draws:
             pairs.variances(*tables, draws, i, j, variances[block])
-        noise[block] = posterior.noise_variance * users.noise.take(i) * items.noise.take(j)
+        noise[block] = rating_model.noise_variance * users.noise.take(i) * items.noise.take(j)
         variances[block] += noise[block]
 
     run(fill, blocks(len(means), _BLOCK), thread_count(None))
     if not items.draws.size and not fitted.likelihood.latent:
         # A point estimate's two factors multiply, but knowing nothing is no worse than the data's own variance of 1.
-        np.minimum(variances, max(1.2, 2 * posterior.noise_variance, 2 * posterior.spreads.noise**2), out=variances)
-    is_own = users is posterior.rows[0]
+        np.minimum(
+            variances, max(1.2, 2 * rating_model.noise_variance, 2 * rating_model.spreads.noise**2), out=variances
+        )
+    is_own = users is rating_model.rows[0]
     return Scores(means, variances, user_index if is_own else np.full_like(user_index, len(fitted.ids[0])), noise)
 
 
@@ -56,5 +58,5 @@ def intervals(fitted: Fitted, scores: Scores, level: float, noise: bool = True) 
 
 
 def require_posterior(fitted: Fitted, what: str) -> None:
-    if not fitted.posterior.rows[1].draws.size:
+    if not fitted.rating_model.rows[1].draws.size:
         raise PmfkitError(f"{what} needs a posterior, and {fitted.training.method.name} has none: use Gibbs")

@@ -9,8 +9,8 @@ from pmfkit.data import Ids, Ratings, printable, read_features
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted.lookup import NAMES
 from pmfkit.fitted.state import Fitted
-from pmfkit.inference.posterior import Posterior
-from pmfkit.priors.attributes import FeatureTable, encode, presence
+from pmfkit.inference.posterior import RatingModel
+from pmfkit.priors.attributes import Attributes, FeatureTable, encode, presence
 from pmfkit.priors.cold_start import matched_deviations
 
 FeatureTables = tuple[FeatureTable | None, FeatureTable | None]
@@ -20,34 +20,42 @@ def reindexed(fitted: Fitted, ratings: Ratings) -> Fitted:
     """`fitted` over `ratings` and their ids, in new tables. An id that it lacks gets the unknown row."""
     ids = ratings.users, ratings.items
     sources = [np.append(fitted.indexes(side, ids[side].values), len(fitted.ids[side])) for side in SIDES]
-    return Fitted(ratings, _taken(fitted, sources), fitted.training, threads=fitted.threads)
+    parts = fitted.parts
+    users, items = (_rows_or_zeros(fitted.vectors_so_far(side), sources[side][:-1]) for side in SIDES)
+    of_users, of_items = (known and _attributes_of(known, sources[side]) for side, known in enumerate(parts.attributes))
+    parts = dataclasses.replace(
+        parts,
+        rating_model=parts.rating_model and _rating_model_of(parts.rating_model, sources),
+        exposure=parts.exposure and dataclasses.replace(parts.exposure, vectors=(users, items)),
+        relevance=parts.relevance and parts.relevance.reindexed(sources[ITEMS][:-1]),
+        attributes=(of_users, of_items),
+        axes=fitted.axes,
+    )
+    return Fitted(ratings, parts, fitted.training, threads=fitted.threads)
 
 
-def _taken(fitted: Fitted, sources: list[np.ndarray]) -> Posterior:
-    """The posterior of the rows at each side's `sources`, which end with its unknown row."""
-    posterior = fitted.posterior
-    rows, priors, vectors, attributes, drifts = [], [], [], [], []
+def _rating_model_of(whole: RatingModel, sources: list[np.ndarray]) -> RatingModel:
+    """The rating model of the rows at each side's `sources`, which end with its unknown row."""
+    rows, priors, drifts = [], [], []
     for side, source in enumerate(sources):
-        prior, known = posterior.priors[side], posterior.attributes[side]
-        rows.append(posterior.rows[side].take(source))
-        vectors.append(_rows_or_zeros(fitted.vectors_so_far(side), source[:-1]))
+        prior, drift = whole.priors[side], whole.drifts[side]
         if prior.pooled is not None:
             prior = dataclasses.replace(prior, pooled=_rows_or_zeros(prior.pooled, sources[1 - side][:-1]))
+        rows.append(whole.rows[side].take(source))
         priors.append(prior)
-        attributes.append(known and dataclasses.replace(known, shifts=known.shifts[source], has=known.has[source]))
-        drifts.append((drift := posterior.drifts[side]) and dataclasses.replace(drift, present=drift.present[source]))
+        drifts.append(drift and dataclasses.replace(drift, present=drift.present[source]))
     return dataclasses.replace(
-        posterior,
+        whole,
         rows=(rows[USERS], rows[ITEMS]),
         priors=(priors[USERS], priors[ITEMS]),
         drifts=(drifts[USERS], drifts[ITEMS]),
-        attributes=(attributes[USERS], attributes[ITEMS]),
-        exposure=posterior.exposure
-        and dataclasses.replace(posterior.exposure, vectors=(vectors[USERS], vectors[ITEMS])),
-        relevance=posterior.relevance and posterior.relevance.reindexed(sources[ITEMS][:-1]),
-        axes=fitted.axes,
-        likelihood=fitted.likelihood.of_users(sources[USERS]),
+        likelihood=whole.likelihood.of_users(sources[USERS]),
     )
+
+
+def _attributes_of(whole: Attributes, source: np.ndarray) -> Attributes:
+    prior = whole.prior and dataclasses.replace(whole.prior, shifts=whole.prior.shifts[source])
+    return dataclasses.replace(whole, has=whole.has[source], prior=prior)
 
 
 def _rows_or_zeros(table: np.ndarray, indexes: np.ndarray) -> np.ndarray:
@@ -89,15 +97,14 @@ def widened(fitted: Fitted, ratings: Ratings, tables: FeatureTables) -> Fitted:
 
 def _place(fitted: Fitted, side: int, table: FeatureTable, cold: np.ndarray) -> None:
     """Cold start: fill the `cold` rows of a model that is still being built from their attributes."""
-    if (known := fitted.posterior.attributes[side]) is None:
+    if (known := fitted.parts.attributes[side]) is None:
         raise PmfkitError(f"the model was fitted without {NAMES[side]} features: fit it again with them")
-    rows, size = fitted.posterior.rows[side], len(known.covariance)
     encoded = encode(known.columns, table.of(fitted.ids[side])[cold])
     known.has[cold] = presence(encoded)
     encoded = encoded - known.center
     fitted.exposure.vectors[side][cold] = known.to_vectors[0] + encoded @ known.to_vectors[1:]
-    if not fitted.has_ratings:
-        return
-    means = known.to_rows[0] + encoded @ known.to_rows[1:]
-    rows.means[cold, :size], known.shifts[cold] = means, encoded @ known.coefficients
-    rows.draws[cold, :size] = means[:, :, None] + matched_deviations(known.covariance, rows.draws.shape[2], side)
+    if prior := known.prior:
+        rows, size = fitted.rating_model.rows[side], len(prior.covariance)
+        means = prior.to_rows[0] + encoded @ prior.to_rows[1:]
+        rows.means[cold, :size], prior.shifts[cold] = means, encoded @ prior.coefficients
+        rows.draws[cold, :size] = means[:, :, None] + matched_deviations(prior.covariance, rows.draws.shape[2], side)

@@ -18,8 +18,8 @@ class RowSampler:
         self, fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, others: np.ndarray, threads: int
     ) -> None:
         """`matrix` has the ratings of `rows`, and `others` are the ascending columns that the steps will be given."""
-        posterior, likelihood = fitted.posterior, fitted.likelihood
-        self._prior, width = posterior.priors[side], posterior.rows[side].means.shape[1]
+        rating_model, likelihood = fitted.rating_model, fitted.likelihood
+        self._prior, width = rating_model.priors[side], rating_model.rows[side].means.shape[1]
         vectors = fitted.vectors_so_far(side)[rows]
         self._centers = prior_means(fitted, side, rows, matrix, vectors)
         matrix = fitted.relative(matrix.without(fitted.scale.outliers(matrix.values)))
@@ -29,9 +29,9 @@ class RowSampler:
         conditional = row_conditional(
             fitted,
             side,
-            noise=posterior.rows[side].noise[rows],
+            noise=rating_model.rows[side].noise[rows],
             counts=np.diff(matrix.offsets),
-            others=posterior.rows[1 - side],
+            others=rating_model.rows[1 - side],
             columns=others,
             centers=self._centers,
             given_draws=True,

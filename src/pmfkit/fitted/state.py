@@ -17,7 +17,7 @@ from pmfkit.data import Ids, Ratings
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted.axes import principal_axes
-from pmfkit.inference.posterior import Axes, Census, Posterior, Training
+from pmfkit.inference.posterior import Axes, Census, Parts, RatingModel, Training
 from pmfkit.io.options import option
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.levels import levels_of
@@ -46,7 +46,7 @@ def no_ratings_error() -> PmfkitError:
 @dataclass(frozen=True, eq=False)
 class Fitted:
     ratings: Ratings
-    posterior: Posterior
+    parts: Parts
     training: Training
     census: Census | None = None
     """Only if the users and their ratings have been left out."""
@@ -60,17 +60,28 @@ class Fitted:
         return self.ratings.users, self.ratings.items
 
     @property
+    def rating_model(self) -> RatingModel:
+        """What predicts ratings. Asking a model of implicit feedback for it is the user's error."""
+        if self.parts.rating_model is None:
+            raise no_ratings_error()
+        return self.parts.rating_model
+
+    @property
     def likelihood(self) -> Likelihood:
-        return self.posterior.likelihood
+        return self.rating_model.likelihood
 
     @property
     def scale(self) -> Scale:
-        return self.likelihood.scale
+        return self.parts.scale
 
     @property
     def has_ratings(self) -> bool:
         """False for a model of who picked what alone."""
-        return self.likelihood.has_ratings
+        return self.parts.rating_model is not None
+
+    def with_parts(self, **parts: Any) -> "Fitted":
+        """This model with some of its parts replaced."""
+        return dataclasses.replace(self, parts=dataclasses.replace(self.parts, **parts))
 
     def with_users(self) -> "Fitted":
         if self.census:
@@ -83,16 +94,16 @@ class Fitted:
     def factors(self, side: int) -> np.ndarray:
         """Each id's factors and bias, or its exposure vector and a 0 if that is all there is."""
         if self.has_ratings:
-            return self.posterior.rows[side].means[:-1]
+            return self.rating_model.rows[side].means[:-1]
         return np.pad(self.exposure.vectors[side], ((0, 0), (0, 1)))
 
     @functools.cached_property
     def axes(self) -> Axes:
         """They are found once, for the rows of the fit, so that an update moves only the factors that it touches."""
-        if self.posterior.axes is not None:
-            return self.posterior.axes
+        if self.parts.axes is not None:
+            return self.parts.axes
         with serial_blas():
-            return principal_axes([self.factors(side)[:, :-1] for side in SIDES], self.posterior)
+            return principal_axes([self.factors(side)[:, :-1] for side in SIDES], self.parts.rating_model)
 
     def relative(self, matrix: Sparse) -> Sparse:
         """Ratings with their weights in units of the typical training rating's."""
@@ -153,9 +164,10 @@ class Fitted:
     @functools.cached_property
     def mean_squares(self) -> list[np.ndarray]:
         """Of each side's factors, and then the 1 that meets the other side's bias."""
-        some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.posterior.rows]
+        some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.rating_model.rows]
         users, items = (np.append(np.square(factors).mean(axis=0), 1).astype(np.float32) for factors in some)
-        return [self.census.user_mean_squares if self.census else users, items]
+        kept = self.census.user_mean_squares if self.census else None
+        return [users if kept is None else kept, items]
 
     @functools.cached_property
     def levels(self) -> np.ndarray | None:
@@ -170,28 +182,26 @@ class Fitted:
     @property
     def exposure(self) -> Exposure:
         """Who picks what. Unless the method needed it too, it is fitted with the ranker, when that is first needed."""
-        if self.posterior.exposure is None:
+        if self.parts.exposure is None:
             with self._fitting():
-                self._keep(
-                    exposure=self.posterior.exposure or exposure.fit_exposure(self._backend(), self.training.seed)
-                )
-        assert self.posterior.exposure is not None
-        return self.posterior.exposure
+                self._keep(exposure=self.parts.exposure or exposure.fit_exposure(self._backend(), self.training.seed))
+        assert self.parts.exposure is not None
+        return self.parts.exposure
 
     @property
     def relevance(self) -> Relevance:
         """The ranker: the ranking terms and their blends. It is fitted when it is first needed."""
-        if self.posterior.relevance is None:
+        if self.parts.relevance is None:
             with self._fitting():
-                self._keep(relevance=self.posterior.relevance or self.fit_relevance())
-        assert self.posterior.relevance is not None
-        return self.posterior.relevance
+                self._keep(relevance=self.parts.relevance or self.fit_relevance())
+        assert self.parts.relevance is not None
+        return self.parts.relevance
 
     def vectors_so_far(self, side: int) -> np.ndarray:
         """The side's exposure vectors, which have no columns if nothing has needed them yet."""
-        if self.posterior.exposure is None:
+        if self.parts.exposure is None:
             return np.empty((len(self.ids[side]), 0), np.float32)
-        return self.posterior.exposure.vectors[side]
+        return self.parts.exposure.vectors[side]
 
     def fit_relevance(self, backend: Backend | None = None, support: int = 1) -> Relevance:
         """A new ranker for these ratings. A `backend` is one that holds them already.
@@ -201,12 +211,10 @@ class Fitted:
         is_rated = [counts > 0 for counts in self.counts]
         if not all(mask.all() for mask in is_rated):
             users, items = (self.exposure.vectors[side][is_rated[side]] for side in SIDES)
-            posterior = dataclasses.replace(
-                self.posterior, exposure=dataclasses.replace(self.exposure, vectors=(users, items))
-            )
-            rated = dataclasses.replace(self, ratings=self.ratings.without_unrated_ids(), posterior=posterior)
+            rated = dataclasses.replace(self, ratings=self.ratings.without_unrated_ids())
+            rated = rated.with_parts(exposure=dataclasses.replace(self.exposure, vectors=(users, items)))
             return rated.fit_relevance(support=support).reindexed(rated.indexes(ITEMS, self.ids[ITEMS].values))
-        cold_users = self.posterior.attributes[USERS] is not None
+        cold_users = self.parts.attributes[USERS] is not None
         backend = backend or self._backend()
         with serial_blas():
             return fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users, support)
@@ -219,7 +227,7 @@ class Fitted:
 
     def _keep(self, **parts: Any) -> None:
         """Add parts that were fitted on demand. It is the one change that a model undergoes, and no answer shows it."""
-        object.__setattr__(self, "posterior", dataclasses.replace(self.posterior, **parts))
+        object.__setattr__(self, "parts", dataclasses.replace(self.parts, **parts))
 
     def _backend(self) -> CpuBackend:
         return CpuBackend(self.picks(self.ratings.by_user), thread_count(self.threads))

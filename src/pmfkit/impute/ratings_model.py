@@ -83,7 +83,7 @@ class RatingsModel:
 
     def _users(self, matrix: np.ndarray, rows: np.ndarray) -> tuple[Rows, np.ndarray]:
         if not self.folds_in or not len(rows):
-            return self.fitted.posterior.rows[USERS], self.fitted.indexes(USERS, pl.Series(rows))
+            return self.fitted.rating_model.rows[USERS], self.fitted.indexes(USERS, pl.Series(rows))
         used, scale = self.fitted.ids[ITEMS].values.to_numpy(), self.fitted.scale
         with serial_blas():
             cells = _cells(matrix[:, used], self.centers[used], self.spreads[used])

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.backends import ITEMS, SIDES, USERS
+from pmfkit.backends import ITEMS, USERS
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.inference.options import Implicit
-from pmfkit.inference.posterior import Posterior, Rows, Spreads, Step
-from pmfkit.inference.run import Task
+from pmfkit.inference.posterior import Parts, Step
+from pmfkit.inference.run import ImplicitTask
 from pmfkit.inference.search import Search
 from pmfkit.kernels import top
 from pmfkit.priors import attributes
-from pmfkit.priors.row_prior import RowPrior
 from pmfkit.ranking import exposure
 from pmfkit.ranking.exposure import Exposure, Propensity, Settings
 from pmfkit.ranking.top_n import top_lists
@@ -43,13 +42,13 @@ class ImplicitState:
 
 
 class ImplicitRun:
-    def __init__(self, method: Implicit, task: Task) -> None:
+    def __init__(self, method: Implicit, task: ImplicitTask) -> None:
         self._method, self._task, backend = method, task, task.backend
         rng, counts = np.random.default_rng([task.seed, 1]), backend.counts(USERS)
         judged = np.sort(rng.choice(len(counts), min(len(counts), _MOST_USERS), replace=False))
         places = stretches(offsets_of(counts)[judged], counts[judged])
         self._picks, self._hidden = backend.sample(places), rng.random(len(places)) < _HELD_SHARE
-        old = task.start.exposure if task.start else None
+        old = task.start
         if old is None and self._hidden.sum() >= _FEWEST_HELD_OUT:
             self._rest, searches = backend.without(places[self._hidden]), _paths(method.rank is None)
             self.state = ImplicitState(self._started(searches, None), searches)
@@ -103,18 +102,10 @@ class ImplicitRun:
     def trace(self) -> None:
         return None
 
-    def result(self) -> Posterior:
-        """With no ratings to explain, the rows are empty."""
+    def result(self) -> Parts:
         task, fit = self._task, dataclasses.replace(self.state.exposure, count_unit=self._task.count_unit or 1.0)
         users, items = (
-            Rows(np.zeros((size, 1), np.float32), np.zeros((size, 1, 0), np.float16), np.ones(size, np.float32))
-            for size in (len(table) + 1 for table in fit.vectors)
+            None if cells is None else attributes.of_vectors(cells, vectors)
+            for cells, vectors in zip(task.attributes, fit.vectors, strict=True)
         )
-        prior, spreads = RowPrior(np.eye(1), np.zeros((1, 1))), Spreads(0.0, 0.0, 0.0, (), 0)
-        known = [
-            None if (cells := task.attributes[s]) is None else attributes.of_vectors(cells, fit.vectors[s])
-            for s in SIDES
-        ]
-        return Posterior(
-            (users, items), (prior, prior), 1.0, spreads, task.likelihood, fit, attributes=(known[USERS], known[ITEMS])
-        )
+        return Parts(count_scale=task.scale, exposure=fit, attributes=(users, items))

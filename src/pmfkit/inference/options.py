@@ -302,7 +302,6 @@ class Implicit:
     name: ClassVar[str] = "implicit"
     length_option: ClassVar[str] = "sweeps"
     biases: ClassVar[bool] = True
-    wishes: ClassVar[Wishes] = Wishes(name="none", power=1, outliers=False)
 
     rank: int | None = None
     sweeps: int = 6

@@ -6,6 +6,7 @@ import numpy as np
 
 from pmfkit.inference.options import Method
 from pmfkit.likelihoods.base import Likelihood
+from pmfkit.likelihoods.scale import Scale
 from pmfkit.priors.attributes import Attributes
 from pmfkit.priors.drift import Drift
 from pmfkit.priors.features import FeatureMap
@@ -73,25 +74,47 @@ class Axes:
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class RatingModel:
+    """What predicts ratings: both sides' rows and priors, the noise, the likelihood and the time terms."""
+
     rows: tuple[Rows, Rows]
     priors: tuple[RowPrior, RowPrior]
     noise_variance: float
     spreads: Spreads
     likelihood: Likelihood
-    exposure: Exposure | None = None
     feature_maps: tuple[FeatureMap, FeatureMap] | None = None
-    attributes: tuple[Attributes | None, Attributes | None] = (None, None)
+    """How the exposure vectors enter the priors, if they do."""
     certificate: Certificate | None = None
-    relevance: Relevance | None = None
     drifts: tuple[Drift | None, Drift | None] = (None, None)
     """None for a side on which time says nothing."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Parts:
+    """The parts of a model that have been fitted so far."""
+
+    rating_model: RatingModel | None = None
+    """Implicit feedback has none."""
+    count_scale: Scale | None = None
+    """Where there is no rating model: the range, the mean and the typical weight of the values."""
+    exposure: Exposure | None = None
+    """Who picks what. It is the ranker's first term, and the rating model's priors may read it too."""
+    relevance: Relevance | None = None
+    """The ranker."""
+    attributes: tuple[Attributes | None, Attributes | None] = (None, None)
     axes: Axes | None = None
 
     @property
+    def scale(self) -> Scale:
+        """The units of the ratings or of the counts."""
+        scale = self.rating_model.likelihood.scale if self.rating_model else self.count_scale
+        assert scale is not None
+        return scale
+
+    @property
     def needs_exposure(self) -> bool:
-        """Whether the exposure model is a part of the fit, and not only the ranker's first term."""
-        return not self.likelihood.has_ratings or self.feature_maps is not None or any(self.attributes)
+        """Whether the exposure model is a part of the fit, and not only of the ranker."""
+        return self.rating_model is None or self.rating_model.feature_maps is not None or any(self.attributes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,4 +158,4 @@ class Census:
     outliers: int
     usual_range: tuple[float, float]
     levels: np.ndarray | None
-    user_mean_squares: np.ndarray
+    user_mean_squares: np.ndarray | None

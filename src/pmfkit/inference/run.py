@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from pmfkit.backends import Backend
-from pmfkit.inference.posterior import Posterior, Step
+from pmfkit.inference.posterior import Parts, Step
 from pmfkit.likelihoods.base import Likelihood
+from pmfkit.likelihoods.scale import Scale
 from pmfkit.ranking.exposure import Exposure
 
 TOO_FEW = "that is too few to tell"
@@ -22,8 +23,6 @@ class Start:
     rows: list[np.ndarray]
     noise_variance: float
     regularization: float | None
-    exposure: Exposure | None = None
-    """For a fit that is no more than that."""
 
     @property
     def rank(self) -> int:
@@ -44,7 +43,18 @@ class Task:
     seed: int
     attributes: tuple[pl.DataFrame | None, pl.DataFrame | None] = (None, None)
     start: Start | None = None
-    count_unit: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ImplicitTask:
+    """What a fit of implicit feedback is given. The back end holds who picked what."""
+
+    backend: Backend
+    scale: Scale
+    seed: int
+    attributes: tuple[pl.DataFrame | None, pl.DataFrame | None]
+    start: Exposure | None
+    count_unit: float | None
     """If the values are counts: the typical one."""
 
 
@@ -76,4 +86,4 @@ class Run(Stepper[S], Protocol[S]):
     def trace(self) -> np.ndarray | None:
         """See `Training.trace`."""
 
-    def result(self) -> Posterior: ...
+    def result(self) -> Parts: ...

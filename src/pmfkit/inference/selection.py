@@ -9,7 +9,7 @@ from pmfkit.backends import SIDES, USERS, Backend, Sample
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.sparse import Sparse
 from pmfkit.inference.gibbs.sampler import Sampler
-from pmfkit.inference.options import Method
+from pmfkit.inference.options import ALS, SGD, Gibbs
 from pmfkit.inference.run import Task
 from pmfkit.likelihoods.base import Likelihood, Scores
 from pmfkit.likelihoods.candidates import Candidates, Form
@@ -29,7 +29,7 @@ _CAPPED = 0.998  # Errors count up to this quantile, or one huge amount would ch
 _SAMPLE = 5000
 
 
-def selected(method: Method, matrix: Sparse, bounds: Bounds, seed: int, threads: int) -> Likelihood:
+def selected(method: Gibbs | ALS | SGD, matrix: Sparse, bounds: Bounds, seed: int, threads: int) -> Likelihood:
     candidates = Candidates(method.wishes, matrix, bounds)
     ladder = candidates.ladder()
     best, suspects = ladder[0]

@@ -35,7 +35,6 @@ class Likelihood(ABC):
     """A rating is a rising function of a Gaussian about the pair's score. Ratings are always in the user's units."""
 
     name: ClassVar[str]
-    has_ratings: ClassVar[bool] = True
     latent: ClassVar[bool] = False
     """Whether scores are on a scale of their own, and not standardised ratings."""
     is_linear: ClassVar[bool] = False

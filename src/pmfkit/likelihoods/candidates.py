@@ -14,7 +14,7 @@ from pmfkit.errors import PmfkitError
 from pmfkit.likelihoods import outliers, tails
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.continuous import Continuous
-from pmfkit.likelihoods.gaussian import Gaussian, Logistic, NoRatings
+from pmfkit.likelihoods.gaussian import Gaussian, Logistic
 from pmfkit.likelihoods.levels import is_stars
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
 from pmfkit.likelihoods.scale import OPEN, Bounds, Range, Scale, parsed_bounds
@@ -37,9 +37,8 @@ class Form:
 class Candidates:
     def __init__(self, wishes: Wishes, matrix: Sparse, bounds: Bounds) -> None:
         self._wishes, self._bounds, values = wishes, None if bounds is None else parsed_bounds(bounds), matrix.values
-        places = np.random.default_rng(0).integers(len(values), size=_SAMPLE) if len(values) > _SAMPLE else slice(None)
-        self._sample = _with_ends(values[places].astype(np.float64), Scale().range_of(values))
-        self._weight = 1.0 if matrix.weights is None else float(np.median(matrix.weights[places]))
+        self._sample = _with_ends(_sample_of(values).astype(np.float64), Scale().range_of(values))
+        self._weight = _typical_weight(matrix)
         # Finite bounds vouch for every rating within them.
         self._sets_aside = wishes.outliers and not (self._bounds and np.isfinite(self._bounds).all())
         if self._bounds:
@@ -75,9 +74,7 @@ class Candidates:
                 return Ordinal.binned(scale, shape.sample)
             case "hinge":
                 return Hinge.of(scale, ratings, "loss='hinge'")
-            case "logistic":
-                return Logistic.of(scale, self._wishes.centered)
-        return NoRatings(scale)
+        return Logistic.of(scale, self._wishes.centered)
 
     def _powers(self) -> tuple[float, ...]:
         sample, wishes = self._sample, self._wishes
@@ -130,6 +127,21 @@ class Candidates:
             return scale
         low, high = outliers.plausible(scale, scale.range_of(ratings))
         return dataclasses.replace(scale, usual=(max(low, scale.usual[0]), min(high, scale.usual[1])))
+
+
+def count_scale(matrix: Sparse, bounds: Bounds) -> Scale:
+    """The scale of implicit feedback, whose values no likelihood explains."""
+    low, high = Scale().range_of(matrix.values) if bounds is None else parsed_bounds(bounds)
+    scale = Scale(low=low, high=high, weight=_typical_weight(matrix), observed=bounds is None)
+    return scale.holding(matrix.values).measured(matrix.values)
+
+
+def _typical_weight(matrix: Sparse) -> float:
+    return 1.0 if matrix.weights is None else float(np.median(_sample_of(matrix.weights)))
+
+
+def _sample_of(values: np.ndarray) -> np.ndarray:
+    return values[np.random.default_rng(0).integers(len(values), size=_SAMPLE)] if len(values) > _SAMPLE else values
 
 
 def _with_ends(sample: np.ndarray, ends: Range) -> np.ndarray:

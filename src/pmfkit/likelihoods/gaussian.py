@@ -85,12 +85,3 @@ class Logistic(Gaussian):
 
     def _squashed(self, scores: np.ndarray) -> np.ndarray:
         return self.low + self.span / 2 * (1 + np.tanh(2 * scores / self.span + self.shift / 2))
-
-
-@dataclass(frozen=True, eq=False)
-class NoRatings(Gaussian):
-    """Implicit feedback: the data says only who picked what, and the rows are empty."""
-
-    name: ClassVar[str] = "none"
-    has_ratings: ClassVar[bool] = False
-    latent: ClassVar[bool] = True

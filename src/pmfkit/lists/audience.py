@@ -7,7 +7,7 @@ import numpy as np
 
 from pmfkit.backends import USERS
 from pmfkit.data.sparse import Sparse
-from pmfkit.fitted.state import Fitted
+from pmfkit.fitted.state import Fitted, no_ratings_error
 from pmfkit.inference.posterior import Rows
 from pmfkit.lists.options import Order
 from pmfkit.online import fold_in
@@ -19,7 +19,8 @@ from pmfkit.ranking.history import History
 class Audience:
     """Member m is rows[indexes[m]]."""
 
-    rows: Rows
+    rated_rows: Rows | None
+    """None for implicit feedback."""
     indexes: np.ndarray
     users: np.ndarray
     """Their places in the model."""
@@ -29,12 +30,19 @@ class Audience:
     leaning: np.ndarray | None = None
     """For a visitor who was asked to rate: the exposure vector of their likes, less that of their dislikes."""
 
+    @property
+    def rows(self) -> Rows:
+        """The rating model's rows, among which are the members'."""
+        if self.rated_rows is None:
+            raise no_ratings_error()
+        return self.rated_rows
+
     @classmethod
     def known(cls, fitted: Fitted, indexes: np.ndarray) -> "Audience":
         """The unknown user has rated nothing."""
         history = fitted.history(indexes)
         rated = dataclasses.replace(history.picks, values=history.values)
-        return cls(fitted.posterior.rows[USERS], indexes, indexes, rated, history)
+        return cls(fitted.rating_model.rows[USERS] if fitted.has_ratings else None, indexes, indexes, rated, history)
 
     @classmethod
     def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray, by: Order) -> "Audience":
@@ -55,10 +63,10 @@ class Audience:
             interests = dataclasses.replace(interests, picks=weighted).only(approvals > 0)
             both = dataclasses.replace(both, weights=np.append(np.ones_like(approvals), approvals))
         every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both, threads=1), 2)
-        folded = fold_in.visitors(fitted, rated, 1, every)
+        rows = fold_in.visitors(fitted, rated, 1, every).rows if fitted.has_ratings else None
         leaning = (2 * vectors - every)[0] if was_asked else None
         interests = dataclasses.replace(interests, vectors=vectors)
-        return cls(folded.rows, first, unknown, rated, interests, leaning)
+        return cls(rows, first, unknown, rated, interests, leaning)
 
     def history(self, fitted: Fitted) -> History:
         """`interests`, with vectors. Lists by rating never ask, and so never have them fitted."""

@@ -22,7 +22,7 @@ class Draw:
         self._fitted, self._seed = fitted, secrets.randbits(62) if seed is None else seed
         if not fitted.has_ratings:
             return
-        draws = fitted.posterior.rows[ITEMS].draws
+        draws = fitted.rating_model.rows[ITEMS].draws
         if not draws.size:
             name = fitted.training.method.name
             raise PmfkitError(f"explore draws from a posterior, and {name} has none: use Gibbs")

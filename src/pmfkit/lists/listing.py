@@ -62,20 +62,20 @@ class Ranker:
     def catalogue(self, items: np.ndarray) -> top.Catalogue:
         """For ranking by rating, with these rows of the items."""
         factors, biases = items[:-1, :-1], items[:-1, -1]
-        typical = self.fitted.posterior.rows[USERS].means[:, :-1].mean(axis=0)
+        typical = self.fitted.rating_model.rows[USERS].means[:, :-1].mean(axis=0)
         return top.catalogue(factors, biases, -np.inf, biases + np.einsum("jk,k->j", factors, typical))
 
     @functools.cached_property
     def by_rating(self) -> top.Catalogue:
-        return self.catalogue(self.fitted.posterior.rows[ITEMS].means)
+        return self.catalogue(self.fitted.rating_model.rows[ITEMS].means)
 
     @functools.cached_property
     def taste(self) -> Taste:
-        return Taste(self.fitted, self.item_stds)
+        return Taste(self.fitted)
 
     @functools.cached_property
     def item_stds(self) -> np.ndarray:
-        return np.sqrt(self.fitted.posterior.rows[ITEMS].noise)
+        return np.sqrt(self.fitted.rating_model.rows[ITEMS].noise)
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Listing:
         )
         if self.scorer is None:
             # From the scan's own sums and one variance a user, so that the scores fall as the positions rise.
-            variances = fitted.posterior.noise_variance * audience.rows.noise[users]
+            variances = fitted.rating_model.noise_variance * audience.rows.noise[users]
             scanned = Scores(lists.scores + audience.rows.means[users, -1], variances, scores.users)
             columns["score"] = likelihood.moments(scanned)[0]
         if level is None:
@@ -217,19 +217,19 @@ class Listing:
 
     def _item_rows(self, items: np.ndarray | None) -> np.ndarray:
         """None is all of them."""
-        rows = self.ranker.fitted.posterior.rows[ITEMS]
+        rows = self.ranker.fitted.rating_model.rows[ITEMS]
         if self.draw is None:
             return rows.means
         return self._drawn_items if items is None else self.draw.rows(rows, items)
 
     def _liking(self, audience: Audience, items: np.ndarray | None = None) -> Liking:
         """Of all items or, to explore, of just these."""
-        fitted, posterior = self.ranker.fitted, self.ranker.fitted.posterior
-        if not fitted.has_ratings:
+        fitted = self.ranker.fitted
+        if (rating_model := fitted.parts.rating_model) is None:
             return NO_LIKING
         thresholds = np.asarray(fitted.likelihood.liked_above(audience.users), np.float32)
         # The noise that spare dimensions stand in for is most of what the draws would add, at no cost.
-        variance = max(posterior.noise_variance, posterior.spreads.noise**2 * bool(audience.rows.draws.size))
+        variance = max(rating_model.noise_variance, rating_model.spreads.noise**2 * bool(audience.rows.draws.size))
         stds = np.sqrt(np.float32(variance) * audience.rows.noise[audience.indexes])
         which, taste = slice(None) if items is None else items, self.ranker.taste
         rows = self._item_rows(items)

@@ -26,10 +26,8 @@ _SHARPNESS = 2  # The cosines' range, from −1 to 1, then spans nearly all of �
 
 
 class Taste:
-    """`stds` are the items' noise, as in `Liking`."""
-
-    def __init__(self, fitted: Fitted, stds: np.ndarray) -> None:
-        self._fitted, self._stds = fitted, stds
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
 
     def shifts(self, novelty: float, items: np.ndarray) -> np.ndarray:
         """The log of the lift's denominator."""
@@ -37,13 +35,14 @@ class Taste:
 
     def longer(self, rows: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
         """These `rows` of `items`, as `liking` needs them. The bias is now a factor."""
-        directions = self._directions[items] * self._stds[items, None]
+        stds = np.sqrt(self._fitted.rating_model.rows[ITEMS].noise[items])
+        directions = self._directions[items] * stds[:, None]
         return np.hstack([rows, directions, np.zeros((len(rows), 1))], dtype=np.float32)
 
     @functools.cached_property
     def items(self) -> np.ndarray:
         """The model's own rows, made `longer`."""
-        return self.longer(self._fitted.posterior.rows[ITEMS].means, slice(None))
+        return self.longer(self._fitted.rating_model.rows[ITEMS].means, slice(None))
 
     def liking(self, usual: Liking, audience: Audience, novelty: float) -> Liking:
         """Longer rows for the users too, so that their dot product over the stds is the argument of Φ."""

@@ -14,7 +14,18 @@ _MANY_PICKS = 100_000  # Fewer take no time worth saving.
 _MOST_OLD_PICKS = 48
 
 
-def exposure_change(
+def moved_vectors(
+    fitted: Fitted, histories: Histories, other_vectors: np.ndarray, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' exposure vectors before their new ratings, and after. They have no columns if none are fitted yet."""
+    before = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
+    if fitted.parts.exposure is None:
+        return before, before
+    before[~histories.afresh] = fitted.exposure.vectors[histories.side][histories.rows[~histories.afresh]]
+    return before, before + _change(fitted, histories, before, other_vectors, threads)
+
+
+def _change(
     fitted: Fitted, histories: Histories, vectors: np.ndarray, other_vectors: np.ndarray, threads: int
 ) -> np.ndarray:
     """The correction to `vectors` for the pending picks, as `fold_in` makes one to a row."""

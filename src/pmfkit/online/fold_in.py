@@ -19,7 +19,6 @@ from pmfkit.inference.posterior import Rows
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
 from pmfkit.likelihoods.noise import SHAPES, expected_variance
-from pmfkit.online.exposure_change import exposure_change
 from pmfkit.online.histories import Histories
 from pmfkit.ranking import exposure
 
@@ -36,17 +35,6 @@ class FoldedIn:
 
 
 def fold_in(
-    fitted: Fitted, histories: Histories, others: Rows, other_vectors: np.ndarray, redraw: bool, threads: int
-) -> FoldedIn:
-    """`fitted` has the rows as they were, and `others` is the other side as it is now. Draws are made on request."""
-    vectors = old_vectors = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
-    if fitted.posterior.exposure is not None:
-        old_vectors[~histories.afresh] = fitted.exposure.vectors[histories.side][histories.rows[~histories.afresh]]
-        vectors = old_vectors + exposure_change(fitted, histories, old_vectors, other_vectors, threads)
-    return _folded(fitted, histories, others, old_vectors, vectors, redraw, threads)
-
-
-def _folded(
     fitted: Fitted,
     histories: Histories,
     others: Rows,
@@ -54,18 +42,19 @@ def _folded(
     vectors: np.ndarray,
     redraw: bool,
     threads: int,
-) -> FoldedIn:
-    """Given the rows' exposure vectors before and after."""
-    side, own = histories.side, fitted.posterior.rows[histories.side]
-    if not fitted.has_ratings:
-        return FoldedIn(own.take(histories.rows), vectors)
+) -> Rows:
+    """The rows of `histories` with their new ratings taken in, given their exposure vectors before and after.
+
+    `fitted` has the rows as they were, and `others` is the other side as it is now. Draws are made on request.
+    """
+    side, own = histories.side, fitted.rating_model.rows[histories.side]
     start, shifts = _start(fitted, histories, old_vectors, vectors)
     change = _correction(fitted, histories, others, start, shifts, own.draws.shape[2] * redraw, threads)
     draws = convert(np.ascontiguousarray((start + change.rows[1:]).transpose(1, 2, 0)))
     means = start + change.rows[0]
-    if fitted.posterior.priors[side].nonnegative:
+    if fitted.rating_model.priors[side].nonnegative:
         means = _nonnegative(fitted, histories, others, means, threads)
-    return FoldedIn(Rows(means, draws, _noise(fitted, histories, change.errors)), vectors)
+    return Rows(means, draws, _noise(fitted, histories, change.errors))
 
 
 def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray | None = None) -> FoldedIn:
@@ -73,17 +62,17 @@ def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray |
 
     One with no ratings is the unknown user.
     """
-    if fitted.posterior.feature_maps is None:  # The prior does not read them.
+    if fitted.rating_model.feature_maps is None:  # The prior does not read them.
         vectors = np.empty((matrix.rows, 0), np.float32)
     elif vectors is None:
         vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.picks(matrix), threads)
-    users, items = fitted.posterior.rows
+    users, items = fitted.rating_model.rows
     unknown, unchanged = np.full(matrix.rows, len(users.means) - 1), np.zeros(matrix.rows, bool)
     histories = Histories(USERS, unknown, matrix, np.arange(len(matrix.values)), unchanged)
-    result = _folded(fitted, histories, items, np.zeros_like(vectors), vectors, True, threads)
+    rows = fold_in(fitted, histories, items, np.zeros_like(vectors), vectors, True, threads)
     if (silent := histories.counts == 0).any():
-        result.rows.put(silent, users.take(unknown[silent]))
-    return result
+        rows.put(silent, users.take(unknown[silent]))
+    return FoldedIn(rows, vectors)
 
 
 def _start(
@@ -94,9 +83,9 @@ def _start(
     centers = prior_means(fitted, side, rows, histories.matrix, vectors)
     if not settled.any():
         return centers, np.zeros_like(centers)
-    start = np.where(settled, fitted.posterior.rows[side].means[rows], centers)
+    start = np.where(settled, fitted.rating_model.rows[side].means[rows], centers)
     shifts = centers - prior_means(fitted, side, rows, histories.matrix.without(histories.added), old_vectors)
-    if fitted.posterior.priors[side].per_rating:  # Each new rating brings its own share of the penalty.
+    if fitted.rating_model.priors[side].per_rating:  # Each new rating brings its own share of the penalty.
         shifts -= start * (1 - histories.old_counts / histories.counts.clip(1))[:, None]
     return start, shifts * settled
 
@@ -104,7 +93,7 @@ def _start(
 def _conditional(fitted: Fitted, histories: Histories, others: Rows, centers: np.ndarray | None = None) -> Conditional:
     """The conditional of the rows that are folded in. A new row has the typical noise."""
     side, (columns, _) = histories.side, histories.compacted
-    noise = np.where(histories.old_counts == 0, 1, fitted.posterior.rows[side].noise[histories.rows])
+    noise = np.where(histories.old_counts == 0, 1, fitted.rating_model.rows[side].noise[histories.rows])
     return row_conditional(
         fitted, side, noise=noise, counts=histories.counts, others=others, columns=columns, centers=centers
     )
@@ -141,7 +130,7 @@ def _correction(
 
 def _nonnegative(fitted: Fitted, histories: Histories, others: Rows, rows: np.ndarray, threads: int) -> np.ndarray:
     """A correction knows no bound, so `rows` only start the same solve that the fit made."""
-    prior, (matrix, _) = fitted.posterior.priors[histories.side], _counted(fitted, histories)
+    prior, (matrix, _) = fitted.rating_model.priors[histories.side], _counted(fitted, histories)
     matrix = dataclasses.replace(matrix, values=fitted.likelihood.targets(matrix.values))
     conditional = dataclasses.replace(
         _conditional(fitted, histories, others), precision=prior.precision, previous=rows, l1=prior.l1, nonnegative=True
@@ -162,8 +151,8 @@ def _counted(fitted: Fitted, histories: Histories) -> tuple[Sparse, np.ndarray]:
 
 def _firmness(fitted: Fitted, histories: Histories, far: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
     """Under a heavy-tailed prior, a row that its ratings pull far from its prior's mean is held more loosely."""
-    prior = fitted.posterior.priors[histories.side]
-    if not (prior.tail_shape or far.any()) or not fitted.posterior.rows[histories.side].draws.size:
+    prior = fitted.rating_model.priors[histories.side]
+    if not (prior.tail_shape or far.any()) or not fitted.rating_model.rows[histories.side].draws.size:
         return None
     offsets, shapes = offsets[:, : len(prior.precision)], np.where(far, SHAPES[0], prior.tail_shape or _GAUSSIAN_SHAPE)
     squares = np.einsum("ik,ik->i", offsets @ prior.precision, offsets)
@@ -172,7 +161,7 @@ def _firmness(fitted: Fitted, histories: Histories, far: np.ndarray, offsets: np
 
 def _noise(fitted: Fitted, histories: Histories, errors: np.ndarray) -> np.ndarray:
     """Each row's noise factor. A point estimate's follows its count, and a new row's in a posterior its residuals."""
-    own, prior = fitted.posterior.rows[histories.side], fitted.posterior.priors[histories.side]
+    own, prior = fitted.rating_model.rows[histories.side], fitted.rating_model.priors[histories.side]
     noise = own.noise[histories.rows]
     if not own.draws.size:
         noise = np.minimum(1 + prior.noise_excess / (1 + histories.counts), own.noise[-1])

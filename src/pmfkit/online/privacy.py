@@ -11,7 +11,7 @@ from pmfkit.data import Ids, Ratings
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted.reindex import reindexed
 from pmfkit.fitted.state import Fitted
-from pmfkit.inference.posterior import Posterior
+from pmfkit.inference.posterior import Parts, RatingModel
 from pmfkit.inference.verdict import Convergence
 from pmfkit.likelihoods.levels import is_stars
 from pmfkit.likelihoods.scale import OPEN, Range
@@ -40,9 +40,8 @@ def without(fitted: Fitted, forgotten: list[np.ndarray], threads: int) -> Fitted
     never_rated = [fitted.ids[side].values.filter(stays[side] & (fitted.counts[side] == 0)) for side in SIDES]
     users, items = left.users.union(Ids(never_rated[USERS])), left.items.union(Ids(never_rated[ITEMS]))
     smaller = recounted(reindexed(fitted, left.under(users, items)), threads)
-    of_users, of_items = (known and without_unused_labels(known) for known in smaller.posterior.attributes)
-    posterior = dataclasses.replace(smaller.posterior, attributes=(of_users, of_items))
-    return dataclasses.replace(smaller, posterior=posterior)
+    of_users, of_items = (known and without_unused_labels(known) for known in smaller.parts.attributes)
+    return smaller.with_parts(attributes=(of_users, of_items))
 
 
 def item_side(fitted: Fitted, threads: int) -> Fitted:
@@ -64,7 +63,7 @@ def item_side(fitted: Fitted, threads: int) -> Fitted:
     bare = reindexed(shared, Ratings(*nobody, *empty, implicit=ratings.implicit))
     verdict = Convergence.of(fitted.training).problem  # It outlives the trace, whose scores are of single users.
     training = dataclasses.replace(fitted.training, convergence_problem=verdict, trace=None, updates=())
-    return Fitted(bare.ratings, _for_visitors(bare.posterior), training, census)
+    return Fitted(bare.ratings, _for_visitors(bare.parts), training, census)
 
 
 def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
@@ -77,34 +76,33 @@ def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
         )
     # The blend is fitted again too, since it has to learn what the thinner tables are worth.
     relevance = fitted.fit_relevance(support=FEWEST_USERS)
-    thinner = dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, relevance=relevance))
+    thinner = fitted.with_parts(relevance=relevance)
     common = reindexed(thinner, fitted.ratings.select(is_common[fitted.ratings.item_index]))
     # The precisions are sums over the items. Less the items that are left, they would give away the others.
     vectors = exposure.with_vectors(common.exposure, common.exposure.vectors, common.counts, threads)
-    return dataclasses.replace(common, posterior=dataclasses.replace(common.posterior, exposure=vectors))
+    return common.with_parts(exposure=vectors)
 
 
-def _for_visitors(posterior: Posterior) -> Posterior:
-    """`posterior` without what only an update reads, and without any one rating's value or time."""
-    relevance, maps, likelihood = posterior.relevance, posterior.feature_maps, posterior.likelihood
-    assert relevance is not None
-    if relevance.trend:  # A visitor comes after every tick of its clock, and so needs none of them.
+def _for_visitors(parts: Parts) -> Parts:
+    """`parts` without what only an update reads, and without any one rating's value or time."""
+    relevance = parts.relevance
+    if relevance and relevance.trend:  # A visitor comes after every tick of its clock, and so needs none of them.
         relevance = dataclasses.replace(relevance, trend=dataclasses.replace(relevance.trend, clock=np.zeros(1, int)))
+    rating_model = parts.rating_model and _blurred(parts.rating_model)
+    return dataclasses.replace(parts, rating_model=rating_model, relevance=relevance, attributes=(None, None))
+
+
+def _blurred(whole: RatingModel) -> RatingModel:
+    """`whole` without the numbers from which one item's vector, one time or one rating could be worked out."""
+    maps, scale = whole.feature_maps, whole.likelihood.scale
     if maps:  # The items' centre is a sum over all of them too.
         maps = maps[USERS], dataclasses.replace(maps[ITEMS], center=np.zeros_like(maps[ITEMS].center))
-    of_users, of_items = (drift and dataclasses.replace(drift, trend=NO_TREND) for drift in posterior.drifts)
-    scale = likelihood.scale
+    of_users, of_items = (drift and dataclasses.replace(drift, trend=NO_TREND) for drift in whole.drifts)
     scale = dataclasses.replace(
         scale, usual=_rounded_outward(scale.usual, OPEN), limits=_rounded_outward(scale.limits, (scale.low, scale.high))
     )
-    return dataclasses.replace(
-        posterior,
-        relevance=relevance,
-        feature_maps=maps,
-        attributes=(None, None),
-        drifts=(of_users, of_items),
-        likelihood=dataclasses.replace(likelihood, scale=scale),
-    )
+    likelihood = dataclasses.replace(whole.likelihood, scale=scale)
+    return dataclasses.replace(whole, feature_maps=maps, drifts=(of_users, of_items), likelihood=likelihood)
 
 
 def _rounded_outward(ends: Range, bounds: Range) -> Range:

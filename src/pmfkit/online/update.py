@@ -16,6 +16,7 @@ from pmfkit.io.terminal import counted
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.outliers import outlier_note
 from pmfkit.online import retries
+from pmfkit.online.exposure_change import moved_vectors
 from pmfkit.online.fold_in import fold_in
 from pmfkit.online.histories import Histories
 from pmfkit.ranking import exposure
@@ -52,33 +53,35 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
 def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
     """`old` with the rows that `newer` touches solved again."""
     base = widened(old, _merged(old, newer), tables)
-    posterior, likelihood = base.posterior, _covering(base.likelihood, newer.values)
-    rows = [Rows(own.means.copy(), own.draws, own.noise.copy()) for own in posterior.rows]
-    vectors = [base.vectors_so_far(side).copy() for side in SIDES]
+    rating_model, picks = base.parts.rating_model, base.parts.exposure
+    if rating_model:  # `base` keeps the rows as they were, and these copies move.
+        users, items = (Rows(own.means.copy(), own.draws, own.noise.copy()) for own in rating_model.rows)
+        likelihood = _covering(rating_model.likelihood, newer.values)
+        rating_model = dataclasses.replace(rating_model, rows=(users, items), likelihood=likelihood)
+    vectors = base.vectors_so_far(USERS).copy(), base.vectors_so_far(ITEMS).copy()
     for change, histories in (jobs := _jobs(old, base, newer, threads)):
-        side = histories.side
-        result = fold_in(base, histories, rows[1 - side], vectors[1 - side], change != _Change.NUDGED, threads)
-        rows[side].put(histories.rows, result.rows)
-        vectors[side][histories.rows] = result.vectors
+        side, redraw = histories.side, change != _Change.NUDGED
+        before, after = moved_vectors(base, histories, vectors[1 - side], threads)
+        vectors[side][histories.rows] = after
+        if rating_model:
+            moved = fold_in(base, histories, rating_model.rows[1 - side], before, after, redraw, threads)
+            rating_model.rows[side].put(histories.rows, moved)
     for _, histories in set(jobs):
-        if drift := posterior.drifts[histories.side]:  # New ratings dilute the part of a bias that is drift.
+        if rating_model and (drift := rating_model.drifts[histories.side]):
+            # New ratings dilute the part of a bias that is drift.
             drift.present[histories.rows] *= ~histories.afresh * histories.old_counts / histories.counts.clip(1)
-    picks = posterior.exposure and dataclasses.replace(posterior.exposure, vectors=(vectors[USERS], vectors[ITEMS]))
-    posterior = dataclasses.replace(posterior, rows=(rows[USERS], rows[ITEMS]), likelihood=likelihood, exposure=picks)
-    return dataclasses.replace(base, posterior=posterior)
+    return base.with_parts(rating_model=rating_model, exposure=picks and dataclasses.replace(picks, vectors=vectors))
 
 
 def recounted(fitted: Fitted, threads: int) -> Fitted:
     """`fitted`, with the exposure model and the ranker brought up to date, as far as they have been fitted."""
-    picks, relevance, users = fitted.posterior.exposure, fitted.posterior.relevance, len(fitted.ids[USERS])
+    picks, relevance, users = fitted.parts.exposure, fitted.parts.relevance, len(fitted.ids[USERS])
     if picks is not None:
         picks = exposure.with_vectors(picks, picks.vectors, fitted.counts, threads)
     if relevance is not None:
         sample = fitted.history(np.arange(0, users, relevance.stride))
         relevance = relevance.updated(sample, fitted.counts[ITEMS], users, threads)
-    return dataclasses.replace(
-        fitted, posterior=dataclasses.replace(fitted.posterior, exposure=picks, relevance=relevance)
-    )
+    return fitted.with_parts(exposure=picks, relevance=relevance)
 
 
 def _merged(old: Fitted, newer: Ratings) -> Ratings:
@@ -97,8 +100,6 @@ def _merged(old: Fitted, newer: Ratings) -> Ratings:
 
 
 def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
-    if not likelihood.has_ratings:
-        return likelihood
     old, scale = likelihood.scale, likelihood.scale.covering(values)
     if scale != old:
         warn(

@@ -69,7 +69,7 @@ def _from_2(tree: Tree) -> Tree:
 
 def _from_3(tree: Tree) -> Tree:
     """Factors were shown as they were fitted. Nothing recorded who had which label, or which updates had been made."""
-    posterior = tree["posterior"]
+    posterior = tree.pop("posterior")
     del posterior["relevance"]["visitors_pick"], posterior["relevance"]["half_trust"]  # They kept version 2's lists.
     posterior["axes"] = _fitted_axes(posterior)
     # A user's label may be private, so `forget` is to remove them all. An item's is not, and places new items.
@@ -80,7 +80,22 @@ def _from_3(tree: Tree) -> Tree:
     for drift in filter(None, posterior["drifts"].values()):
         drift["blank"] = _time_of_blanks(tree["ratings"])
     tree["training"]["updates"] = []
+    tree["parts"] = _parts(posterior)
+    if tree["census"] and tree["parts"]["rating_model"] is None:
+        tree["census"]["user_mean_squares"] = None
     return tree
+
+
+def _parts(posterior: Tree) -> Tree:
+    """One record held every part. Implicit feedback had empty rows in it, and a likelihood of the kind "none"."""
+    parts = {name: posterior.pop(name) for name in ("exposure", "relevance", "attributes", "axes")}
+    has_ratings = posterior["likelihood"]["kind"] != "none"
+    for attributes in filter(None, parts["attributes"].values()):
+        prior = {name: attributes.pop(name) for name in ("coefficients", "to_rows", "covariance", "shifts")}
+        attributes["prior"] = prior if has_ratings else None
+    if has_ratings:
+        return parts | {"rating_model": posterior, "count_scale": None}
+    return parts | {"rating_model": None, "count_scale": posterior["likelihood"]["scale"]}
 
 
 def _time_of_blanks(ratings: Tree) -> int:

@@ -15,9 +15,9 @@ import numpy as np
 from pmfkit.backends import NOISE_WIDTHS
 from pmfkit.data.sparse import Sparse
 from pmfkit.inference.options import ALS, MAX_RANK, SGD, Gibbs, Implicit
-from pmfkit.inference.posterior import Axes, Census, Certificate, Posterior, Rows, Spreads, Step, Training
+from pmfkit.inference.posterior import Axes, Census, Certificate, Parts, RatingModel, Rows, Spreads, Step, Training
 from pmfkit.likelihoods.continuous import Continuous
-from pmfkit.likelihoods.gaussian import Gaussian, Logistic, NoRatings
+from pmfkit.likelihoods.gaussian import Gaussian, Logistic
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
 from pmfkit.likelihoods.scale import Scale
 from pmfkit.persistence.fields import (
@@ -43,7 +43,7 @@ from pmfkit.persistence.fields import (
     require,
 )
 from pmfkit.persistence.packing import PackedIds, PackedRatings
-from pmfkit.priors.attributes import Attributes, FeatureColumn, groups
+from pmfkit.priors.attributes import AttributePrior, Attributes, FeatureColumn, groups
 from pmfkit.priors.drift import TERMS, Drift
 from pmfkit.priors.features import FeatureMap
 from pmfkit.priors.row_prior import RowPrior
@@ -65,7 +65,7 @@ PER_RATING = [f".ratings.{name}" for name in ("item_index", "values", "weights",
 @dataclass(frozen=True)
 class ModelFile:
     ratings: PackedRatings
-    posterior: Posterior
+    parts: Parts
     training: Training
     census: Census | None
 
@@ -137,7 +137,6 @@ _LIKELIHOOD = OneOf(
     logistic=Record(Logistic, **_ANY_LIKELIHOOD, low=NUMBER, span=POSITIVE, shift=NUMBER),
     ordinal=Record(Ordinal, **_ANY_LIKELIHOOD, levels=_LEVELS, cuts=Array("float32", "one", "cuts")),
     hinge=Record(Hinge, **_ANY_LIKELIHOOD, levels=_LEVELS, cuts=Array("float32", "users + 1", "cuts")),
-    none=Record(NoRatings, **_ANY_LIKELIHOOD),
 )
 
 
@@ -184,16 +183,20 @@ def _attributes(own: str, other: str) -> Field:
         number_limit=NUMBER,
         category_size=NUMBER,
     )
+    prior = Record(
+        AttributePrior,
+        coefficients=Array("float64", encoded, "prior_size"),
+        to_rows=Array("float64", f"{encoded} + 1", "prior_size"),
+        covariance=Array("float64", "prior_size", "prior_size"),
+        shifts=Array("float32", f"{own} + 1", "prior_size"),
+    )
     attributes = Record(
         Attributes,
         columns=Many(column),
         center=Array("float64", encoded),
-        coefficients=Array("float64", encoded, "prior_size"),
-        to_rows=Array("float64", f"{encoded} + 1", "prior_size"),
         to_vectors=Array("float64", f"{encoded} + 1", "exposure_rank"),
-        covariance=Array("float64", "prior_size", "prior_size"),
-        shifts=Array("float32", f"{own} + 1", "prior_size"),
         has=Array("uint8", f"{own} + 1", f"bytes of {encoded}"),
+        prior=Maybe(prior),
     )
     return Maybe(attributes)
 
@@ -281,8 +284,8 @@ _RELEVANCE = Record(
     upcoming=Maybe(_blend("upcoming signals")),
 )
 
-_POSTERIOR = Record(
-    Posterior,
+_RATING_MODEL = Record(
+    RatingModel,
     rows=Sides(_rows),
     priors=Sides(_prior),
     noise_variance=POSITIVE,
@@ -290,12 +293,18 @@ _POSTERIOR = Record(
         Spreads, noise=NUMBER, user_prior=NUMBER, item_prior=NUMBER, strengths=Many(NUMBER), effective_rank=WHOLE
     ),
     likelihood=_LIKELIHOOD,
-    exposure=Maybe(_EXPOSURE),
-    relevance=Maybe(_RELEVANCE),
     feature_maps=Maybe(Sides(_feature_map)),
-    attributes=Sides(_attributes),
     drifts=Sides(_drift),
     certificate=Maybe(Record(Certificate, spectral_ratio=NUMBER, duality_gap=NUMBER)),
+)
+
+_PARTS = Record(
+    Parts,
+    rating_model=Maybe(_RATING_MODEL),
+    count_scale=Maybe(_SCALE),
+    exposure=Maybe(_EXPOSURE),
+    relevance=Maybe(_RELEVANCE),
+    attributes=Sides(_attributes),
     axes=Record(Axes, maps=Sides(lambda own, other: Array("float64", "axes", "axes")), shares=Array("float64", "axes")),
 )
 
@@ -342,33 +351,43 @@ _CENSUS = Record(
     outliers=WHOLE,
     usual_range=Many(NUMBER, 2),
     levels=Maybe(Array("float64", "usual levels")),
-    user_mean_squares=Array("float32", "rank + 1"),
+    user_mean_squares=Maybe(Array("float32", "rank + 1")),
 )
 
-MODEL = Record(ModelFile, ratings=_RATINGS, posterior=_POSTERIOR, training=_TRAINING, census=Maybe(_CENSUS))
+MODEL = Record(ModelFile, ratings=_RATINGS, parts=_PARTS, training=_TRAINING, census=Maybe(_CENSUS))
 
 
 def check(model: ModelFile, sizes: Sizes) -> None:
     """What ties one field to another, beyond their sharing a dimension."""
-    posterior, scale = model.posterior, model.posterior.likelihood.scale
-    require((sizes["ratings"] == 0) == (model.census is not None), "ratings")
-    require(sizes.get("one", 1) == 1, "cuts")
-    require(sizes.get("two", 2) == 2, "relevance")
-    require(sizes["rank"] <= MAX_RANK and sizes["draws"] % 16 == 0, "rows")
-    require(1 <= sizes.get("exposure_rank", 1) <= MAX_RANK, "exposure")
-    require(sizes["prior_size"] == sizes["rank"] + model.training.method.biases, "priors")
-    require(sizes["features"] == (1 if posterior.feature_maps is None else sizes["exposure_rank"] + 2), "priors")
+    parts = model.parts
+    require((parts.rating_model is None) == isinstance(model.training.method, Implicit), "rating_model")
+    require((parts.rating_model is None) != (parts.count_scale is None), "count_scale")
+    scale = parts.scale
     require(scale.low <= scale.high and all(low < high for low, high in (scale.usual, scale.limits)), "scale")
-    require(0 <= scale.power <= 1 and sizes.get("noise widths", 1) in (1, len(NOISE_WIDTHS)), "likelihood")
-    for attributes in filter(None, posterior.attributes):
+    require(0 <= scale.power <= 1, "scale")
+    require((sizes["ratings"] == 0) == (model.census is not None), "ratings")
+    require(sizes.get("two", 2) == 2, "relevance")
+    require(parts.exposure is not None or not (parts.needs_exposure or parts.relevance), "exposure")
+    require(1 <= sizes.get("exposure_rank", 1) <= MAX_RANK, "exposure")
+    require(sizes["axes"] == sizes["rank" if parts.rating_model else "exposure_rank"], "axes")
+    require(parts.relevance is not None or model.census is None, "relevance")
+    for attributes in filter(None, parts.attributes):
         require(len(groups(attributes.columns)) == len(attributes.center), "attributes")
         require(attributes.has.shape[1] == -(-len(attributes.center) // 8), "attributes")
-    require(sizes["axes"] == sizes["rank" if posterior.likelihood.has_ratings else "exposure_rank"], "axes")
-    require(not any(posterior.drifts) or model.ratings.times is not None, "drifts")
-    require(posterior.exposure is not None or not (posterior.needs_exposure or posterior.relevance), "exposure")
-    require(posterior.relevance is not None or model.census is None, "relevance")
-    if posterior.relevance and posterior.exposure:
-        _check_relevance(posterior.relevance, posterior.exposure)
+        require((attributes.prior is None) == (parts.rating_model is None), "attributes")
+    if parts.rating_model:
+        _check_rating_model(parts.rating_model, model, sizes)
+    if parts.relevance and parts.exposure:
+        _check_relevance(parts.relevance, parts.exposure)
+
+
+def _check_rating_model(rating_model: RatingModel, model: ModelFile, sizes: Sizes) -> None:
+    require(sizes.get("one", 1) == 1, "cuts")
+    require(sizes["rank"] <= MAX_RANK and sizes["draws"] % 16 == 0, "rows")
+    require(sizes["prior_size"] == sizes["rank"] + model.training.method.biases, "priors")
+    require(sizes["features"] == (1 if rating_model.feature_maps is None else sizes["exposure_rank"] + 2), "priors")
+    require(sizes.get("noise widths", 1) in (1, len(NOISE_WIDTHS)), "likelihood")
+    require(not any(rating_model.drifts) or model.ratings.times is not None, "drifts")
 
 
 def _check_relevance(relevance: Relevance, exposure: Exposure) -> None:

@@ -34,7 +34,7 @@ def ratings(
     known = effects.scores(*indexes, times, exact=False)
     # The chain knows nothing of time. What time adds is drawn beside it.
     shifts, deviations = known.means - timeless_scores(fitted, *indexes), effects.deviations(*indexes, times, rng)
-    chain, stored = _Chain(fitted, [user, item]), fitted.posterior.rows[USERS].draws.shape[2]
+    chain, stored = _Chain(fitted, [user, item]), fitted.rating_model.rows[USERS].draws.shape[2]
     for start, places in zip(rng.permutation(stored), (range(first, n, stored) for first in range(n)), strict=False):
         chain.restart(int(start))
         for place in places:
@@ -71,7 +71,7 @@ class _Chain:
         self._pairs = Sample(places[USERS], places[ITEMS], np.empty(len(places[USERS])), None)
 
     def restart(self, draw: int) -> None:
-        rows = self._fitted.posterior.rows
+        rows = self._fitted.rating_model.rows
         self._tables = [
             timeless(self._fitted, side, own, convert(np.ascontiguousarray(rows[side].draws[own, :, draw])))
             for side, own in enumerate(self._needed)
@@ -87,7 +87,7 @@ class _Chain:
 
     def _cold_rows(self, side: int, rng: np.random.Generator) -> np.ndarray:
         """Gaussian, with the covariance that the rows' stored draws were made to have."""
-        rows = self._fitted.posterior.rows[side].take(self._cold[side])
+        rows = self._fitted.rating_model.rows[side].take(self._cold[side])
         mixes = rng.standard_normal((len(rows.means), rows.draws.shape[2]), np.float32)
         mixes = (mixes - mixes.mean(axis=1, keepdims=True)) / np.sqrt(np.float32(mixes.shape[1] - 1))
         return rows.means + np.einsum("ikd,id->ik", convert(rows.draws), mixes)

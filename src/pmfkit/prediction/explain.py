@@ -57,8 +57,8 @@ def _largest(sizes: np.ndarray, n: int) -> np.ndarray:
 def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarray:
     """(targets, ratings), in the user's units."""
     rated, rows, row = subject.rated, subject.rows, subject.row
-    posterior, prior, items = fitted.posterior, fitted.posterior.priors[USERS], fitted.posterior.rows[ITEMS]
-    size, likelihood = len(prior.precision), posterior.likelihood
+    rating_model, prior, items = fitted.rating_model, fitted.rating_model.priors[USERS], fitted.rating_model.rows[ITEMS]
+    size, likelihood = len(prior.precision), rating_model.likelihood
 
     def design(indexes: np.ndarray) -> np.ndarray:
         return np.column_stack([items.means[indexes, :-1], np.ones(len(indexes))])[:, :size]

@@ -34,7 +34,7 @@ class Rounding:
         fitted, ratings, rng = self._fitted, self._fitted.ratings, np.random.default_rng(0)
         places = np.sort(rng.choice(len(ratings), min(len(ratings), _SAMPLE), replace=False))
         sample = ratings.by_user.only(places[~fitted.scale.is_outlier(ratings.values[places])])
-        scores = predict.scores(fitted, fitted.posterior.rows[USERS], sample.row_index, sample.indexes)
+        scores = predict.scores(fitted, fitted.rating_model.rows[USERS], sample.row_index, sample.indexes)
         simulated = fitted.likelihood.draws(scores, math.ceil(_SAMPLE / len(sample.values)), rng)
         return np.sort(sample.values.astype(np.float64)), np.sort(simulated, None)
 

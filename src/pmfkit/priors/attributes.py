@@ -35,23 +35,32 @@ class FeatureColumn:
 
 
 @dataclass(frozen=True, eq=False)
+class AttributePrior:
+    """What one side's features say of the rating model's rows. The centred features multiply each matrix."""
+
+    coefficients: np.ndarray
+    """They give the features' part of the prior mean."""
+    to_rows: np.ndarray
+    """It gives the mean of a row that has no ratings. Its first row is the intercept."""
+    covariance: np.ndarray
+    """The covariance of such a row."""
+    shifts: np.ndarray
+    """The features' part of each row's prior mean."""
+
+
+@dataclass(frozen=True, eq=False)
 class Attributes:
-    """What was learned from one side's table. Its features, less `center`, multiply each of the matrices."""
+    """What was learned from one side's table."""
 
     columns: tuple[FeatureColumn, ...]
     center: np.ndarray
-    coefficients: np.ndarray
-    """To the attributes' part of the prior mean."""
-    to_rows: np.ndarray
-    """To the mean of a row that has no ratings. The first row is the intercept."""
+    """The mean of each feature."""
     to_vectors: np.ndarray
-    """Likewise to its exposure vector."""
-    covariance: np.ndarray
-    """Of such a row."""
-    shifts: np.ndarray
-    """The attributes' part of each row's prior mean."""
+    """From the centred features to the exposure vector of an id that has no ratings. Its first row is the intercept."""
     has: np.ndarray
     """Which features each row has, as `presence` packs them. A label is forgotten with the last row that has it."""
+    prior: AttributePrior | None = None
+    """Implicit feedback has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,27 +157,18 @@ def without_unused_labels(known: Attributes) -> Attributes:
         if kept[owners == place].any()
     )
     with_intercept = np.append(True, kept)
-    return dataclasses.replace(
-        known,
-        columns=columns,
-        center=known.center[kept],
-        coefficients=known.coefficients[kept],
-        to_rows=known.to_rows[with_intercept],
-        to_vectors=known.to_vectors[with_intercept],
-        has=presence(has[:, kept]),
-    )
+    if prior := known.prior:
+        prior = dataclasses.replace(prior, coefficients=prior.coefficients[kept], to_rows=prior.to_rows[with_intercept])
+    return Attributes(columns, known.center[kept], known.to_vectors[with_intercept], presence(has[:, kept]), prior)
 
 
 def of_vectors(cells: pl.DataFrame, vectors: np.ndarray) -> Attributes:
-    """For a model whose rows are empty: the attributes predict only the exposure `vectors`."""
+    """For implicit feedback, where the attributes predict only the exposure `vectors`."""
     columns = learn_columns(cells)
     encoded = encode(columns, cells)
-    center, nothing = encoded.mean(axis=0, dtype=np.float64), np.zeros((encoded.shape[1] + 1, 1))
+    center = encoded.mean(axis=0, dtype=np.float64)
     to_vectors, _ = regression(encoded - center, vectors.astype(np.float64))
-    shifts = np.zeros((len(cells) + 1, 1), np.float32)
-    return Attributes(
-        columns, center, nothing[1:], nothing, to_vectors, np.eye(1), shifts, with_unknown_row(presence(encoded))
-    )
+    return Attributes(columns, center, to_vectors, with_unknown_row(presence(encoded)))
 
 
 def regression(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

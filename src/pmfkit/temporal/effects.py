@@ -46,20 +46,20 @@ def on_clock(fitted: Fitted, times: np.ndarray) -> np.ndarray:
 
 def timeless(fitted: Fitted, side: int, indexes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     """The means at `indexes`, or these `rows` of theirs, with the biases at their average over time."""
-    rows = fitted.posterior.rows[side].means[indexes] if rows is None else rows
-    if drift := fitted.posterior.drifts[side]:
+    rows = fitted.rating_model.rows[side].means[indexes] if rows is None else rows
+    if drift := fitted.rating_model.drifts[side]:
         rows[:, -1] -= drift.present[indexes]
     return rows
 
 
 def timeless_scores(fitted: Fitted, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    scores = Sample(users, items, users, None).scores([rows.means for rows in fitted.posterior.rows])
-    return scores - sum(d.present[own] for d, own in zip(fitted.posterior.drifts, (users, items), strict=True) if d)
+    scores = Sample(users, items, users, None).scores([rows.means for rows in fitted.rating_model.rows])
+    return scores - sum(d.present[own] for d, own in zip(fitted.rating_model.drifts, (users, items), strict=True) if d)
 
 
 def noise_share(fitted: Fitted) -> float:
     """The share of the noise's variance that is left once the time is known."""
-    return math.prod(drift.noise_share for drift in fitted.posterior.drifts if drift)
+    return math.prod(drift.noise_share for drift in fitted.rating_model.drifts if drift)
 
 
 def uses_times(fitted: Fitted) -> bool:
@@ -68,19 +68,19 @@ def uses_times(fitted: Fitted) -> bool:
 
 
 def explained_share(fitted: Fitted) -> float | None:
-    left = math.prod(1 - drift.explained for drift in fitted.posterior.drifts if drift)
+    left = math.prod(1 - drift.explained for drift in fitted.rating_model.drifts if drift)
     return 1.0 - left if uses_times(fitted) else None
 
 
 def term_stds(fitted: Fitted) -> dict[str, float]:
     """In the units of a score. A user's spans of under a thousandth of the longest count as sessions."""
     stds: dict[str, float] = {}
-    for name, drift in zip(("user drift", "item drift"), fitted.posterior.drifts, strict=True):
+    for name, drift in zip(("user drift", "item drift"), fitted.rating_model.drifts, strict=True):
         if drift:
             variances = (
                 drift.variances
                 * drift.noise_share
-                * (fitted.likelihood.score_unit * fitted.posterior.spreads.noise) ** 2
+                * (fitted.likelihood.score_unit * fitted.rating_model.spreads.noise) ** 2
             )
             is_session = (drift.spans < drift.spans[-1] / 1000) & (name == "user drift")
             stds |= {"sessions": math.sqrt(variances[is_session].sum())} if is_session.any() else {}
@@ -91,13 +91,13 @@ def term_stds(fitted: Fitted) -> dict[str, float]:
 class TimeEffects:
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
-        self._drifts = {side: drift for side, drift in enumerate(fitted.posterior.drifts) if drift}
+        self._drifts = {side: drift for side, drift in enumerate(fitted.rating_model.drifts) if drift}
         self._blank = max((drift.blank for drift in self._drifts.values()), default=NO_TIME)
 
     def scores(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, exact: bool = True) -> Scores:
         """Of these pairs of rows. Where the time is known, its terms take the place of their part of the noise."""
         fitted, indexes = self.fitted, (users, items)
-        now = predict.scores(fitted, fitted.posterior.rows[USERS], users, items, exact)
+        now = predict.scores(fitted, fitted.rating_model.rows[USERS], users, items, exact)
         if times is None or not self._drifts:
             return now
         assert now.noise is not None
@@ -163,7 +163,7 @@ class Events:
     ) -> None:
         """The `asked` rows may meet `others`. `rows` are those whose ratings are wanted, if not just the asked."""
         self._others = others
-        self._fitted, self._side, posterior = effects.fitted, side, effects.fitted.posterior
+        self._fitted, self._side, rating_model = effects.fitted, side, effects.fitted.rating_model
         self.rows = np.unique(asked if rows is None else rows)
         self._asked = self.rows.searchsorted(asked)
         self.ratings, known = effects.history(side, self.rows)
@@ -171,7 +171,7 @@ class Events:
         owners, self.count = self._matrix.row_index, len(known)
         self._users = self.rows[owners] if side == USERS else self.ratings.indexes
         # The terms grow with a pair's noise, as they are part of it. Cold rows have the most of both.
-        own, other = (posterior.rows[each].noise for each in (side, 1 - side))
+        own, other = (rating_model.rows[each].noise for each in (side, 1 - side))
         self.scales = np.sqrt(np.append(own[self.rows][owners] * other[self.ratings.indexes], own[asked]))
         self.scales[self.count :] *= 1 if others is None else np.sqrt(other[others])
         self.weights = np.ones(self.count, np.float32) if self._matrix.weights is None else self._matrix.weights
@@ -189,7 +189,7 @@ class Events:
         others, scales = self._others, self.scales
         zeros = dataclasses.replace(self._matrix, values=np.zeros(count, np.float32))
         rows, table = timeless(fitted, side, self.rows), timeless(fitted, 1 - side, self.columns)
-        noise = fitted.posterior.noise_variance * drift.noise_share
+        noise = fitted.rating_model.noise_variance * drift.noise_share
         common = self.timeline.foreseen(drift.spans, drift.aging, drift.trend)
         terms, change, refit = common, np.zeros_like(rows), None if others is None else self._refit(table)
         for turn in range(1 + _REFITS * bool(refit)):
@@ -206,7 +206,7 @@ class Events:
             )[0]
             terms = common + scales * found.means
         if others is not None:
-            met = fitted.posterior.rows[1 - side].means[others, :-1]
+            met = fitted.rating_model.rows[1 - side].means[others, :-1]
             terms[count:] += np.einsum("pk,pk->p", change[self._asked, :-1], met) + change[self._asked, -1]
         return terms[count:], self._variances(drift, found.variances)
 
@@ -222,7 +222,7 @@ class Events:
     def _variances(self, drift: Drift, smoothed: np.ndarray) -> np.ndarray:
         """At most the terms' part of the noise. The rest of their variance is already in the rows' own."""
         shares = np.minimum(drift.noise_share * smoothed[self.count :], 1 - drift.noise_share)
-        return np.asarray(self._fitted.posterior.noise_variance * self.scales[self.count :] ** 2 * shares)
+        return np.asarray(self._fitted.rating_model.noise_variance * self.scales[self.count :] ** 2 * shares)
 
     def _refit(self, table: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """From the terms at the ratings to how the rows change once those are taken out."""
@@ -232,9 +232,9 @@ class Events:
             row_conditional(
                 fitted,
                 side,
-                noise=fitted.posterior.rows[side].noise[self.rows],
+                noise=fitted.rating_model.rows[side].noise[self.rows],
                 counts=np.diff(self._matrix.offsets),
-                others=fitted.posterior.rows[1 - side],
+                others=fitted.rating_model.rows[1 - side],
                 columns=self.columns,
             )
         )

@@ -42,11 +42,11 @@ def with_time_effects(fitted: Fitted, threads: int) -> Fitted:
     trend = _trend(effects)
     users = _learned(effects, USERS, length, now, trend, threads)
     items = _learned(effects, ITEMS, length, now, trend if users else NO_TREND, threads)
-    for rows, drift in zip(fitted.posterior.rows, (users, items), strict=True):
+    for rows, drift in zip(fitted.rating_model.rows, (users, items), strict=True):
         if drift:
             rows.means[:, -1] += drift.present
             rows.draws[:, -1] += drift.present[:, None]
-    return dataclasses.replace(fitted, posterior=dataclasses.replace(fitted.posterior, drifts=(users, items)))
+    return fitted.with_parts(rating_model=dataclasses.replace(fitted.rating_model, drifts=(users, items)))
 
 
 def _extent(sample: np.ndarray, times: np.ndarray) -> tuple[float, float]:
@@ -65,7 +65,7 @@ def _trend(effects: TimeEffects) -> np.ndarray:
     if (periods := min(len(places) // _PER_PERIOD, _MOST_PERIODS)) < 2:
         return NO_TREND
     sample, times = ratings.by_user.only(places), ratings.times[places].astype(np.float64)
-    users, noise = sample.row_index, np.full(len(places), fitted.posterior.noise_variance)
+    users, noise = sample.row_index, np.full(len(places), fitted.rating_model.noise_variance)
     scores = Scores(timeless_scores(fitted, users, sample.indexes), noise, users)
     left = fitted.likelihood.residuals(scores, sample.values)
     edges = np.quantile(times, np.arange(1, periods) / periods, method="nearest")
@@ -112,7 +112,7 @@ def _chain(
     """None if time says nothing. The other side stays at its last draw."""
     sampler = RowSampler(fitted, side, events.rows, events.ratings, events.columns, threads)
     rows, others = (
-        convert(np.ascontiguousarray(fitted.posterior.rows[own].draws[indexes, :, -1]))
+        convert(np.ascontiguousarray(fitted.rating_model.rows[own].draws[indexes, :, -1]))
         for own, indexes in ((side, events.rows), (1 - side, events.columns))
     )
     count, ages, climber = events.count, events.timeline.log_ages(spans), _Climber()

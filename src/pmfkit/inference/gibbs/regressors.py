@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from pmfkit.priors import attributes, features
-from pmfkit.priors.attributes import Attributes
+from pmfkit.priors.attributes import AttributePrior, Attributes
 from pmfkit.priors.features import FeatureMap
 from pmfkit.priors.hierarchical import Design
 
@@ -59,6 +59,5 @@ class Regressors:
         to_rows[0] = stand_in(encoded @ to_rows[1:])
         shifts = np.vstack([encoded @ direct, np.zeros(direct.shape[1])], dtype=np.float32)
         to_vectors, _ = attributes.regression(encoded, vectors.astype(np.float64))
-        return Attributes(
-            self._columns, self._center, direct, to_rows, to_vectors, covariance + errors, shifts, self._has
-        )
+        prior = AttributePrior(direct, to_rows, covariance + errors, shifts)
+        return Attributes(self._columns, self._center, to_vectors, self._has, prior)

@@ -12,7 +12,7 @@ from pmfkit.inference.gibbs.averaging import Average, rotation
 from pmfkit.inference.gibbs.regressors import Regressors
 from pmfkit.inference.gibbs.sampler import Chain
 from pmfkit.inference.options import Gibbs
-from pmfkit.inference.posterior import Posterior, Rows
+from pmfkit.inference.posterior import Parts, RatingModel, Rows
 from pmfkit.inference.run import Task
 from pmfkit.kernels.dense import cross
 from pmfkit.kernels.halves import convert
@@ -57,7 +57,7 @@ class Result:
         self._turns = [rotation(list(map(convert, draw.rows)), average.means, self._threads) for draw in average.draws]
         """What rotates each kept draw into line with the mean."""
 
-    def posterior(self) -> Posterior:
+    def parts(self) -> Parts:
         average, level = self._average, self._average.noise_variance / self._average.sweeps
         (users, user_prior, user_attributes), (items, item_prior, item_attributes) = map(self._side, SIDES)
         cold_start.unrelate(users.draws[-1], items.draws[-1])
@@ -66,16 +66,15 @@ class Result:
         noise = typical_noise(level, [users.noise[:-1], items.noise[:-1]], shares) * likelihood.noise_inflation
         some = list(self._some_draws(_SPECTRUM_DRAWS))
         user_map, item_map = (regressors.map for regressors in self._regressors)
-        return Posterior(
+        rating_model = RatingModel(
             rows=(users, items),
             priors=(user_prior, item_prior),
             noise_variance=level,
             spreads=spectrum.spreads(average.means, some, self._counts, noise, self._method.biases, self._threads),
             likelihood=likelihood,
-            exposure=self._exposure,
             feature_maps=(user_map, item_map) if user_map and item_map else None,
-            attributes=(user_attributes, item_attributes),
         )
+        return Parts(rating_model=rating_model, exposure=self._exposure, attributes=(user_attributes, item_attributes))
 
     def _settled(self, rows: tuple[Rows, Rows], priors: tuple[RowPrior, RowPrior], level: float) -> Likelihood:
         likelihood, sample = (

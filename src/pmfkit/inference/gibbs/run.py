@@ -15,7 +15,7 @@ from pmfkit.inference.gibbs.regressors import Regressors
 from pmfkit.inference.gibbs.result import Result, draws_kept, typical_noise
 from pmfkit.inference.gibbs.sampler import Chain, Sampler
 from pmfkit.inference.options import USUAL_RANK, Gibbs
-from pmfkit.inference.posterior import Posterior, Step
+from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import TOO_FEW, Task
 from pmfkit.ranking import exposure
 
@@ -171,8 +171,6 @@ class GibbsRun:
         assert self.state.trace.sweeps is not None
         return self.state.trace.sweeps
 
-    def result(self) -> Posterior:
+    def result(self) -> Parts:
         chain, average = self.state.chains[0], pooled(self.state.averages, self._threads)
-        return Result(
-            self._method, self._task, chain, average, self._regressors, self._sample, self._exposure
-        ).posterior()
+        return Result(self._method, self._task, chain, average, self._regressors, self._sample, self._exposure).parts()

@@ -1,4 +1,4 @@
-"""A point estimate as a `Posterior`: the same type as the sampler's, with a simpler spread."""
+"""A point estimate as a `RatingModel`: the same type as the sampler's, with a simpler spread."""
 
 import math
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from pmfkit.inference import spectrum
 from pmfkit.inference.options import ALS
 from pmfkit.inference.point.state import Plan, PointState
-from pmfkit.inference.posterior import Posterior, Rows, Spreads
+from pmfkit.inference.posterior import Parts, RatingModel, Rows, Spreads
 from pmfkit.priors import cold_start
 from pmfkit.priors.row_prior import RowPrior
 
@@ -21,7 +21,7 @@ _SAMPLE = 1024
 _LEAST_COLD_EXCESS = 0.05
 
 
-def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: int) -> Posterior:
+def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: int) -> Parts:
     method, likelihood, calibration = plan.method, plan.likelihood.with_parameters(state.parameters), state.calibration
     size = state.rows[0].shape[1] - 1 + method.biases
     fitted, priors = [], []
@@ -56,7 +56,9 @@ def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: i
     noise = math.sqrt(state.strengths.noise if method.noise_std else calibration.typical)
     spreads = _spreads(state, counts, noise, method.biases, threads)
     sides = (fitted[0], fitted[1]), (priors[0], priors[1])
-    return Posterior(*sides, calibration.variance, spreads, likelihood, certificate=state.certificate)
+    return Parts(
+        rating_model=RatingModel(*sides, calibration.variance, spreads, likelihood, certificate=state.certificate)
+    )
 
 
 def _cold_excess(plan: Plan, state: PointState, side: int, cold: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from pmfkit.inference.point.estimate import estimate
 from pmfkit.inference.point.penalizing import Factors, Penalizer, Strengths
 from pmfkit.inference.point.stages import Stage, stages_of
 from pmfkit.inference.point.state import Plan, PointState, jolted
-from pmfkit.inference.posterior import Posterior, Step
+from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import Task
 from pmfkit.inference.search import Search
 from pmfkit.priors import penalties
@@ -112,7 +112,7 @@ class PointRun:
     def trace(self) -> None:
         return None
 
-    def result(self) -> Posterior:
+    def result(self) -> Parts:
         return estimate(self._plan, self.state, self._counts, self._task.backend.threads)
 
 
