@@ -60,6 +60,9 @@ class Machines(Protocol):
 
     def read_ratings(self, source: object) -> Ratings: ...
 
+    def check_memory(self, ratings: Ratings, method: Method) -> None:
+        """Refuse a fit that there is no room for."""
+
     def hold(self, ratings: Ratings, encode: Encode) -> Backend: ...
 
 
@@ -70,6 +73,9 @@ class ThisMachine:
 
     def read_ratings(self, source: object) -> Ratings:
         return read_ratings(source)
+
+    def check_memory(self, ratings: Ratings, method: Method) -> None:
+        memory.check(ratings, method)
 
     def hold(self, ratings: Ratings, encode: Encode) -> Backend:
         return CpuBackend(encode(ratings.by_user), self.threads)
@@ -88,7 +94,7 @@ def fit(
     progress: bool | Callback = False,
     checkpoint: AnyPath | None = None,
     start: Model | None = None,
-    backend: "Literal['cpu', 'ray'] | Cluster" = "cpu",
+    backend: "Literal['cpu', 'cuda', 'ray'] | Cluster" = "cpu",
     address: str | None = None,
     workers: int | None = None,
 ) -> Model:
@@ -106,7 +112,8 @@ def fit(
         progress: True for a bar on standard error, or a function to call with each `Step`.
         checkpoint: A file to save the state in as the fit goes. If it is there, the fit resumes from it.
         start: A model to start from. Its method and any scale that it was given are then the defaults.
-        backend: "ray" gives the same model from the workers of a Ray cluster, which read Parquet themselves.
+        backend: "cuda" fits on an NVIDIA GPU, whose random numbers are its own. "ray" gives the same model as "cpu"
+            from the workers of a Ray cluster, which read Parquet themselves.
         address, workers: For "ray": see `pmfkit.cluster.connect`, whose result is a `backend` too.
 
     >>> fit([("ann", "Heat", 5), ("ann", "Up", 3), ("bo", "Heat", 4), ("bo", "Jaws", 2)])
@@ -125,11 +132,15 @@ def fit(
         tables = feature_tables(ids, user_features, item_features, joined=True)
         if any(tables) and not isinstance(method, Gibbs | Implicit):
             raise PmfkitError(f"features are not supported with {type(method).__name__}: they need Gibbs or Implicit")
-        memory.check(data, method, machines.is_local)
+        machines.check_memory(data, method)
         with reporter(progress) as report:
             task, held = _task(method, data, scale, seed, tables, start, machines)
             run = _RUNS[method.name](method, task)
-            saver = None if checkpoint is None else Checkpoint(checkpoint, _inputs(method, data, task), run.state)
+            saver = (
+                None
+                if checkpoint is None
+                else Checkpoint(checkpoint, _inputs(method, data, task), run.state, task.backend)
+            )
             history = train(run, report, saver)
             task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
             parts = run.result()
@@ -214,11 +225,18 @@ def _machines(
     backend: "str | Cluster", address: str | None, workers: int | None, threads: int | None, method: Method | None
 ) -> Iterator[Machines]:
     if not hasattr(backend, "hold"):
-        checks.choice("backend", backend, ("cpu", "ray"))
+        checks.choice("backend", backend, ("cpu", "cuda", "ray"))
     if backend != "ray" and (address is not None or workers is not None):
         raise PmfkitError(f"address and workers need {option('backend', 'ray')}")
     if backend == "cpu":
         yield ThisMachine(thread_count(threads))
+        return
+    if backend == "cuda":
+        from pmfkit import gpu
+
+        gpu.check(method)
+        with gpu.connect(thread_count(threads)) as machine:
+            yield machine
         return
     from pmfkit import cluster
 

@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 from pmfkit.kernels import dense, gammas
-from pmfkit.kernels.simd import WIDTH
 
 
 @pytest.mark.parametrize(("rows", "left", "right"), [(1, 1, 1), (70, 3, 38), (7001, 66, 17), (130, 300, 32)])
@@ -21,15 +20,13 @@ def test_products_match_the_formula_on_any_threads(rows, left, right):
 
 @pytest.mark.parametrize("shape", [1, 3, 7.5, 300, 100_000])
 def test_gamma_numbers_follow_their_distribution(shape):
-    shapes = np.full((200_000 // WIDTH, WIDTH), shape, np.float32)
-    drawn = np.empty_like(shapes)
-    gammas.draw_gammas(shapes, 5, gammas.LANES, np.empty((1, WIDTH), np.float32), drawn)
-    assert stats.kstest(drawn.ravel(), stats.gamma(shape).cdf).pvalue > 1e-3
+    drawn = gammas.standard_gammas(np.full(200_001, shape, np.float32), 5)
+    assert stats.kstest(drawn, stats.gamma(shape).cdf).pvalue > 1e-3
 
 
 def test_misfits_match_the_formula():
-    counts, squares = np.random.default_rng(0).exponential(30, (2, 500, WIDTH)).astype(np.float32)
-    shapes, found = np.array([3.0, 200.0]), np.ones(2)
-    gammas.misfits(shapes, counts, squares, found)
-    expected = [1 + np.sum((a + counts / 2) * np.log1p(squares.astype(float) / (2 * a))) for a in shapes]
+    counts, squares = np.random.default_rng(0).exponential(30, (2, 4001)).astype(np.float32)
+    shapes = np.array([3.0, 200.0])
+    found = gammas.misfits(squares, counts, shapes)
+    expected = [np.sum((a + counts / 2) * np.log1p(squares.astype(float) / (2 * a))) for a in shapes]
     np.testing.assert_allclose(found, expected, rtol=1e-6)

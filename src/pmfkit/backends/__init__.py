@@ -27,6 +27,12 @@ class Latents:
     shares: np.ndarray = field(default_factory=lambda: np.empty(0))
     """If any, how often a rating's noise is each of `NOISE_WIDTHS` times as wide."""
 
+    @property
+    def edges(self) -> np.ndarray:
+        """The cuts in float32, all finite. Ordinal ones gain the outer end of the lowest level and of the highest."""
+        cuts = [-np.inf, *self.cuts, np.inf] if self.is_ordinal else self.cuts
+        return np.array(cuts, np.float32).clip(-latent.ENDLESS, latent.ENDLESS)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conditional:
@@ -70,6 +76,17 @@ class Conditional:
     def is_smooth(self) -> bool:
         return not (self.l1 or self.nonnegative)
 
+    def whitening(self) -> tuple[np.ndarray, np.ndarray]:
+        """U and its inverse, where precision = U Uᵀ and U is upper triangular. Then x·U has the prior precision I.
+
+        Both are (rank + 1)² in float32. With no biases, their last row and column are zeros.
+        """
+        size, width = len(self.precision), self.others.shape[1]
+        root = np.linalg.cholesky(self.precision[::-1, ::-1])[::-1, ::-1]
+        whiten, unwhiten = np.zeros((2, width, width), np.float32)
+        whiten[:size, :size], unwhiten[:size, :size] = root, np.linalg.inv(root)
+        return whiten, unwhiten
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -90,12 +107,12 @@ class Sample:
 
     def scores(self, rows: list[np.ndarray]) -> np.ndarray:
         """Of these pairs, under the users' and the items' `rows`."""
-        out = np.empty(len(self.values), np.float32)
-        pairs.scores(*rows, self.users, self.items, out)
-        return out
+        return pairs.scores_at(rows[USERS], rows[ITEMS], self.users, self.items)
 
 
 class Backend(Protocol):
+    """A `Solution`'s arrays lie where `placed` puts them. All else that a back end returns is NumPy's."""
+
     threads: int
 
     def counts(self, side: int) -> np.ndarray:
@@ -115,3 +132,11 @@ class Backend(Protocol):
 
     def rest(self) -> None:
         """Let go of all that can be built again."""
+
+    def placed(self, array: np.ndarray) -> np.ndarray:
+        """A NumPy `array`, where this back end wants a method to keep its rows: see `pmfkit.kernels.placement`."""
+        return array
+
+    def has_room(self, size: int) -> bool:
+        """Whether so many more bytes can be `placed`, as far as the back end has a memory of its own."""
+        return True

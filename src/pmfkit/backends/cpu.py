@@ -42,8 +42,7 @@ def targets_left(
         out = residuals(matrix, rows, others, threads)
         return out if shifts is None else np.subtract(out, shifts, out), given
     out, weights = np.empty_like(matrix.values), np.empty_like(matrix.values) if len(latents.shares) else given
-    cuts = [-np.inf, *latents.cuts, np.inf] if latents.is_ordinal else latents.cuts
-    edges = np.array(cuts, np.float32).clip(-1e6, 1e6)
+    edges = latents.edges
     row_weights = np.full(matrix.rows, conditional.row_weights, np.float32)
     other_weights = np.full(matrix.columns, conditional.other_weights, np.float32)
 
@@ -73,14 +72,11 @@ class RowSolver:
         self._terms = np.empty((matrix.columns, 2), np.float32)
 
     def solve(self, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
-        """With precision = U Uᵀ and U upper triangular, x·U has the prior precision I, as the kernel wants."""
         if conditional.inexact:
             assert not meanwhile
             return improved(self.matrix, conditional, self._threads)
         matrix, rank, size, threads = self.matrix, self.rank, len(conditional.precision), self._threads
-        root = np.linalg.cholesky(conditional.precision[::-1, ::-1])[::-1, ::-1]
-        whiten, unwhiten = np.zeros((2, rank + 1, rank + 1), np.float32)
-        whiten[:size, :size], unwhiten[:size, :size] = root, np.linalg.inv(root)
+        whiten, unwhiten = conditional.whitening()
         self._whiten_others(conditional, unwhiten)
 
         coefficients = np.zeros((1, size)) if conditional.coefficients is None else conditional.coefficients
@@ -163,7 +159,7 @@ class RowSolver:
         return bool(count * signal * np.mean(conditional.row_weights) > _SHARP)
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     def __init__(self, by_user: Sparse, threads: int) -> None:
         self.by_user, self.threads = by_user, threads
         self._solvers: dict[int, RowSolver] = {}

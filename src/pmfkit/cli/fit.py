@@ -43,7 +43,9 @@ def fit(
         check_different("--checkpoint and --output", checkpoint, output)
     with machines.connect(fitting.threads, chosen) as cluster:
         data = reading.read(ratings, fitting.quiet, cluster)
-        keywords: dict[str, Any] = fitting.keywords | ({"backend": cluster, "threads": None} if cluster else {})
+        keywords: dict[str, Any] = fitting.keywords | (
+            {"backend": cluster, "threads": None} if cluster else {"backend": machines.backend}
+        )
         model = pmfkit.fit(data, chosen, **features.read(), **keywords, checkpoint=checkpoint)
     save_model(model, output, fitting.quiet, lists)
     if checkpoint is not None and os.path.isfile(place := os.path.expanduser(checkpoint)):

@@ -50,6 +50,8 @@ def recommend(
         "candidates": _items("--candidate", candidates, candidate_pairs, reading),
         "exclude": _items("--exclude", exclude, exclude_pairs, reading),
     }
+    if machines.backend == "cuda":
+        raise PmfkitError("--backend cuda is only for fit: lists are made on the CPU, so leave it out")
     if machines.backend == "ray":
         if output.file is None or output.as_json or users or rates or titles.titles_path:
             raise PmfkitError(

@@ -17,7 +17,8 @@ from pmfkit.backends.ray.backend import Placement, RayBackend
 from pmfkit.backends.ray.workers import WorkerPool
 from pmfkit.cluster import lists
 from pmfkit.data import Ratings
-from pmfkit.inference.options import ALS, SGD
+from pmfkit.inference import memory
+from pmfkit.inference.options import ALS, SGD, Method
 from pmfkit.io.files import AnyPath
 from pmfkit.model import Model
 from pmfkit.persistence import model_file
@@ -47,6 +48,10 @@ class Cluster:
     def read_ratings(self, source: Any, **options: Any) -> Ratings:
         """`pmfkit.read_ratings`, with Parquet read by the workers. Its ratings are then on disk."""
         return ingest.read(self.pool, source, options)
+
+    def check_memory(self, ratings: Ratings, method: Method) -> None:
+        """For `fit`: refuse one whose rows the driver has no room for."""
+        memory.check(ratings, method, is_local=False)
 
     def hold(self, ratings: Ratings, encode: Encode) -> Backend:
         """A back end, for `fit`."""

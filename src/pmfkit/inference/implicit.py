@@ -12,6 +12,7 @@ from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import ImplicitTask
 from pmfkit.inference.search import Search
 from pmfkit.kernels import top
+from pmfkit.kernels.placement import on_host
 from pmfkit.priors import attributes
 from pmfkit.ranking import exposure
 from pmfkit.ranking.exposure import Exposure, Propensity, Settings
@@ -65,7 +66,7 @@ class ImplicitRun:
         state.steps += 1
         if left := [search for search in state.searches if not search.done]:
             fit = exposure.swept(state.exposure, self._rest, 2 if state.steps > 1 else 4)
-            left[0].record(1 - self._gains(fit))
+            left[0].record(1 - self._gains(on_host(fit)))
             state.exposure = self._started(state.searches, fit)
             return Step(stage="search", sweep=state.steps, total=state.steps + 2 * len(left) + sweeps)
         state.sweep += 1
@@ -103,7 +104,10 @@ class ImplicitRun:
         return None
 
     def result(self) -> Parts:
-        task, fit = self._task, dataclasses.replace(self.state.exposure, count_unit=self._task.count_unit or 1.0)
+        task, fit = (
+            self._task,
+            dataclasses.replace(on_host(self.state.exposure), count_unit=self._task.count_unit or 1.0),
+        )
         users, items = (
             None if cells is None else attributes.of_vectors(cells, vectors)
             for cells, vectors in zip(task.attributes, fit.vectors, strict=True)

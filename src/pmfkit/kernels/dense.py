@@ -1,5 +1,6 @@
 """Products of tall matrices, on threads. Blocks are fixed, so the thread count changes no digit."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ def by_blocks(function: Callable[[slice], R], rows: int, threads: int) -> list[R
     return run(function, blocks(rows, -(-rows // count) or 1), threads)
 
 
+@functools.singledispatch
 def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
     """tall · small, in float32."""
     small = small.astype(np.float32, copy=False)
@@ -28,30 +30,32 @@ def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
 
 
 def multiply(tall: np.ndarray, small: np.ndarray, out: np.ndarray) -> None:
-    for source, target in zip(_slabs(tall), _slabs(out), strict=True):
+    for source, target in zip(slabs(tall), slabs(out), strict=True):
         np.matmul(source, small, out=target)
 
 
+@functools.singledispatch
 def cross(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
     """leftᵀ · right, with the blocks added in float64."""
     return added(by_blocks(lambda block: left[block].T @ right[block], len(left), threads))
 
 
+@functools.singledispatch
 def weighted_cross(left: np.ndarray, weights: np.ndarray, rights: Sequence[np.ndarray], threads: int) -> np.ndarray:
     """leftᵀ · diag(weights) · each of `rights`, side by side."""
 
     def part(block: slice) -> np.ndarray:
-        slabs, rest = _slabs(np.einsum("ik,i->ik", left[block], weights[block]))
-        pairs = (_slabs(right[block]) for right in rights)
-        return np.hstack([(slabs.mT @ most).sum(axis=0) + rest.T @ last for most, last in pairs])
+        stack, rest = slabs(np.einsum("ik,i->ik", left[block], weights[block]))
+        pairs = (slabs(right[block]) for right in rights)
+        return np.hstack([(stack.mT @ most).sum(axis=0) + rest.T @ last for most, last in pairs])
 
     return added(by_blocks(part, len(left), threads))
 
 
-def _slabs(tall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A stack of equal slabs, and the rows that are left."""
-    count = len(tall) // _SLAB
-    return tall[: count * _SLAB].reshape(count, _SLAB, tall.shape[1]), tall[count * _SLAB :]
+def slabs(tall: np.ndarray, rows: int = _SLAB) -> tuple[np.ndarray, np.ndarray]:
+    """A stack of slabs of so many `rows`, and the rows that are left."""
+    count = len(tall) // rows
+    return tall[: count * rows].reshape(count, rows, tall.shape[1]), tall[count * rows :]
 
 
 def added(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,6 @@
-"""The weights of rows, each of which has a Gamma(a, a) prior and some squared residuals. Arrays are (n, WIDTH)."""
+"""The weights of rows, each of which has a Gamma(a, a) prior and some squared residuals."""
+
+import functools
 
 import numpy as np
 
@@ -6,22 +8,42 @@ from pmfkit.kernels.jit import kernel
 from pmfkit.kernels.normals import log, normal_pair
 from pmfkit.kernels.simd import WIDTH, lanes_above, load, maximum, sqrt, store, total
 
-LANES = np.arange(WIDTH, dtype=np.int32)[None]
+_LANES = np.arange(WIDTH, dtype=np.int32)[None]
+
+
+@functools.singledispatch
+def misfits(squares: np.ndarray, counts: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """Σ (a + count/2) · log(1 + squares/2a) over the rows, for each a of `shapes`."""
+    out = np.empty(len(shapes))
+    _misfits(shapes, _in_vectors(counts, 0), _in_vectors(squares, 0), out)
+    return out
+
+
+@functools.singledispatch
+def standard_gammas(shapes: np.ndarray, key: int) -> np.ndarray:
+    """A float32 gamma number for each of `shapes`, which are 1 or more. `key` selects the random numbers."""
+    vectors = _in_vectors(shapes, 1)
+    out = np.empty_like(vectors)
+    _draw_gammas(vectors, key, _LANES, np.empty((1, WIDTH), np.float32), out)
+    return out.ravel()[: len(shapes)]
+
+
+def _in_vectors(values: np.ndarray, padding: float) -> np.ndarray:
+    return np.concatenate([values, np.full(-len(values) % WIDTH, padding)], dtype=np.float32).reshape(-1, WIDTH)
 
 
 @kernel
-def misfits(shapes: np.ndarray, counts: np.ndarray, squares: np.ndarray, out: np.ndarray) -> None:
-    """Add Σ (a + count/2) · log(1 + squares/2a) to `out`, for each a of `shapes`."""
+def _misfits(shapes: np.ndarray, counts: np.ndarray, squares: np.ndarray, out: np.ndarray) -> None:
     for place in range(len(shapes)):
         shape, summed = shapes[place], 0.0
         for i in range(len(squares)):
             summed += total((load(counts, i, 0) * 0.5 + shape) * log(load(squares, i, 0) * (0.5 / shape) + 1.0))
-        out[place] += summed
+        out[place] = summed
 
 
 @kernel
-def draw_gammas(shapes: np.ndarray, key: int, lanes: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
-    """Standard gamma numbers for shapes of 1 or more (Marsaglia and Tsang 2000). `lanes` is LANES."""
+def _draw_gammas(shapes: np.ndarray, key: int, lanes: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    """Each lane tries until it is accepted (Marsaglia and Tsang 2000)."""
     for i in range(len(shapes)):
         d, waiting, counter = load(shapes, i, 0) - 1 / 3, (1 << WIDTH) - 1, 0
         while waiting:

@@ -1,5 +1,6 @@
 """Float16, which Numba lacks and NumPy converts one number at a time."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numba import types
 from pmfkit.kernels.jit import kernel
 from pmfkit.kernels.simd import FLOATS, INTS, WIDTH, Code, instruction, load, store, vector
 
-_LARGEST = 65504.0
+LARGEST = 65504.0
 
 
 @instruction(vector)
@@ -22,7 +23,7 @@ def load_half(code: Code, array: Any, i: Any, j: Any) -> Any:
 
 @instruction(types.void)
 def _store_half(code: Code, array: Any, i: Any, j: Any, value: Any) -> None:
-    b, size = code.ir, code.extreme("<", code.call("fabs", value), _LARGEST)
+    b, size = code.ir, code.extreme("<", code.call("fabs", value), LARGEST)
     bits = b.lshr(b.add(b.bitcast(b.fmul(size, code.splat(2.0**-112)), INTS), code.splat(1 << 12)), code.splat(13))
     sign = b.and_(b.lshr(b.bitcast(value, INTS), code.splat(16)), code.splat(0x8000))
     code.store(array, i, j, b.trunc(b.or_(bits, sign), ir.VectorType(ir.IntType(16), WIDTH)))
@@ -44,5 +45,11 @@ def convert(source: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     flat, flat_out, whole = source.reshape(-1), out.reshape(-1), source.size - source.size % WIDTH
     singles, halves = (flat, flat_out) if narrowing else (flat_out, flat)
     _convert(singles[:whole].reshape(-1, WIDTH), halves[:whole].view(np.int16).reshape(-1, WIDTH), narrowing)
-    flat_out[whole:] = flat[whole:].clip(-_LARGEST, _LARGEST)
+    flat_out[whole:] = flat[whole:].clip(-LARGEST, LARGEST)
     return out
+
+
+@functools.singledispatch
+def narrowed(table: np.ndarray) -> np.ndarray:
+    """A float32 table as float16, saturating."""
+    return convert(table)

@@ -13,7 +13,7 @@ from pmfkit.kernels.simd import FLOATS, INT64, INTS, WIDTH, Code, instruction, l
 WIDTHS = (1.0, 3.0, 9.0, 27.0)
 """Of heavy-tailed noise."""
 
-_ENDLESS = np.float32(1e6)
+ENDLESS = np.float32(1e6)
 _FAR = 12.0  # Beyond this many standard deviations a tail underflows.
 
 
@@ -119,8 +119,8 @@ def draw_residuals(
                 if len(edges) > 2:
                     lowest, highest = edges[np.uint32(target)], edges[np.uint32(target) + np.uint32(1)]
                 else:
-                    lowest = target if target > edges[0] else -_ENDLESS
-                    highest = target if target < edges[1] else _ENDLESS
+                    lowest = target if target > edges[0] else -ENDLESS
+                    highest = target if target < edges[1] else ENDLESS
                 mean = score(rows, i, others, np.int64(j)) + (shifts[p] if len(shifts) else np.float32(0))
                 work[0, lane], work[1, lane] = lowest - mean, highest - mean
                 work[2, lane] = other_weights[j] * weights[p] if len(weights) else other_weights[j]

@@ -1,5 +1,7 @@
 """The score b_i + c_j + u_i·v_j of given pairs, and its posterior variance."""
 
+import functools
+
 import numpy as np
 
 from pmfkit.kernels.halves import load_half
@@ -32,6 +34,14 @@ def scores(
 ) -> None:
     for p in range(len(out)):
         out[p] = score(users, np.int64(user_index[p]), items, np.int64(item_index[p]))
+
+
+@functools.singledispatch
+def scores_at(users: np.ndarray, items: np.ndarray, user_index: np.ndarray, item_index: np.ndarray) -> np.ndarray:
+    """The pairs' `scores`, as a new NumPy array."""
+    out = np.empty(len(user_index), np.float32)
+    scores(users, items, user_index, item_index, out)
+    return out
 
 
 @kernel

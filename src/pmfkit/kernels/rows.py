@@ -47,7 +47,7 @@ DATA, SOLUTION, ANCHOR, PRIOR, SPARE, SCALARS = range(6)
 TARGET_SQUARES, JITTER, SPREAD = range(3)
 
 _L1_BYTES = 16_384  # The neighbours of one chunk of ratings stay in the first-level cache between tiles.
-_FIRST_JITTER = 2.0**-18  # Just above what rounding can take from the least eigenvalue of a Gram matrix.
+FIRST_JITTER = 2.0**-18  # Just above what rounding can take from the least eigenvalue of a Gram matrix.
 _ATTEMPTS = 6
 
 
@@ -239,7 +239,7 @@ def _factor(
     problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, longest: int, is_long: bool
 ) -> None:
     """Build and factor a batch's matrices, again with more on the diagonal wherever float32 breaks down."""
-    store(work.vectors, SCALARS, JITTER, splat(_FIRST_JITTER))
+    store(work.vectors, SCALARS, JITTER, splat(FIRST_JITTER))
     for _ in range(_ATTEMPTS):
         if is_long:
             prepare_long(problem, work, rows, batch, rank)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.kernels import gammas
-from pmfkit.kernels.simd import WIDTH
+from pmfkit.kernels.placement import on_host
 
 SHAPES = np.geomspace(3, 200, 24)
 """Under 3, a few rows that repeat one value pull the whole fit toward no noise at all."""
@@ -43,8 +43,10 @@ class RowNoise:
     shape_index: int
 
     @classmethod
-    def initial(cls, rows: int) -> "RowNoise":
-        return cls(np.ones(rows, np.float32), np.ones(rows, np.float32), len(SHAPES) // 4)
+    def initial(cls, rows: np.ndarray) -> "RowNoise":
+        """For a table of `rows`."""
+        ones = np.ones_like(rows, shape=len(rows))
+        return cls(ones, ones, len(SHAPES) // 4)
 
 
 def expected_variance(shape: float, counts: np.ndarray | float, squares: np.ndarray | float) -> np.ndarray:
@@ -59,13 +61,11 @@ def _constants(counts: np.ndarray) -> np.ndarray:
     return logs[1:] - logs[0] - np.outer(counts / 2, np.log(SHAPES))
 
 
-def _in_vectors(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([values, np.zeros(-len(values) % WIDTH)], dtype=np.float32).reshape(-1, WIDTH)
-
-
 class RowNoiseSampler:
     def __init__(self, counts: np.ndarray) -> None:
-        self._counts, (distinct, times) = _in_vectors(counts), np.unique(counts, return_counts=True)
+        """`counts` are of each row's residuals, in float32."""
+        self._counts = counts
+        distinct, times = np.unique(on_host(counts).astype(np.int64), return_counts=True)
         self._constants = times @ _constants(distinct)
 
     def draw(self, old: RowNoise, squares: np.ndarray, rng: np.random.Generator) -> RowNoise:
@@ -75,10 +75,8 @@ class RowNoiseSampler:
         """
         first = old.shape_index - int(rng.integers(_WINDOW))
         window = slice(max(first, 0), first + _WINDOW)
-        losses = -self._constants[window]
-        gammas.misfits(SHAPES[window], self._counts, _in_vectors(squares), losses)
+        losses = gammas.misfits(squares, self._counts, SHAPES[window]) - self._constants[window]
         index = window.start + int(np.argmax(rng.gumbel(size=len(losses)) - losses))
-        shape, drawn, work = float(SHAPES[index]), np.empty_like(self._counts), np.empty((1, WIDTH), np.float32)
-        gammas.draw_gammas(shape + self._counts / 2, int(rng.integers(2**63)), gammas.LANES, work, drawn)
-        weights = drawn.ravel()[: len(squares)] / (shape + squares / 2)
-        return RowNoise(weights, expected_variance(shape, self._counts.ravel()[: len(squares)], squares), index)
+        shape = float(SHAPES[index])
+        weights = gammas.standard_gammas(shape + self._counts / 2, int(rng.integers(2**63))) / (shape + squares / 2)
+        return RowNoise(weights, expected_variance(shape, self._counts, squares), index)

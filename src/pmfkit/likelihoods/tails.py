@@ -74,7 +74,7 @@ class Mixture:
     @functools.cached_property
     def _quantiles(self) -> np.ndarray:
         values = np.append(0, np.geomspace(0.01, 9 * WIDTHS[-1], 500))
-        return np.array([np.interp(_MARGINS, self.margins(values, noise), values) for noise in _NOISE_SHARES])
+        return np.array([np.interp(_MARGINS, self.margins(values, noise), values) for noise in _NOISE_SHARES[:, None]])
 
 
 def stretched(margins: np.ndarray, kurtosis: float) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from pmfkit.backends import SIDES, Backend
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels.dense import cross, product
+from pmfkit.kernels.placement import beside, on_host
 
 _HYPERPRIOR_ROWS = 1.0  # An adaptive prior's hyperprior counts as this many rows for each real one.
 _MEAN_ROWS = 0.05  # And the mean's, at zero, for this many.
@@ -43,9 +44,9 @@ class Penalty:
         return cls(np.append(np.full(rank, ridge), bias), per_rating, factors * laplace)
 
     def value(self, rows: np.ndarray, counts: np.ndarray) -> float:
-        offsets = rows if self.means is None else rows - self.means
-        squares = np.square(offsets) @ self.precision.astype(np.float32)
-        value = (squares * counts if self.per_rating else squares).sum(dtype=np.float64) / 2
+        offsets = rows if self.means is None else rows - beside(self.means, rows)
+        squares = np.square(offsets) @ beside(self.precision.astype(np.float32), rows)
+        value = float((squares * beside(counts, rows) if self.per_rating else squares).sum(dtype=np.float64)) / 2
         if self.pooled_squares is not None:
             value += self.pooled_squares @ self.precision / 2
         return float(value + self.constant + (self.l1 and self.l1 * np.abs(rows[:, :-1]).sum(dtype=np.float64)))
@@ -81,8 +82,8 @@ def adapted(base: Penalty, rows: np.ndarray, noise: float, spherical: bool) -> P
     """
     pooled_means = 0.0 if base.means is None else base.means
     offsets = rows - pooled_means
-    mean = offsets.mean(axis=0, dtype=np.float64) / (1 + _MEAN_ROWS)
-    squares = np.square(offsets).mean(axis=0, dtype=np.float64) - (1 + _MEAN_ROWS) * mean**2
+    mean = on_host(offsets.mean(axis=0, dtype=np.float64)) / (1 + _MEAN_ROWS)
+    squares = on_host(np.square(offsets).mean(axis=0, dtype=np.float64)) - (1 + _MEAN_ROWS) * mean**2
     if base.pooled_squares is not None:
         squares += base.pooled_squares / len(rows)
     variances = squares[:-1].clip(0)
@@ -136,7 +137,7 @@ def balanced(
     """
     roots = []
     for table, weight in zip(rows, weights, strict=True):
-        scaled = table if np.isscalar(weight) else table * np.sqrt(weight, dtype=np.float32)[:, None]
+        scaled = table if np.isscalar(weight) else table * beside(np.sqrt(weight, dtype=np.float32), table)[:, None]
         variances, axes = np.linalg.eigh(cross(scaled, scaled, threads)[:-1, :-1])
         roots.append(axes * np.sqrt(variances.clip(0) * (weight if np.isscalar(weight) else 1)))
     left, values, right = np.linalg.svd(roots[0].T @ roots[1])
@@ -160,7 +161,7 @@ def rescaled(rows: list[np.ndarray], weights: list[np.ndarray | float]) -> list[
 def pruned(rows: list[np.ndarray], strengths: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """Balanced rows without the dimensions that have shrunk to nothing."""
     alive = strengths > _PRUNED * np.sqrt(len(rows[0]) * len(rows[1]))
-    return [np.ascontiguousarray(table[:, np.append(alive, True)]) for table in rows], strengths[alive]
+    return [table[:, np.append(alive, True)].copy() for table in rows], strengths[alive]
 
 
 def relevance(bases: list[Penalty], strengths: np.ndarray, rows: int, noise: float) -> list[Penalty]:

@@ -23,6 +23,7 @@ from pmfkit.backends.cpu import RowSolver
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels.dense import cross
 from pmfkit.kernels.pairs import dots
+from pmfkit.kernels.placement import beside, on_host
 from pmfkit.ranking.history import History
 
 RANK = 64
@@ -78,8 +79,8 @@ def damping(settings: Settings, side: int, counts: np.ndarray) -> np.ndarray:
 
 def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
     """u or v, as rows with a bias of 0."""
-    rows = np.zeros((len(vectors), vectors.shape[1] + 1), np.float32)
-    np.multiply(vectors, damping[:, None], out=rows[:, :-1])
+    rows = np.zeros_like(vectors, np.float32, order="C", shape=(len(vectors), vectors.shape[1] + 1))
+    np.multiply(vectors, beside(damping, vectors)[:, None], out=rows[:, :-1])
     return rows
 
 
@@ -113,13 +114,14 @@ def start(backend: Backend, seed: int, rank: int, settings: Settings, old: np.nd
         row_weights=dampings[USERS] ** 2,
         target=dampings[ITEMS],
     )
-    energy = backend.solve(USERS, zeros).errors.sum(dtype=np.float64)
+    energy = float(backend.solve(USERS, zeros).errors.sum(dtype=np.float64))
     penalty = settings.shrinkage * settings.confidence / 3 * (math.sqrt(energy / users) + math.sqrt(energy / items))
     vectors = np.random.default_rng([seed, 0]).standard_normal((items, rank), np.float32)
     vectors *= 0.3 * math.sqrt(penalty / items) / dampings[ITEMS][:, None]
     if old is not None:
-        vectors[:, : old.shape[1]] = old[:, :rank] + vectors[:, : old.shape[1]] / 10
-    return Exposure((np.zeros((users, rank), np.float32), vectors), (np.eye(rank), np.eye(rank)), penalty, settings)
+        vectors[:, : old.shape[1]] = on_host(old)[:, :rank] + vectors[:, : old.shape[1]] / 10
+    placed = backend.placed(np.zeros((users, rank), np.float32)), backend.placed(vectors)
+    return Exposure(placed, (np.eye(rank), np.eye(rank)), penalty, settings)
 
 
 def _half_sweep(old: Exposure, backend: Backend, side: int, other_damping: np.ndarray, overshoot: float) -> Exposure:
@@ -163,7 +165,7 @@ def unlearned(old: Exposure, rest: Backend, counts: np.ndarray, stride: int) -> 
 
 
 def fit_exposure(backend: Backend, seed: int, sweeps: int = SWEEPS) -> Exposure:
-    return swept(start(backend, seed, RANK, Settings()), backend, sweeps)
+    return on_host(swept(start(backend, seed, RANK, Settings()), backend, sweeps))
 
 
 def folded_in(exposure: Exposure, counts: np.ndarray, picks: Sparse, threads: int) -> np.ndarray:

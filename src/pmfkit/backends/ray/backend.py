@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import ray
 
-from pmfkit.backends import ITEMS, USERS, Conditional, Encode, Sample, Solution
+from pmfkit.backends import ITEMS, USERS, Backend, Conditional, Encode, Sample, Solution
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.backends.ray import shards
 from pmfkit.backends.ray.balance import spans
@@ -75,7 +75,7 @@ class Placement:
         pool.holdings[:] = [self] * len(pool)
 
 
-class RayBackend:
+class RayBackend(Backend):
     def __init__(self, placement: Placement, left_out: np.ndarray | None = None) -> None:
         """`left_out` are ascending places in the by-user order of all the ratings."""
         self._placement, self.threads = placement, thread_count(None)

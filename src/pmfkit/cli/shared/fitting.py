@@ -41,21 +41,27 @@ class FitOptions:
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    backend: Annotated[str, option("cpu (the default), or ray for a cluster.", "NAME")] = "cpu"
+    backend: Annotated[
+        str, option("cpu (the default), ray for a cluster, or cuda to fit on an NVIDIA GPU.", "NAME")
+    ] = "cpu"
     address: Annotated[
         str | None, option("The Ray head. By default RAY_ADDRESS, or a local cluster.", "HOST:PORT|auto")
     ] = None
     workers: Annotated[int | None, option("Ray workers. By default, one for each node.")] = None
 
     def __post_init__(self) -> None:
-        checks.choice("--backend", self.backend, ("cpu", "ray"))
-        if self.backend == "cpu" and (self.address is not None or self.workers is not None):
+        checks.choice("--backend", self.backend, ("cpu", "cuda", "ray"))
+        if self.backend != "ray" and (self.address is not None or self.workers is not None):
             raise PmfkitError("--address and --workers need --backend ray")
 
     @contextlib.contextmanager
     def connect(self, threads: int | None = None, method: Method | None = None) -> "Iterator[Cluster | None]":
-        """None stands for this machine."""
-        if self.backend == "cpu":
+        """None stands for this machine. What the back end cannot do is refused now, before any file is read."""
+        if self.backend == "cuda":
+            from pmfkit import gpu
+
+            gpu.check(method)
+        if self.backend != "ray":
             yield None
             return
         from pmfkit import cluster

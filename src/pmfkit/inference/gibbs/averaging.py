@@ -11,7 +11,7 @@ import numpy as np
 from pmfkit.backends import SIDES
 from pmfkit.inference.gibbs.sampler import Chain
 from pmfkit.kernels.dense import cross, product
-from pmfkit.kernels.halves import convert
+from pmfkit.kernels.halves import narrowed
 
 _STEADY = 250  # With this many rows for each dimension, the factors turn too little within a block to matter.
 _RIDGE = 1e-5  # Leaves a direction that holds next to nothing where plain averaging puts it.
@@ -73,7 +73,7 @@ class Average:
 
     def add(self, chain: Chain, means: list[np.ndarray], most_draws: int, threads: int) -> None:
         if not self.sweeps:
-            self.row_variances = [np.zeros(len(rows), np.float32) for rows in means]
+            self.row_variances = [np.zeros_like(side.noise.variances) for side in chain.sides]
             self.parameters = np.zeros_like(chain.parameters)
         self.sweeps += 1
         self.noise_variance += 1 / chain.level.precision
@@ -99,7 +99,7 @@ class Average:
         if len(self.draws) == most_draws:
             places = np.array([0, *(draw.sweep for draw in self.draws), self.sweeps])
             del self.draws[np.argmin(places[2:] - places[:-2])]
-        rows = [convert(side.rows) for side in chain.sides]
+        rows = [narrowed(side.rows) for side in chain.sides]
         priors = [side.prior for side in chain.sides]
         self.draws.append(Draw(self.sweeps, rows, [p.precision for p in priors], [p.coefficients for p in priors]))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.inference.gibbs.diagnostics import r_hat
+from pmfkit.kernels.placement import on_host
 
 TOLERABLE_ERROR = 0.03
 """A run has not converged if endless sweeps may still lower the RMSE by more than this share."""
@@ -39,9 +40,7 @@ class Probe:
         self._indexes = [np.searchsorted(c.cumsum(), rng.integers(c.sum(), size=_PAIRS), "right") for c in counts]
 
     def scores(self, rows: list[np.ndarray], count: int = _PAIRS) -> np.ndarray:
-        users, items = (
-            table[index[:count]].astype(np.float32) for table, index in zip(rows, self._indexes, strict=True)
-        )
+        users, items = (on_host(table[index[:count]]) for table, index in zip(rows, self._indexes, strict=True))
         return np.einsum("pk,pk->p", users[:, :-1], items[:, :-1]) + users[:, -1] + items[:, -1]
 
 

@@ -17,6 +17,7 @@ from pmfkit.inference.gibbs.sampler import Chain, Sampler
 from pmfkit.inference.options import USUAL_RANK, Gibbs
 from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import TOO_FEW, Task
+from pmfkit.kernels.placement import on_host
 from pmfkit.ranking import exposure
 
 _BLOCK = 10
@@ -59,7 +60,7 @@ class GibbsRun:
     def __init__(self, method: Gibbs, task: Task) -> None:
         backend, self._method, self._task, self._threads = task.backend, method, task, task.backend.threads
         self._counts = [backend.counts(side) for side in SIDES]
-        self._shares = [(counts / counts.sum()).astype(np.float32) for counts in self._counts]
+        self._shares = [backend.placed((counts / counts.sum()).astype(np.float32)) for counts in self._counts]
         self._draws = draws_kept(sum(map(len, self._counts)))
         self._limit = method.sweeps or (method.burn_in or 0) + _MOST_SWEEPS
         self._learns_rank = method.rank is None and method.burn_in is None and not method.is_brief
@@ -87,7 +88,8 @@ class GibbsRun:
         ]
         if start is not None:
             for chain in chains:
-                self._sampler.move(chain, start.over([side.rows for side in chain.sides]), start.noise_variance, rng)
+                rows = start.over(on_host([side.rows for side in chain.sides]))
+                self._sampler.move(chain, rows, start.noise_variance, rng)
         usual = min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5)
         burn_in = usual if method.burn_in is None else method.burn_in
         return GibbsState(chains, [Average() for _ in chains], sweep, sweep + burn_in, sweep)
@@ -144,7 +146,8 @@ class GibbsRun:
         rank = growth.next_rank(state.averages[0].means, draw, self._counts, noise, method.biases, self._threads)
         if rank == (old := state.chains[0].rank):
             return
-        if memory.has_room(memory.for_rows(sum(map(len, self._counts)), method, rank)):
+        size = memory.for_rows(sum(map(len, self._counts)), method, rank)
+        if memory.has_room(size) and self._task.backend.has_room(size):
             self.state = self._started(rank, state.sweep, rng)
         else:
             warn(f"the rank stays at {old}: {rank} would predict better, but there is too little memory for it")
@@ -172,5 +175,5 @@ class GibbsRun:
         return self.state.trace.sweeps
 
     def result(self) -> Parts:
-        chain, average = self.state.chains[0], pooled(self.state.averages, self._threads)
+        chain, average = on_host((self.state.chains[0], pooled(self.state.averages, self._threads)))
         return Result(self._method, self._task, chain, average, self._regressors, self._sample, self._exposure).parts()

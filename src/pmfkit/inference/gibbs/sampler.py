@@ -1,11 +1,12 @@
 """One sweep of the Gibbs sampler. Users and items are the same code with the sides swapped."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pmfkit.backends import SIDES, Backend, Conditional, Sample
+from pmfkit.kernels.placement import on_host
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel, RowNoise, RowNoiseSampler
 from pmfkit.priors import hierarchical
@@ -68,12 +69,13 @@ class Sampler:
     ) -> None:
         """The likelihood learns its parameters from a `sample` of the ratings."""
         self._likelihood, self._sample = likelihood, sample
-        self._backend, self._designs = backend, designs
-        self._counts = [backend.counts(side).astype(np.float32) for side in SIDES]
+        self._backend = backend
+        self._designs = [replace(design, features=backend.placed(design.features)) for design in designs]
+        self._counts = counts = [backend.placed(backend.counts(side).astype(np.float32)) for side in SIDES]
         self._count = int(backend.counts(0).sum())
-        self._noise = [RowNoiseSampler(backend.counts(side)) if row_noise[side] else None for side in SIDES]
+        self._noise = [RowNoiseSampler(counts[side]) if row_noise[side] else None for side in SIDES]
         # A row's distance from its prior's mean is like the squares of as many residuals as the row has numbers.
-        self._firmness = functools.cache(lambda side, size: RowNoiseSampler(np.full(len(designs[side].features), size)))
+        self._firmness = functools.cache(lambda side, size: RowNoiseSampler(np.full_like(counts[side], size)))
 
     def held(self, age: int, burn_in: int, is_fresh: bool = True) -> Held:
         """In this sweep of a chain's life, counted from 1."""
@@ -88,16 +90,17 @@ class Sampler:
         for design in self._designs:
             rows = _START_SPREAD * rng.standard_normal((len(design.features), rank + 1), np.float32)
             rows[:, rank] = 0
+            rows = self._backend.placed(rows)
             prior = Hyperparameters.initial(design, rank + biases, precision)
-            firmness = RowNoise.initial(len(rows)) if heavy_tailed_prior else None
-            sides.append(ChainSide(rows, prior, RowNoise.initial(len(rows)), firmness))
+            firmness = RowNoise.initial(rows) if heavy_tailed_prior else None
+            sides.append(ChainSide(rows, prior, RowNoise.initial(rows), firmness))
         return Chain(sides, NoiseLevel(), self._likelihood.first_parameters(self._sample.values))
 
     def move(self, chain: Chain, rows: list[np.ndarray], noise_variance: float, rng: np.random.Generator) -> None:
         """Put a new chain where an earlier fit ended."""
         chain.level = NoiseLevel(1 / noise_variance)
         for side, table, design in zip(chain.sides, rows, self._designs, strict=True):
-            side.rows = table
+            side.rows = self._backend.placed(table)
             for hold_precision in True, False:  # B first, or it would be over-relaxed from zero.
                 _draw_prior(side, design, rng, hold_precision)
 
@@ -105,7 +108,8 @@ class Sampler:
         """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
         if len(chain.parameters) and not held.noise:
             (users, items), sample = chain.sides, self._sample
-            precisions = chain.level.precision * users.noise.weights[sample.users] * items.noise.weights[sample.items]
+            user_weights, item_weights = on_host((users.noise.weights[sample.users], items.noise.weights[sample.items]))
+            precisions = chain.level.precision * user_weights * item_weights
             precisions = precisions if sample.weights is None else precisions * sample.weights
             rows = [users.rows, items.rows]
             chain.parameters = self._likelihood.next_parameters(chain.parameters, sample, rows, precisions, rng)
@@ -144,6 +148,6 @@ class Sampler:
 
 
 def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, hold_precision: bool) -> None:
-    weights = np.ones(len(side.rows), np.float32) if side.firmness is None else side.firmness.weights
+    weights = np.ones_like(side.noise.weights) if side.firmness is None else side.firmness.weights
     side.gram = design.gram(weights) if side.gram is None else side.gram
     side.prior = hierarchical.draw(side.prior, design, side.rows, weights, side.gram, rng, hold_precision)

@@ -19,6 +19,7 @@ from pmfkit.inference.point.state import Plan, PointState, jolted
 from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import Task
 from pmfkit.inference.search import Search
+from pmfkit.kernels.placement import on_host
 from pmfkit.priors import penalties
 
 _HELD_OUT_TO_SEARCH, _HELD_OUT_TO_CALIBRATE = 20_000, 4000  # At most, and at most a tenth of the ratings.
@@ -52,7 +53,7 @@ class PointRun:
         if method.noise_std:
             noise = (method.noise_std / task.likelihood.score_unit) ** 2 / task.likelihood.scale.weight
         strengths = Strengths(given or [first, first], plan.bias_penalties(), noise)
-        rows = _first_rows(method, task, self._counts, searching, rng)
+        rows = list(map(task.backend.placed, _first_rows(method, task, self._counts, searching, rng)))
         self.state = PointState(rows, np.empty(0), strengths, Search(first))
         if isinstance(method, SGD):
             self.state.rate, self.state.parameters = sgd.first_rate(method, ratings), sgd.first_parameters(task)
@@ -96,7 +97,7 @@ class PointRun:
         state, plan = self.state, self._plan
         likelihood, threads = plan.likelihood.with_parameters(state.parameters), self._task.backend.threads
         return confirmed_rank(
-            state.rows, plan.validation.held_out, likelihood, self._counts, plan.method.biases, threads
+            on_host(state.rows), plan.validation.held_out, likelihood, self._counts, plan.method.biases, threads
         )
 
     def _sweeper(self, backend: Backend) -> Sweeper:
@@ -113,7 +114,7 @@ class PointRun:
         return None
 
     def result(self) -> Parts:
-        return estimate(self._plan, self.state, self._counts, self._task.backend.threads)
+        return estimate(self._plan, on_host(self.state), self._counts, self._task.backend.threads)
 
 
 def _penalty_unit(task: Task, laplace: bool) -> float:

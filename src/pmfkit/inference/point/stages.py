@@ -74,8 +74,8 @@ class _Path(Stage):
         if state.stage_sweep % self.length:
             return False
         search = state.search
-        signal = state.rows[USERS][:, :-1].var(axis=0) @ state.rows[ITEMS][:, :-1].var(axis=0)
-        search.record(errors, alive=not self.plan.method.rank or signal > _ALIVE * min(errors.mean(), 1))
+        signal = float(state.rows[USERS][:, :-1].var(axis=0) @ state.rows[ITEMS][:, :-1].var(axis=0))
+        search.record(errors, alive=not self.plan.method.rank or signal > _ALIVE * min(float(errors.mean()), 1))
         if search.best == len(search.tried) - 1:
             state.best_rows = state.rows
         state.strengths.factors = [search.penalty] * 2

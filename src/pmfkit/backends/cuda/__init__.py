@@ -1,0 +1,1 @@
+"""Half-sweeps on an NVIDIA GPU. These modules need the `cuda` extra."""

@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs. Only the CUDA back end imports them, since they need the `cuda` extra."""
