@@ -5,28 +5,25 @@ import math
 
 import numpy as np
 
-from pmfkit.backends import SIDES, USERS, Backend, Sample
+from pmfkit.backends import Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.sparse import Sparse
-from pmfkit.inference.gibbs.sampler import Sampler
+from pmfkit.inference.gibbs.short_fit import short_fit
 from pmfkit.inference.options import ALS, SGD, Gibbs
 from pmfkit.inference.run import Task
-from pmfkit.likelihoods.base import Likelihood, Scores
+from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.candidates import Candidates, Form
 from pmfkit.likelihoods.levels import is_stars
 from pmfkit.likelihoods.outliers import stray_density
 from pmfkit.likelihoods.scale import Bounds, Scale
-from pmfkit.priors.hierarchical import Design
 
-_RANK, _BLOCK, _MOST_BLOCKS, _KEPT = 12, 7, 10, 12
-_FALLING = 1.3
+_RANK = 12
 _FEWEST = 50  # Ratings. With fewer, a trial tells nothing.
 _LEAST_TRIED, _MOST_TRIED = 50_000, 2_000_000  # Between those, a tenth of the ratings.
 _FOLDS, _MOST_FOLDS_RUN, _ENOUGH_HELD, _MOST_HELD = 6, 3, 1000, 20_000
 _MOST_SUSPECTS = 100
 _FORESIGHT = math.log(1.5)
 _CAPPED = 0.998  # Errors count up to this quantile, or one huge amount would choose the warp.
-_SAMPLE = 5000
 
 
 def selected(method: Gibbs | ALS | SGD, matrix: Sparse, bounds: Bounds, seed: int, threads: int) -> Likelihood:
@@ -124,7 +121,7 @@ class _Trial:
         train = self._matrix.without(fold)
         backend = without_outliers(CpuBackend(encoded(likelihood, train), self._threads), scale, train.values)
         held = CpuBackend(encoded(likelihood, self._matrix), 1).sample(fold)
-        likelihood, scores = _short_fit(Task(backend, likelihood, self._seed), held, self._rank)
+        likelihood, scores = short_fit(Task(backend, likelihood, self._seed), held, self._rank)
         low, high = ratings - self._step / 2, ratings + self._step / 2
         low[low < scale.low], high[high > scale.high] = -np.inf, np.inf
         chances = np.where(scale.is_outlier(ratings), -np.inf, likelihood.log_chances(scores, low, high))
@@ -165,33 +162,6 @@ def _widest_gap(distances: np.ndarray) -> float:
     """Its middle. The distances ascend, and a gap is measured by their ratio."""
     gap = int(np.argmax(distances[1:] / distances[:-1].clip(1e-300)))
     return float(distances[gap : gap + 2].mean())
-
-
-def _short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]:
-    """A few sweeps of Bayesian PMF, and their scores of the `held` pairs."""
-    backend, likelihood, rng = task.backend, task.likelihood, np.random.default_rng([task.seed, 5])
-    ones = [np.ones((len(backend.counts(side)), 1), np.float32) for side in SIDES]
-    designs = [Design(table, np.zeros(1, np.int64), np.ones(1), backend.threads) for table in ones]
-    count = int(backend.counts(USERS).sum())
-    sample = backend.sample(np.sort(rng.choice(count, min(count, _SAMPLE), replace=False)))
-    sampler = Sampler(backend, designs, (True, True), likelihood, sample)
-    chain, drawn, noise = sampler.start(rank, True, True, rng), [], np.zeros(len(held.values))
-    before = 0.0
-    for block in range(_MOST_BLOCKS):  # Burn-in lasts while the noise falls: the right warp may have none at all.
-        for age in range(_BLOCK * block, _BLOCK * (block + 1)):
-            sampler.sweep(chain, rng, sampler.held(age + 1, _BLOCK * (block + 1)))
-        if chain.level.precision < _FALLING * before:
-            break
-        before = chain.level.precision
-    for _ in range(_KEPT):
-        sampler.sweep(chain, rng)
-        users, items = chain.sides
-        drawn.append(held.scores([users.rows, items.rows]))
-        noise += users.noise.variances[held.users] * items.noise.variances[held.items] / chain.level.precision
-    noise /= _KEPT * (1 if held.weights is None else held.weights)
-    table = np.array(drawn, np.float64)
-    scores = Scores(table.mean(axis=0), noise + table.var(axis=0, ddof=1), held.users, noise)
-    return likelihood.with_parameters(chain.parameters), scores
 
 
 def _part(matrix: Sparse, suspects: np.ndarray, rng: np.random.Generator) -> Sparse:
