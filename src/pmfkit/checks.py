@@ -6,12 +6,8 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import ParamSpec, TypeVar
 
 from pmfkit.errors import PmfkitError
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def whole_number(name: str, value: object, low: int, high: int = 2**63 - 1) -> int:
@@ -41,7 +37,7 @@ def known_keywords(function: str, given: Mapping[str, object], names: Sequence[s
         raise UnknownKeyword(f"{function} has no argument {name!r}: {advice}")
 
 
-def keywords(function: Callable[P, R]) -> Callable[P, R]:
+def keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Have a public function answer a mistyped keyword with the ones that it takes."""
     parameters = inspect.signature(function).parameters.values()
     names = [each.name for each in parameters if each.name != "self"]

@@ -15,15 +15,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pmfkit.errors import PmfkitError
 
 if TYPE_CHECKING:
     from threadpoolctl import LibController
 
-T = TypeVar("T")
-R = TypeVar("R")
 Job = Callable[[], object]
 
 MAX_THREADS = 1024
@@ -78,7 +76,7 @@ class _ForkGuard:
 check_not_forked = _ForkGuard().check
 
 
-def run(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]:
+def run[T, R](function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]:
     """`function` of each task, in the tasks' order. The calling thread works too, so it sees Ctrl-C."""
     results: list[Any] = [None] * len(tasks)
     tickets = itertools.count()

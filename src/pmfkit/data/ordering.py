@@ -1,7 +1,6 @@
 """Put entries in the canonical order, and settle the pairs that come more than once."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from pmfkit.threads import blocks, run
 
 BLOCK = 1 << 16
 KEY_BITS = 64
-
-T = TypeVar("T")
 
 
 class Ordered:
@@ -75,7 +72,7 @@ class Ordered:
             reorder("time", keys.view(self.arrays["time"].dtype))
         entries.codes = codes[:0].copy()
 
-    def _each(self, function: Callable[[slice], T]) -> list[T]:
+    def _each[T](self, function: Callable[[slice], T]) -> list[T]:
         return run(function, blocks(self._size, BLOCK), self._threads)
 
     def _fill(self, role: str, out: np.ndarray, values: Callable[[slice], np.ndarray]) -> None:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -19,8 +19,6 @@ from pmfkit.inference.progress import Callback, reporter
 from pmfkit.kernels.mixture import Parameters
 from pmfkit.threads import blocks, run, serial_blas, thread_count
 from pmfkit.training import train
-
-R = TypeVar("R")
 
 _WARM_UP = 4  # Steps in which a row's bounded latents forget where they were.
 _POINTS = 320  # Each blank's predictive is summed up by this many values,
@@ -116,7 +114,7 @@ class TableModel:
         shapes = [(span.stop - span.start, blanks[span.start].sum()) for span in spans]
         return [part.reshape(*part.shape[:-1], *shape).mT for part, shape in zip(parts, shapes, strict=True)]
 
-    def _by_blocks(self, function: Callable[[np.ndarray], R], matrix: np.ndarray) -> list[R]:
+    def _by_blocks[R](self, function: Callable[[np.ndarray], R], matrix: np.ndarray) -> list[R]:
         """Of the indexes of the rows that have blanks. There is always a block, though it may be empty."""
         gappy = np.flatnonzero(np.isnan(matrix).any(axis=1))
         parts = blocks(max(len(gappy), 1), min(_BLOCK_ROWS, 1 + _BLOCK_CELLS // matrix.shape[1]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
@@ -15,7 +15,6 @@ USUAL_RANK = 32
 """For a sampler that is given no rank, and cannot learn one."""
 _BRIEF = 100
 
-T = TypeVar("T")
 Switch = bool | Literal["auto"]
 Warp = float | Literal["auto"]
 
@@ -29,7 +28,7 @@ def _help(text: str, metavar: str | None = None) -> dict[str, str | None]:
     return {"help": text, "metavar": metavar}
 
 
-def _checked_keywords(kind: type[T]) -> type[T]:
+def _checked_keywords[T](kind: type[T]) -> type[T]:
     """Make a method answer a mistyped option with the options that it takes."""
     kind.__init__ = checks.keywords(kind.__init__)  # type: ignore[method-assign]
     return kind

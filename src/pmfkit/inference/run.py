@@ -1,7 +1,7 @@
 """What the training loop and a method ask of each other."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -67,19 +67,15 @@ class State(Protocol):
         """Whether its tables have the shapes of `start`'s. Kernels index them unchecked."""
 
 
-S = TypeVar("S", bound=State)
-Stepped = TypeVar("Stepped")
-
-
-class Stepper(Protocol[Stepped]):
+class Stepper[S](Protocol):
     """All that the training loop needs."""
 
-    state: Stepped
+    state: S
 
     def step(self) -> Step: ...
 
 
-class Run(Stepper[S], Protocol[S]):
+class Run[S: State](Stepper[S], Protocol):
     def convergence_problem(self) -> str | None:
         """Why the finished run has not converged, if it has not."""
 

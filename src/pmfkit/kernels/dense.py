@@ -2,19 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from pmfkit.threads import blocks, run
 
-R = TypeVar("R")
-
 _BLOCK_ROWS = 3000
 _SLAB = 256  # Rows. BLAS multiplies so few where they lie, and would first copy more.
 
 
-def by_blocks(function: Callable[[slice], R], rows: int, threads: int) -> list[R]:
+def by_blocks[R](function: Callable[[slice], R], rows: int, threads: int) -> list[R]:
     """Equal blocks, an even number of them, and large enough to be worth waking a thread for."""
     count = 1 if rows < _BLOCK_ROWS else 2 * -(-rows // (2 * _BLOCK_ROWS + 1000))
     return run(function, blocks(rows, -(-rows // count) or 1), threads)

@@ -9,7 +9,7 @@ import os
 import time
 import types
 import typing
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from pmfkit.backends import Backend
 from pmfkit.data import Ids
 from pmfkit.errors import PmfkitError
 from pmfkit.inference.posterior import Step
-from pmfkit.inference.run import S
+from pmfkit.inference.run import State
 from pmfkit.io.files import check_output
 from pmfkit.io.terminal import printable
 from pmfkit.kernels.placement import is_on_device, on_host
@@ -31,7 +31,7 @@ _LEAST_SECONDS = 2.0
 _MOST_SHARE = 0.05  # Of the running time that may go to saving.
 
 
-class Checkpoint(Generic[S]):
+class Checkpoint[S: State]:
     def __init__(self, path: str, inputs: object, start: S, backend: Backend) -> None:
         """`inputs` is all that the fit depends on, and `start` the state before its first step."""
         self._path, self._due, self._backend = path, 0.0, backend

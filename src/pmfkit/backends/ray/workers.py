@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.io.terminal import counted, quoted
-
-T = TypeVar("T")
 
 _LOSSES = RayActorError, ObjectLostError, OutOfMemoryError
 _MOST_ATTEMPTS = 4
@@ -27,7 +25,7 @@ class Worker:
         self.held: Any = None
         """What one call leaves for the next."""
 
-    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+    def run[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return function(self, *arguments)
 
 
@@ -56,7 +54,7 @@ class WorkerPool:
             raise PmfkitError("this cluster's workers have stopped: use it inside its 'with' block")
         return self._actors[worker].run.remote(function, *arguments)
 
-    def attempt(self, work: Callable[[], T]) -> T:
+    def attempt[T](self, work: Callable[[], T]) -> T:
         """`work`, begun again whenever it loses a worker. It must first give new workers what they lack."""
         for _ in range(_MOST_ATTEMPTS):
             try:

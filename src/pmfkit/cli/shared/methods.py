@@ -5,7 +5,7 @@ They are generated from the fields of the methods in `pmfkit.inference.options`,
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import pmfkit
 from pmfkit import checks
@@ -13,8 +13,8 @@ from pmfkit.cli.shared.groups import given, option
 from pmfkit.cli.shared.options import numbers
 from pmfkit.errors import PmfkitError
 
-Method: TypeAlias = pmfkit.Gibbs | pmfkit.ALS | pmfkit.SGD | pmfkit.Implicit
-METHODS: dict[str, type[Method]] = {kind.name: kind for kind in get_args(Method)}
+type Method = pmfkit.Gibbs | pmfkit.ALS | pmfkit.SGD | pmfkit.Implicit
+METHODS: dict[str, type[Method]] = {kind.name: kind for kind in get_args(Method.__value__)}
 
 
 @dataclass(frozen=True)
