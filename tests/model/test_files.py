@@ -3,9 +3,12 @@
 import dataclasses
 import datetime
 import errno
+import functools
+import operator
 import os
 import pickle
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +17,13 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from answers import FIXTURES
 from support import BASE, METHODS, fitted, stars
 
 import pmfkit
 from pmfkit import PmfkitError
 from pmfkit.inference import memory
-from pmfkit.persistence import container
+from pmfkit.persistence import container, schema
 
 
 @pytest.fixture
@@ -83,6 +87,44 @@ def test_arrays_that_do_not_fit_are_refused_though_the_checksum_is_right(name, p
                 )
                 with pytest.raises(PmfkitError, match="is damaged"):
                     pmfkit.load(path)
+
+
+@pytest.fixture(scope="module")
+def shop_file(tmp_path_factory):
+    """A file that has every ranking term."""
+    path = tmp_path_factory.mktemp("shop") / "model.pmf"
+    pmfkit.load(FIXTURES / "v3-shop.pmf").save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "reason"),
+    [
+        ("parts.exposure.settings", lambda old: old | {"stray": 1}, "unknown field `stray` - at `$.{}`"),
+        ("parts.exposure.settings", lambda old: {}, "missing required field `powers` - at `$.{}`"),
+        ("parts.rating_model.likelihood.kind", lambda old: "other", "'other' - at `$.{}`"),
+        ("parts.rating_model.likelihood.scale.typical_weight", lambda old: 0, "> 0.0 - at `$.{}`"),
+        ("parts.rating_model.likelihood.scale.center", lambda old: np.inf, " - at `$.{}`"),
+        ("parts.rating_model.likelihood.scale.low", lambda old: np.nan, "got NaN - at `$.{}`"),
+        ("parts.rating_model.rows.items.means", lambda old: 1, "got `int` - at `$.{}`"),
+        ("parts.rating_model.rows.items.means", lambda old: old.astype(float), "float32, got float64 - at `$.{}`"),
+        ("parts.rating_model.rows.items.noise_factors", np.negative, "Expected positive numbers - at `$.{}`"),
+        ("parts.exposure.precisions.items", np.negative, "positive definite matrix - at `$.{}`"),
+        ("parts.relevance.anytime.intercepts", lambda old: old[:3], "length 4 on axis 0, got 3 - at `$.{}`"),
+        ("parts.relevance.anytime.signals", lambda old: old[::-1], "must start with the exposure model"),
+        ("parts.relevance.order.tables.next", lambda old: old | {"indexes": ~old["indexes"]}, "range - at `$.{}`"),
+        ("parts.exposure", lambda old: None, "the exposure model is missing"),
+        ("training.method", lambda old: old | {"rank": -1}, "not -1 - at `$.{}`"),
+    ],
+)
+def test_a_record_that_does_not_fit_is_refused_with_what_and_where(field, change, reason, shop_file, tmp_path):
+    tree = container.read(shop_file, schema.KIND, schema.VERSION).tree
+    *parents, name = field.split(".")
+    record = functools.reduce(operator.getitem, parents, tree)
+    record[name] = change(record[name])
+    container.write(tmp_path / "model.pmf", schema.KIND, schema.VERSION, tree)
+    with pytest.raises(PmfkitError, match=f"is damaged.*{re.escape(reason.format(field))}"):
+        pmfkit.load(tmp_path / "model.pmf")
 
 
 def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):

@@ -1,8 +1,6 @@
 """A file saved by a release opens whole in every later one. Never rewrite a fixture: a new version adds its own."""
 
-import inspect
 import json
-import re
 
 import polars as pl
 import pytest
@@ -11,7 +9,7 @@ from polars.testing import assert_frame_equal
 from support import quietly
 
 import pmfkit
-from pmfkit.persistence import container, schema
+from pmfkit.persistence import schema
 from pmfkit.priors import attributes, features
 
 FILES = sorted(FIXTURES.glob("*.pmf"))
@@ -57,24 +55,6 @@ def test_an_old_file_can_be_saved_again(file, tmp_path):
 
 def test_there_is_a_fixture_of_each_format_version():
     assert {file.name.split("-")[0] for file in FILES} >= {f"v{n}" for n in range(1, schema.VERSION)}
-
-
-def names_in(tree):
-    if isinstance(tree, dict):
-        return set(tree).union(*map(names_in, tree.values()), [tree["kind"]] if "kind" in tree else [])
-    return set().union(*map(names_in, tree)) if isinstance(tree, list) else set()
-
-
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
-def test_a_file_holds_no_name_that_the_schema_does_not_define(file, tmp_path):
-    pmfkit.load(file).save(path := tmp_path / "model.pmf")
-    tree = container.read(path, schema.KIND, schema.VERSION).tree
-    defined = re.findall(r'(\w+)=|"([\w ]+)"', inspect.getsource(schema))
-    assert names_in(tree) - {"kind"} <= {"users", "items", *(keyword or text for keyword, text in defined)}
-    tree["parts"]["exposure"]["settings"]["stray"] = 1
-    container.write(path, schema.KIND, schema.VERSION, tree)
-    with pytest.raises(pmfkit.PmfkitError, match=r"damaged.*parts\.exposure\.settings"):
-        pmfkit.load(path)
 
 
 def test_a_file_does_not_depend_on_the_constants_that_fitted_it(monkeypatch):

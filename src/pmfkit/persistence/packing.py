@@ -8,7 +8,7 @@ from pmfkit.data import Ids, Ratings
 from pmfkit.data.ratings import compact
 from pmfkit.data.spilling import converted
 from pmfkit.io.clock import NO_TIME
-from pmfkit.persistence.fields import require
+from pmfkit.persistence.arrays import require, require_sparse_rows
 
 _BLANK = 2**32 - 1
 
@@ -60,9 +60,8 @@ class PackedRatings:
     def unpacked(self) -> Ratings:
         (users, items), offsets = (ids.unpacked() for ids in self.ids), self.offsets
         item_index, values, times = self.item_index, self.values, self.times
-        require(offsets[0] == 0 and offsets[-1] == len(values) and (offsets[1:] >= offsets[:-1]).all(), "offsets")
-        require(item_index.min(initial=0) >= 0 and item_index.max(initial=0) < len(items), "item_index")
-        require((values.dtype == np.uint8) == (self.levels is not None), "values")
+        require_sparse_rows(offsets, item_index, len(items), "the ratings")
+        require((values.dtype == np.uint8) == (self.levels is not None), "the ratings do not match their levels")
         if self.levels is not None:
             levels = compact(self.levels)
             values = converted(values, levels.dtype, levels.take)

@@ -1,49 +1,41 @@
 """The model file's format: every name, type and shape in it, and every constant that gives its arrays a meaning.
 
-The keywords here are the file's names. Code may rename its classes and attributes freely, and say so with `From`.
-Any other change needs a new version, a migration and new fixtures.
+Each record lists what the file holds of one class, and `ModelFileRecord` at the end is the whole file. The file holds
+no class's name, so classes can be renamed freely. To rename an attribute, rename its field here and keep the file's
+name with `field(name="old_name")`. Any other change needs a new version, a migration and new fixtures.
 
-The named dimensions: `users`, `items` and `ratings` count those. A row has `rank` factors and a bias, of which a
-prior covers `prior_size`. An exposure vector has `exposure_rank` numbers. `noise_shares` are of noise that is 1, 3,
-9 and 27 times as wide.
+Arrays that name the same dimension must agree in its length. `users`, `items` and `ratings` count those. A row has
+`rank` factors and a bias, of which a prior covers `prior_size`. An exposure vector has `exposure_rank` numbers.
+Within `Sides`, "{side}" is `users` or `items`, and "{other}" is the other one. A dimension with "{record}" in its
+name is shared only within one record.
 """
 
+import sys
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
-import numpy as np
+from msgspec import Meta, field
+from numpy import ndarray
 
-from pmfkit.backends import NOISE_WIDTHS
 from pmfkit.data.sparse import Sparse
-from pmfkit.inference.options import ALS, MAX_RANK, SGD, Gibbs, Implicit
+from pmfkit.inference.options import ALS, SGD, Gibbs, Implicit
 from pmfkit.inference.posterior import Axes, Census, Certificate, Parts, RatingModel, Rows, Spreads, Step, Training
 from pmfkit.likelihoods.continuous import Continuous
 from pmfkit.likelihoods.gaussian import Gaussian, Logistic
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
 from pmfkit.likelihoods.scale import Scale
-from pmfkit.persistence.fields import (
-    FLAG,
+from pmfkit.persistence.arrays import (
+    NOT_EMPTY,
     NOT_NEGATIVE,
-    NUMBER,
-    NUMBER_OR_INFINITY,
-    OPTION,
     POSITIVE,
-    TEXT,
-    WHOLE,
+    POSITIVE_DEFINITE,
     Array,
-    Field,
-    From,
-    Many,
-    Maybe,
-    Named,
-    OneOf,
-    Plain,
-    Record,
-    Sides,
-    Sizes,
-    require,
+    Rule,
+    require_sparse_rows,
 )
 from pmfkit.persistence.packing import PackedIds, PackedRatings
-from pmfkit.priors.attributes import AttributePrior, Attributes, FeatureColumn, groups
+from pmfkit.persistence.records import Record, Sides
+from pmfkit.priors.attributes import AttributePrior, Attributes, FeatureColumn
 from pmfkit.priors.drift import TERMS, Drift
 from pmfkit.priors.features import FeatureMap
 from pmfkit.priors.row_prior import RowPrior
@@ -52,7 +44,6 @@ from pmfkit.ranking.exposure import Exposure, Settings
 from pmfkit.ranking.neighbors import Neighbors
 from pmfkit.ranking.order import Order
 from pmfkit.ranking.relevance import Relevance
-from pmfkit.ranking.terms import Shared
 from pmfkit.ranking.trend import Trend
 
 KIND = "pmfkit model"
@@ -61,342 +52,446 @@ VERSION = 4
 PER_RATING = [f".ratings.{name}" for name in ("item_index", "values", "weights", "times")]
 """The tensors that grow with the number of ratings."""
 
+# A plain `float` may be infinite, and these may not. No number may be NaN.
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+NotNegative = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+
+Option = bool | int | float | str | tuple[float, ...] | None
+"""A method's option, which the method checks when it is built."""
+
+
+# The ratings
+
+
+class IdsRecord(Record):
+    stands_for = PackedIds
+
+    integers: Annotated[ndarray | None, Array("int64", "{side}")]
+    utf8: Annotated[ndarray | None, Array("uint8", "bytes of {side}")]
+    ends: Annotated[ndarray | None, Array("int64", "{side}")]
+
+
+class RatingsRecord(Record):
+    stands_for = PackedRatings
+
+    ids: Sides[IdsRecord]
+    offsets: Annotated[ndarray, Array("int64", "users + 1")]
+    item_index: Annotated[ndarray, Array("uint16 int32", "ratings")]
+    values: Annotated[ndarray, Array("uint8 float32 float64", "ratings")]
+    levels: Annotated[ndarray | None, Array("float64", "rated levels")]
+    weights: Annotated[ndarray | None, Array("float32", "ratings", rule=POSITIVE)]
+    times: Annotated[ndarray | None, Array("uint32 int64 float64", "ratings")]
+    first_time: int
+    implicit: bool
+
+
+class CensusRecord(Record):
+    stands_for = Census
+
+    ratings: int
+    outliers: int
+    usual_range: tuple[Finite, Finite]
+    levels: Annotated[ndarray | None, Array("float64", "usual levels")]
+    user_mean_squares: Annotated[ndarray | None, Array("float32", "rank + 1")]
+
+
+# The likelihoods
+
+
+class ScaleRecord(Record):
+    stands_for = Scale
+
+    center: Finite
+    unit: Positive
+    power: Annotated[float, Meta(ge=0, le=1)]
+    low: float
+    high: float
+    mean: Finite
+    observed: bool
+    weight: Positive = field(name="typical_weight")
+    usual: tuple[float, float]
+    limits: tuple[float, float]
+
+
+class LikelihoodRecord(Record, tag_field="kind"):
+    scale: ScaleRecord
+    kurtosis: NotNegative
+
+
+class GaussianRecord(LikelihoodRecord, tag="gaussian"):
+    stands_for = Gaussian
+
+
+class ContinuousRecord(LikelihoodRecord, tag="continuous"):
+    """The noise shares are of noise that is 1, 3, 9 and 27 times as wide."""
+
+    stands_for = Continuous
+
+    piles: tuple[float, float]
+    censored: bool
+    shares: Annotated[ndarray, Array("float64", "noise widths", rule=POSITIVE)] = field(name="noise_shares")
+    smearing: Positive
+
+
+class LogisticRecord(LikelihoodRecord, tag="logistic"):
+    stands_for = Logistic
+
+    low: Finite
+    span: Positive
+    shift: Finite
+
+
+class OrdinalRecord(LikelihoodRecord, tag="ordinal"):
+    stands_for = Ordinal
+
+    levels: Annotated[ndarray, Array("float64", "cuts + 1")]
+    cuts: Annotated[ndarray, Array("float32", 1, "cuts", rule=NOT_EMPTY)]
+
+
+class HingeRecord(LikelihoodRecord, tag="hinge"):
+    stands_for = Hinge
+
+    levels: Annotated[ndarray, Array("float64", "cuts + 1")]
+    cuts: Annotated[ndarray, Array("float32", "users + 1", "cuts", rule=NOT_EMPTY)]
+
+
+# The rating model
+
+
+class RowsRecord(Record):
+    """The last row is the unknown id's."""
+
+    stands_for = Rows
+
+    means: Annotated[ndarray, Array("float32", "{side} + 1", "rank + 1")]
+    draws: Annotated[ndarray, Array("float16", "{side} + 1", "rank + 1", "draws")]
+    noise: Annotated[ndarray, Array("float32", "{side} + 1", rule=POSITIVE)] = field(name="noise_factors")
+
+
+class RowPriorRecord(Record):
+    stands_for = RowPrior
+
+    precision: Annotated[ndarray, Array("float64", "prior_size", "prior_size", rule=POSITIVE_DEFINITE)]
+    coefficients: Annotated[ndarray, Array("float64", "features", "prior_size")]
+    fewest: Positive = field(name="fewest_ratings")
+    noise_shape: Positive | None
+    noise_excess: Finite
+    per_rating: bool
+    l1: Finite
+    nonnegative: bool
+    tail_shape: Positive | None
+    pooled: Annotated[ndarray | None, Array("float32", "{other}", "rank + 1")]
+
+
+class SpreadsRecord(Record):
+    stands_for = Spreads
+
+    noise: Finite
+    user_prior: Finite
+    item_prior: Finite
+    strengths: tuple[Finite, ...]
+    effective_rank: int
+
+
+class FeatureMapRecord(Record):
+    stands_for = FeatureMap
+
+    gain: Finite
+    count_weight: Finite
+    center: Annotated[ndarray, Array("float32", "exposure_rank + 2")]
+
+
+class DriftRecord(Record):
+    """Ages are measured in the second of the `spans`, up to the last."""
+
+    stands_for = Drift
+
+    spans: Annotated[ndarray, Array("float64", TERMS, rule=POSITIVE)]
+    variances: Annotated[ndarray, Array("float64", TERMS, rule=POSITIVE)]
+    aging: Finite
+    trend: Annotated[ndarray, Array("float64", 2, "knots of {side}", rule=NOT_EMPTY)]
+    noise_share: Annotated[float, Meta(gt=0, le=1)]
+    explained: NotNegative
+    present: Annotated[ndarray, Array("float32", "{side} + 1")]
+    blank: int | Finite
+
+
+class CertificateRecord(Record):
+    stands_for = Certificate
+
+    spectral_ratio: Finite
+    duality_gap: Finite
+
+
+class RatingModelRecord(Record):
+    stands_for = RatingModel
+
+    rows: Sides[RowsRecord]
+    priors: Sides[RowPriorRecord]
+    noise_variance: Positive
+    spreads: SpreadsRecord
+    likelihood: GaussianRecord | ContinuousRecord | LogisticRecord | OrdinalRecord | HingeRecord
+    feature_maps: Sides[FeatureMapRecord] | None
+    drifts: Sides[DriftRecord | None]
+    certificate: CertificateRecord | None
+
+
+# The attributes of users and items
+
+
+class FeatureColumnRecord(Record):
+    stands_for = FeatureColumn
+
+    name: str
+    center: Finite
+    spread: Positive
+    categories: tuple[str, ...]
+    has_blanks: bool
+    number_size: Finite
+    number_limit: Finite
+    category_size: Finite
+
+
+class AttributePriorRecord(Record):
+    stands_for = AttributePrior
+
+    coefficients: Annotated[ndarray, Array("float64", "attributes of {side}", "prior_size")]
+    to_rows: Annotated[ndarray, Array("float64", "attributes of {side} + 1", "prior_size")]
+    covariance: Annotated[ndarray, Array("float64", "prior_size", "prior_size")]
+    shifts: Annotated[ndarray, Array("float32", "{side} + 1", "prior_size")]
+
+
+class AttributesRecord(Record):
+    stands_for = Attributes
+
+    columns: tuple[FeatureColumnRecord, ...]
+    center: Annotated[ndarray, Array("float64", "attributes of {side}")]
+    to_vectors: Annotated[ndarray, Array("float64", "attributes of {side} + 1", "exposure_rank")]
+    has: Annotated[ndarray, Array("uint8", "{side} + 1", "bytes of attributes of {side}")]
+    prior: AttributePriorRecord | None
+
+
+# The ranker
+
+
+class ExposureSettingsRecord(Record):
+    stands_for = Settings
+
+    powers: tuple[Finite, Finite]
+    confidence: Positive
+    shrinkage: Finite
+    popularity: Positive
+
+
+class ExposureRecord(Record):
+    stands_for = Exposure
+
+    vectors: Annotated[Sides[ndarray], Array("float32", "{side}", "exposure_rank")]
+    precisions: Annotated[Sides[ndarray], Array("float64", "exposure_rank", "exposure_rank", rule=POSITIVE_DEFINITE)]
+    penalty: Finite
+    settings: ExposureSettingsRecord
+    count_unit: Positive
+
+
+class ItemTableRecord(Record):
+    """An item-item table, in compressed sparse rows."""
+
+    stands_for = Sparse
+
+    offsets: Annotated[ndarray, Array("int64", "items + 1")]
+    indexes: Annotated[ndarray, Array("int32", "entries of {record}")]
+    values: Annotated[ndarray, Array("float32", "entries of {record}", rule=POSITIVE)]
+
+    @classmethod
+    def build(cls, **arrays: ndarray) -> Sparse:
+        items = len(arrays["offsets"]) - 1
+        require_sparse_rows(arrays["offsets"], arrays["indexes"], items, "an item-item table")
+        return Sparse(**arrays, weights=None, columns=items)
+
+
+_SIZES = Rule(
+    "no negative number, and no zero in the first row",
+    lambda sizes: NOT_NEGATIVE.holds(sizes) and POSITIVE.holds(sizes[0]),
+)
+_CLOCK = Rule("at least one time, and all below 2^62", lambda clock: len(clock) and clock.max() < 2**62)
+_COUNTS = Rule("counts from 0 to below 2^31", lambda counts: ((counts >= 0) & (counts < 2**31)).all())
+
+
+class NeighborsRecord(Record):
+    stands_for = Neighbors
+
+    tables: dict[Literal["neighbors", "two hops", "shared neighbors"], ItemTableRecord]
+    sizes: Annotated[ndarray, Array("float32", 3, "items", rule=_SIZES)]
+    powers: tuple[Finite, Finite]
+    decay: Positive
+
+
+class OrderRecord(Record):
+    stands_for = Order
+
+    tables: dict[Literal["next", "nearby"], ItemTableRecord]
+    powers: tuple[Finite, Finite]
+    reach: Annotated[int, Meta(ge=1, le=1000)]
+    decays: tuple[Positive, Positive]
+
+
+class TrendRecord(Record):
+    stands_for = Trend
+
+    counts: Annotated[ndarray, Array("float32", "half-lives", "items", rule=NOT_NEGATIVE)]
+    clock: Annotated[ndarray, Array("int64 float64", "ticks", rule=_CLOCK)]
+    half_lives: tuple[Positive, ...]
+
+
+class BlendRecord(Record):
+    stands_for = Blend
+
+    signals: Annotated[tuple[str, ...], Meta(min_length=1)]
+    gains: Annotated[ndarray, Array("float32", "signals of {record}", rule=POSITIVE)]
+    floors: Annotated[ndarray, Array("float32", "signals of {record}", rule=NOT_NEGATIVE)]
+    weights: Annotated[ndarray, Array("float32", "signals of {record}", "signals of {record} + 4")]
+    intercepts: Annotated[ndarray, Array("float32", 4)]
+    ranges: Annotated[ndarray, Array("float32", 2, 2)]
+    least: Annotated[ndarray, Array("float32", "signals of {record}", rule=NOT_NEGATIVE)]
+    earned: dict[Literal["exposure", "popularity", "neighbors", "order", "trend"], Finite]
+
+
+class RelevanceRecord(Record):
+    stands_for = Relevance
+
+    counts: Annotated[ndarray, Array("int64", "items", rule=_COUNTS)]
+    users: Annotated[int, Meta(ge=0)]
+    stride: Annotated[int, Meta(ge=1)]
+    neighbors: NeighborsRecord | None
+    order: OrderRecord | None
+    trend: TrendRecord | None
+    anytime: BlendRecord
+    upcoming: BlendRecord | None
+
+
+# The training
+
+
+class MethodRecord(Record, tag_field="kind"):
+    rank: Option
+
+
+class GibbsRecord(MethodRecord, tag="gibbs"):
+    stands_for = Gibbs
+
+    sweeps: Option
+    burn_in: Option
+    chains: Option
+    biases: Option
+    user_noise: Option
+    item_noise: Option
+    exposure_features: Option
+    likelihood: Option
+    warp: Option
+    censoring: Option
+    heavy_tails: Option
+    heavy_tailed_prior: Option
+    outliers: Option
+    time_effects: Option
+
+
+class PointEstimateRecord(MethodRecord):
+    regularization: Option
+    regularization_per_rating: Option
+    noise_std: Option
+    user_prior_std: Option
+    item_prior_std: Option
+    prior: Option
+    constrained: Option
+    biases: Option
+    early_stopping: Option
+    warp: Option
+    outliers: Option
+
+
+class ALSRecord(PointEstimateRecord, tag="als"):
+    stands_for = ALS
+
+    sweeps: Option
+    nonnegative: Option
+
+
+class SGDRecord(PointEstimateRecord, tag="sgd"):
+    stands_for = SGD
+
+    epochs: Option
+    learning_rate: Option
+    link: Option
+    loss: Option
+
+
+class ImplicitRecord(MethodRecord, tag="implicit"):
+    stands_for = Implicit
+
+    sweeps: Option
+
+
+class StepRecord(Record):
+    stands_for = Step
+
+    stage: str
+    sweep: int
+    total: int
+    noise_std: float | None
+    monte_carlo_error: float | None
+    objective: float | None
+    validation_rmse: float | None
+    regularization: float | None
+
+
+class TrainingRecord(Record):
+    stands_for = Training
+
+    method: GibbsRecord | ALSRecord | SGDRecord | ImplicitRecord
+    seed: int
+    history: tuple[StepRecord, ...]
+    convergence_problem: str | None
+    date: str | None
+    trace: Annotated[ndarray | None, Array("float32", "chains", "kept sweeps", "traced pairs + 1")]
+    updates: tuple[str, ...]
+
+
+# The whole file
+
+
+class AxesRecord(Record):
+    stands_for = Axes
+
+    maps: Annotated[Sides[ndarray], Array("float64", "axes", "axes")]
+    shares: Annotated[ndarray, Array("float64", "axes")]
+
+
+class PartsRecord(Record):
+    stands_for = Parts
+
+    rating_model: RatingModelRecord | None
+    count_scale: ScaleRecord | None
+    exposure: ExposureRecord | None
+    relevance: RelevanceRecord | None
+    attributes: Sides[AttributesRecord | None]
+    axes: AxesRecord
+
 
 @dataclass(frozen=True)
 class ModelFile:
+    """All that a model file holds."""
+
     ratings: PackedRatings
     parts: Parts
     training: Training
     census: Census | None
 
 
-def _is_positive(array: np.ndarray) -> bool:
-    return bool(array.min(initial=1) > 0)
+class ModelFileRecord(Record):
+    stands_for = ModelFile
 
-
-def _is_not_negative(array: np.ndarray) -> bool:
-    return bool(array.min(initial=0) >= 0)
-
-
-def _precision(size: str) -> Field:
-    return Array("float64", size, size, holds=lambda matrix: _is_positive(np.linalg.eigvalsh(matrix)))
-
-
-def _options(*names: str) -> dict[str, Field]:
-    return dict.fromkeys(names, OPTION)
-
-
-def _ids(own: str, other: str) -> Field:
-    utf8, ends = Array("uint8", f"bytes of {own}"), Array("int64", own)
-    return Record(PackedIds, integers=Maybe(Array("int64", own)), utf8=Maybe(utf8), ends=Maybe(ends))
-
-
-_RATINGS = Record(
-    PackedRatings,
-    ids=Sides(_ids),
-    offsets=Array("int64", "users + 1"),
-    item_index=Array("uint16 int32", "ratings"),
-    values=Array("uint8 float32 float64", "ratings"),
-    levels=Maybe(Array("float64", "rated levels")),
-    weights=Maybe(Array("float32", "ratings", holds=_is_positive)),
-    times=Maybe(Array("uint32 int64 float64", "ratings")),
-    first_time=WHOLE,
-    implicit=FLAG,
-)
-
-_RANGE = Many(NUMBER_OR_INFINITY, 2)
-
-_SCALE = Record(
-    Scale,
-    center=NUMBER,
-    unit=POSITIVE,
-    power=NUMBER,
-    low=NUMBER_OR_INFINITY,
-    high=NUMBER_OR_INFINITY,
-    mean=NUMBER,
-    observed=FLAG,
-    typical_weight=From("weight", POSITIVE),
-    usual=_RANGE,
-    limits=_RANGE,
-)
-
-_LEVELS = Array("float64", "cuts + 1", holds=lambda levels: len(levels) > 1)
-
-_ANY_LIKELIHOOD: dict[str, Field] = {"scale": _SCALE, "kurtosis": NOT_NEGATIVE}
-
-_LIKELIHOOD = OneOf(
-    gaussian=Record(Gaussian, **_ANY_LIKELIHOOD),
-    continuous=Record(
-        Continuous,
-        **_ANY_LIKELIHOOD,
-        piles=_RANGE,
-        censored=FLAG,
-        noise_shares=From("shares", Array("float64", "noise widths", holds=_is_positive)),
-        smearing=POSITIVE,
-    ),
-    logistic=Record(Logistic, **_ANY_LIKELIHOOD, low=NUMBER, span=POSITIVE, shift=NUMBER),
-    ordinal=Record(Ordinal, **_ANY_LIKELIHOOD, levels=_LEVELS, cuts=Array("float32", "one", "cuts")),
-    hinge=Record(Hinge, **_ANY_LIKELIHOOD, levels=_LEVELS, cuts=Array("float32", "users + 1", "cuts")),
-)
-
-
-def _rows(own: str, other: str) -> Field:
-    """The last row is the unknown id's."""
-    return Record(
-        Rows,
-        means=Array("float32", f"{own} + 1", "rank + 1"),
-        draws=Array("float16", f"{own} + 1", "rank + 1", "draws"),
-        noise_factors=From("noise", Array("float32", f"{own} + 1", holds=_is_positive)),
-    )
-
-
-def _prior(own: str, other: str) -> Field:
-    return Record(
-        RowPrior,
-        precision=_precision("prior_size"),
-        coefficients=Array("float64", "features", "prior_size"),
-        fewest_ratings=From("fewest", POSITIVE),
-        noise_shape=Maybe(POSITIVE),
-        noise_excess=NUMBER,
-        per_rating=FLAG,
-        l1=NUMBER,
-        nonnegative=FLAG,
-        tail_shape=Maybe(POSITIVE),
-        pooled=Maybe(Array("float32", other, "rank + 1")),
-    )
-
-
-def _feature_map(own: str, other: str) -> Field:
-    return Record(FeatureMap, gain=NUMBER, count_weight=NUMBER, center=Array("float32", "exposure_rank + 2"))
-
-
-def _attributes(own: str, other: str) -> Field:
-    encoded = f"attributes of {own}"
-    column = Record(
-        FeatureColumn,
-        name=TEXT,
-        center=NUMBER,
-        spread=POSITIVE,
-        categories=Many(TEXT),
-        has_blanks=FLAG,
-        number_size=NUMBER,
-        number_limit=NUMBER,
-        category_size=NUMBER,
-    )
-    prior = Record(
-        AttributePrior,
-        coefficients=Array("float64", encoded, "prior_size"),
-        to_rows=Array("float64", f"{encoded} + 1", "prior_size"),
-        covariance=Array("float64", "prior_size", "prior_size"),
-        shifts=Array("float32", f"{own} + 1", "prior_size"),
-    )
-    attributes = Record(
-        Attributes,
-        columns=Many(column),
-        center=Array("float64", encoded),
-        to_vectors=Array("float64", f"{encoded} + 1", "exposure_rank"),
-        has=Array("uint8", f"{own} + 1", f"bytes of {encoded}"),
-        prior=Maybe(prior),
-    )
-    return Maybe(attributes)
-
-
-def _drift(own: str, other: str) -> Field:
-    """Ages are measured in the second of the `spans`, up to the last."""
-    terms = Array("float64", "time terms", holds=lambda array: len(array) == TERMS and _is_positive(array))
-    present, trend = Array("float32", f"{own} + 1"), Array("float64", "two", f"knots of {own}", holds=np.size)
-    shares = {"noise_share": Plain(lambda share: POSITIVE.is_valid(share) and share <= 1), "explained": NOT_NEGATIVE}
-    return Maybe(
-        Record(Drift, spans=terms, variances=terms, aging=NUMBER, trend=trend, **shares, present=present, blank=NUMBER)
-    )
-
-
-_EXPOSURE = Record(
-    Exposure,
-    vectors=Sides(lambda own, other: Array("float32", own, "exposure_rank")),
-    precisions=Sides(lambda own, other: _precision("exposure_rank")),
-    penalty=NUMBER,
-    settings=Record(Settings, powers=Many(NUMBER, 2), confidence=POSITIVE, shrinkage=NUMBER, popularity=POSITIVE),
-    count_unit=POSITIVE,
-)
-
-
-def _table(offsets: np.ndarray, indexes: np.ndarray, values: np.ndarray) -> Sparse:
-    items = len(offsets) - 1
-    require(offsets[0] == 0 and offsets[-1] == len(values) and (offsets[1:] >= offsets[:-1]).all(), "tables")
-    require(indexes.min(initial=0) >= 0 and indexes.max(initial=0) < items, "tables")
-    return Sparse(offsets, indexes, values, None, items)
-
-
-def _tables(*names: str) -> Field:
-    """Item-item tables, by row."""
-
-    def table(entries: str) -> Field:
-        values = Array("float32", entries, holds=_is_positive)
-        return Record(_table, offsets=Array("int64", "items + 1"), indexes=Array("int32", entries), values=values)
-
-    return Named({name: table(f"entries of {name}") for name in names})
-
-
-def _blend(signals: str) -> Field:
-    return Record(
-        Blend,
-        signals=Many(TEXT),
-        gains=Array("float32", signals, holds=_is_positive),
-        floors=Array("float32", signals, holds=_is_not_negative),
-        weights=Array("float32", signals, f"{signals} + 4"),
-        intercepts=Array("float32", "context", holds=lambda array: len(array) == 4),
-        ranges=Array("float32", "two", "two"),
-        least=Array("float32", signals, holds=_is_not_negative),
-        earned=Named(dict.fromkeys(("exposure", "popularity", "neighbors", "order", "trend"), NUMBER)),
-    )
-
-
-_NEIGHBORS = Record(
-    Neighbors,
-    tables=_tables("neighbors", "two hops", "shared neighbors"),
-    sizes=Array(
-        "float32",
-        "three",
-        "items",
-        holds=lambda sizes: len(sizes) == 3 and _is_positive(sizes[0]) and _is_not_negative(sizes),
-    ),
-    powers=Many(NUMBER, 2),
-    decay=POSITIVE,
-)
-_ORDER = Record(Order, tables=_tables("next", "nearby"), powers=Many(NUMBER, 2), reach=WHOLE, decays=Many(POSITIVE, 2))
-_TREND = Record(
-    Trend,
-    counts=Array("float32", "half-lives", "items", holds=_is_not_negative),
-    clock=Array("int64 float64", "ticks", holds=lambda clock: len(clock) and clock.max() < 1 << 62),
-    half_lives=Many(POSITIVE),
-)
-
-_RELEVANCE = Record(
-    Relevance,
-    counts=Array("int64", "items", holds=lambda counts: ((counts >= 0) & (counts < 1 << 31)).all()),
-    users=WHOLE,
-    stride=WHOLE,
-    neighbors=Maybe(_NEIGHBORS),
-    order=Maybe(_ORDER),
-    trend=Maybe(_TREND),
-    anytime=_blend("signals"),
-    upcoming=Maybe(_blend("upcoming signals")),
-)
-
-_RATING_MODEL = Record(
-    RatingModel,
-    rows=Sides(_rows),
-    priors=Sides(_prior),
-    noise_variance=POSITIVE,
-    spreads=Record(
-        Spreads, noise=NUMBER, user_prior=NUMBER, item_prior=NUMBER, strengths=Many(NUMBER), effective_rank=WHOLE
-    ),
-    likelihood=_LIKELIHOOD,
-    feature_maps=Maybe(Sides(_feature_map)),
-    drifts=Sides(_drift),
-    certificate=Maybe(Record(Certificate, spectral_ratio=NUMBER, duality_gap=NUMBER)),
-)
-
-_PARTS = Record(
-    Parts,
-    rating_model=Maybe(_RATING_MODEL),
-    count_scale=Maybe(_SCALE),
-    exposure=Maybe(_EXPOSURE),
-    relevance=Maybe(_RELEVANCE),
-    attributes=Sides(_attributes),
-    axes=Record(Axes, maps=Sides(lambda own, other: Array("float64", "axes", "axes")), shares=Array("float64", "axes")),
-)
-
-_POINT_ESTIMATE = _options(
-    *("rank", "regularization", "regularization_per_rating", "noise_std", "user_prior_std", "item_prior_std"),
-    *("prior", "constrained", "biases", "early_stopping", "warp", "outliers"),
-)
-_GIBBS = _options(
-    *("rank", "sweeps", "burn_in", "chains", "biases", "user_noise", "item_noise", "exposure_features"),
-    *("likelihood", "warp", "censoring", "heavy_tails", "heavy_tailed_prior", "outliers", "time_effects"),
-)
-
-_TRAINING = Record(
-    Training,
-    method=OneOf(
-        gibbs=Record(Gibbs, **_GIBBS),
-        als=Record(ALS, **_POINT_ESTIMATE, sweeps=OPTION, nonnegative=OPTION),
-        sgd=Record(SGD, **_POINT_ESTIMATE, **_options("epochs", "learning_rate", "link", "loss")),
-        implicit=Record(Implicit, **_options("rank", "sweeps")),
-    ),
-    seed=WHOLE,
-    history=Many(
-        Record(
-            Step,
-            stage=TEXT,
-            sweep=WHOLE,
-            total=WHOLE,
-            noise_std=Maybe(NUMBER_OR_INFINITY),
-            monte_carlo_error=Maybe(NUMBER_OR_INFINITY),
-            objective=Maybe(NUMBER_OR_INFINITY),
-            validation_rmse=Maybe(NUMBER_OR_INFINITY),
-            regularization=Maybe(NUMBER_OR_INFINITY),
-        )
-    ),
-    convergence_problem=Maybe(TEXT),
-    date=Maybe(TEXT),
-    trace=Maybe(Array("float32", "chains", "kept sweeps", "traced pairs + 1")),
-    updates=Many(TEXT),
-)
-
-_CENSUS = Record(
-    Census,
-    ratings=WHOLE,
-    outliers=WHOLE,
-    usual_range=Many(NUMBER, 2),
-    levels=Maybe(Array("float64", "usual levels")),
-    user_mean_squares=Maybe(Array("float32", "rank + 1")),
-)
-
-MODEL = Record(ModelFile, ratings=_RATINGS, parts=_PARTS, training=_TRAINING, census=Maybe(_CENSUS))
-
-
-def check(model: ModelFile, sizes: Sizes) -> None:
-    """What ties one field to another, beyond their sharing a dimension."""
-    parts = model.parts
-    require((parts.rating_model is None) == isinstance(model.training.method, Implicit), "rating_model")
-    require((parts.rating_model is None) != (parts.count_scale is None), "count_scale")
-    scale = parts.scale
-    require(scale.low <= scale.high and all(low < high for low, high in (scale.usual, scale.limits)), "scale")
-    require(0 <= scale.power <= 1, "scale")
-    require((sizes["ratings"] == 0) == (model.census is not None), "ratings")
-    require(sizes.get("two", 2) == 2, "relevance")
-    require(parts.exposure is not None or not (parts.needs_exposure or parts.relevance), "exposure")
-    require(1 <= sizes.get("exposure_rank", 1) <= MAX_RANK, "exposure")
-    require(sizes["axes"] == sizes["rank" if parts.rating_model else "exposure_rank"], "axes")
-    require(parts.relevance is not None or model.census is None, "relevance")
-    for attributes in filter(None, parts.attributes):
-        require(len(groups(attributes.columns)) == len(attributes.center), "attributes")
-        require(attributes.has.shape[1] == -(-len(attributes.center) // 8), "attributes")
-        require((attributes.prior is None) == (parts.rating_model is None), "attributes")
-    if parts.rating_model:
-        _check_rating_model(parts.rating_model, model, sizes)
-    if parts.relevance and parts.exposure:
-        _check_relevance(parts.relevance, parts.exposure)
-
-
-def _check_rating_model(rating_model: RatingModel, model: ModelFile, sizes: Sizes) -> None:
-    require(sizes.get("one", 1) == 1, "cuts")
-    require(sizes["rank"] <= MAX_RANK and sizes["draws"] % 16 == 0, "rows")
-    require(sizes["prior_size"] == sizes["rank"] + model.training.method.biases, "priors")
-    require(sizes["features"] == (1 if rating_model.feature_maps is None else sizes["exposure_rank"] + 2), "priors")
-    require(sizes.get("noise widths", 1) in (1, len(NOISE_WIDTHS)), "likelihood")
-    require(not any(rating_model.drifts) or model.ratings.times is not None, "drifts")
-
-
-def _check_relevance(relevance: Relevance, exposure: Exposure) -> None:
-    require(min(relevance.users, relevance.stride - 1) >= 0, "relevance")
-    require(relevance.order is None or 1 <= relevance.order.reach <= 1000, "order")
-    require((relevance.upcoming is None) == (relevance.trend is None), "trend")
-    signals = {name: signal for term in relevance.signals(exposure).values() for name, signal in term.items()}
-    for blend in relevance.anytime, relevance.blend(recency=True):
-        first, *others = blend.signals
-        shared = [isinstance(signals[name], Shared) for name in others]
-        require(len(blend.signals) == len(blend.gains) and first == "exposure" not in others, "signals")
-        require(shared == sorted(shared) and (blend.floors[1 : 1 + shared.count(False)] == 1).all(), "signals")
+    ratings: RatingsRecord
+    parts: PartsRecord
+    training: TrainingRecord
+    census: CensusRecord | None
