@@ -1,4 +1,4 @@
-"""Draw the figures of mathematics.md: python docs/figures.py"""
+"""Draw the figures of internals/mathematics.md: python docs/figures.py"""
 
 from pathlib import Path
 

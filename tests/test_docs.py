@@ -13,8 +13,14 @@ from support import code_blocks, fitted, stars
 from pmfkit.cli import run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SOURCES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>> " in path.read_text(encoding="utf-8")]
+# These have tests of their own, with a cluster and with a server.
+TESTED_ELSEWHERE = "docs/guides/cluster.md", "docs/guides/production.md"
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
@@ -27,15 +33,10 @@ def commands(page):
     return [words[1:] for words in lines if words[:1] == ["pmfkit"] and not {"serve", "--serve"} & set(words)]
 
 
-# Two pages have tests of their own, with a cluster and with a server.
 @pytest.mark.parametrize(
     "page",
-    [
-        page
-        for page in PAGES
-        if page.stem not in ("cluster", "production") and (blocks(page, "python") or commands(page))
-    ],
-    ids=lambda page: page.stem,
+    [page for page in PAGES if name_of(page) not in TESTED_ELSEWHERE and (blocks(page, "python") or commands(page))],
+    ids=name_of,
 )
 @pytest.mark.filterwarnings("ignore::pmfkit.PmfkitWarning")
 def test_snippets_run(page, tmp_path, monkeypatch):
@@ -59,7 +60,7 @@ def test_docstring_examples(source):
     assert result.attempted > 0 == result.failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page

@@ -1,4 +1,4 @@
-"""The snippets of docs/cluster.md, pointed at the tests' cluster."""
+"""The snippets of docs/guides/cluster.md, pointed at the tests' cluster."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ import pytest
 import pmfkit
 from pmfkit import cli
 
-GUIDE = Path(__file__).parents[2] / "docs" / "cluster.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "cluster.md"
 
 
 @pytest.mark.filterwarnings("ignore:not converged")

@@ -236,7 +236,7 @@ with pytest.raises(pl.exceptions.ComputeError):
 
 def test_every_name_in_the_docs_needs_only_import_pmfkit():
     root = Path(__file__).parents[2]
-    text = "".join(page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")])
+    text = "".join(page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/**/*.md")])
     names = sorted(set(re.findall(r"(?<![\w/.-])pmfkit(?:\.[A-Za-z_]\w*)+", text)), key=len)
     assert "pmfkit.data.write_table" in names
     in_a_new_process("import pmfkit\n" + "\n".join(sorted(names, key=lambda name: "data." not in name)))

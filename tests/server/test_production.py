@@ -1,4 +1,4 @@
-"""The steps of docs/production.md, in order, against a real server."""
+"""The steps of docs/guides/production.md, in order, against a real server."""
 
 import contextlib
 import shlex
@@ -12,7 +12,7 @@ from support import code_blocks
 import pmfkit
 from pmfkit.cli import run
 
-GUIDE = Path(__file__).parents[2] / "docs" / "production.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "production.md"
 
 
 @pytest.mark.filterwarnings("ignore::pmfkit.PmfkitWarning")
