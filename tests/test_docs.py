@@ -70,6 +70,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", index.read_text(encoding="utf-8"))}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}
+
+
 def test_the_interfaces_never_reach_behind_the_model():
     sources = [path for package in ("cli", "server", "report") for path in ROOT.glob(f"src/pmfkit/{package}/**/*.py")]
     assert len(sources) > 30
