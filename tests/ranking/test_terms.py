@@ -13,13 +13,13 @@ from pmfkit.ranking.blend import CONTEXT, Blend
 from pmfkit.ranking.choices import Choices, fit_weights
 from pmfkit.ranking.exposure import Exposure, Settings, fit_exposure, folded_in, unlearned
 from pmfkit.ranking.history import History
-from pmfkit.ranking.holdout import hold_out
 from pmfkit.ranking.neighbors import Neighbors
 from pmfkit.ranking.order import Order
 from pmfkit.ranking.relevance import Relevance
 from pmfkit.ranking.scorer import Scorer
 from pmfkit.ranking.terms import Shared
 from pmfkit.ranking.trend import Trend
+from pmfkit.ranking.validation import validation_of
 
 
 def history(users, items, longest, weighted=False):
@@ -205,18 +205,18 @@ def test_the_fit_recovers_the_weights_and_finds_the_useless_signal():
     assert abs(estimate.worth(np.arange(3) == 2)) < 0.001 < 0.1 < estimate.worth(np.arange(3) == 1)
 
 
-def test_no_answer_is_in_its_question_or_left_for_the_terms():
+def test_no_answer_is_in_its_query_or_left_for_the_terms():
     picked = history(400, 90, 30)
     picked = dataclasses.replace(picked, times=picked.times // 50)
-    holdout = hold_out(picked, np.random.default_rng(0))
+    validation = validation_of(picked, np.random.default_rng(0))
     rest, held = (
-        np.delete(picked.times, holdout.places),
-        np.bincount(picked.picks.indexes[holdout.places], minlength=90),
+        np.delete(picked.times, validation.places),
+        np.bincount(picked.picks.indexes[validation.places], minlength=90),
     )
     assert rest.max() < np.quantile(picked.times, 0.95)
-    assert np.isin(picked.times, rest.max() + 1).sum() == np.isin(picked.times[holdout.places], rest.max() + 1).sum()
-    for questions in holdout.anytime, holdout.upcoming:
-        answers = dense(questions.answers, 1)
+    assert np.isin(picked.times, rest.max() + 1).sum() == np.isin(picked.times[validation.places], rest.max() + 1).sum()
+    for queries in validation.anytime, validation.upcoming:
+        answers = dense(queries.answers, 1)
         assert answers.any(axis=1).all()
-        assert not (answers * (dense(questions.history.picks, 1) + dense(questions.skips, 1))).any()
-        assert held[questions.answers.indexes].all()
+        assert not (answers * (dense(queries.history.picks, 1) + dense(queries.skips, 1))).any()
+        assert held[queries.answers.indexes].all()

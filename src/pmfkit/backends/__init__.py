@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from pmfkit.data.sparse import Sparse
-from pmfkit.kernels import latent, pairs
+from pmfkit.data.sparse import Sample, Sparse
+from pmfkit.kernels import latent
 from pmfkit.threads import Job
 
 USERS, ITEMS = SIDES = (0, 1)
@@ -96,18 +96,6 @@ class Solution:
     """Each row's weighted sum of squared residuals, at the last of `rows`."""
     distances: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Likewise, its squared distance from its prior's mean, under `precision`. Only an exact solve gives it."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    users: np.ndarray
-    items: np.ndarray
-    values: np.ndarray
-    weights: np.ndarray | None
-
-    def scores(self, rows: list[np.ndarray]) -> np.ndarray:
-        """Of these pairs, under the users' and the items' `rows`."""
-        return pairs.scores_at(rows[USERS], rows[ITEMS], self.users, self.items)
 
 
 class Backend(Protocol):

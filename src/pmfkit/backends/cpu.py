@@ -195,8 +195,7 @@ class CpuBackend(Backend):
         vars(self).pop("_by_item", None)
 
     def sample(self, places: np.ndarray) -> Sample:
-        part = self.by_user.only(places)
-        return Sample(part.row_index, part.indexes, part.values, part.weights)
+        return self.by_user.sample(places)
 
     def without(self, places: np.ndarray) -> "CpuBackend":
         return CpuBackend(self.by_user.without(places), self.threads)

@@ -9,6 +9,23 @@ import numpy as np
 from pmfkit.threads import run
 
 
+@dataclass(frozen=True)
+class Sample:
+    """Some ratings as a plain list: each array has an entry for each rating."""
+
+    users: np.ndarray
+    items: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray | None
+
+    def scores(self, rows: list[np.ndarray]) -> np.ndarray:
+        """Return the score of each rating's pair, given the users' table of `rows` and then the items'."""
+        from pmfkit.kernels.pairs import scores_at
+
+        user_rows, item_rows = rows
+        return scores_at(user_rows, item_rows, self.users, self.items)
+
+
 @dataclass(frozen=True, eq=False)
 class Sparse:
     """Row r holds entries `offsets[r]` to `offsets[r + 1]`, whose column `indexes` ascend."""
@@ -41,6 +58,11 @@ class Sparse:
     def only(self, places: np.ndarray) -> "Sparse":
         """The same rows, with just the entries at these ascending places."""
         return self._entries(places.searchsorted(self.offsets), places)
+
+    def sample(self, places: np.ndarray) -> Sample:
+        """List the entries at these ascending places, taking the rows for users and the columns for items."""
+        part = self.only(places)
+        return Sample(part.row_index, part.indexes, part.values, part.weights)
 
     def without(self, places: np.ndarray) -> "Sparse":
         kept = np.ones(len(self.values), bool)

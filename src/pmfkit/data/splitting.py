@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from pmfkit import checks
+from pmfkit.data.holdout import latest
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.reading import read_ratings
 from pmfkit.errors import PmfkitError
@@ -55,16 +56,19 @@ def folds(ratings: object, k: int = 5, seed: int = 0) -> Iterator[tuple[Ratings,
 
 
 def _share_of(count: int, share: float) -> int:
+    """Return how many of `count` ratings to hold out, leaving at least one in each part if there are two."""
     return min(max(round(share * count), 1), count - 1)
 
 
 def _split_by_time(ratings: Ratings, share: float) -> tuple[Ratings, Ratings]:
+    """Cut the events at one moment, so that about `share` of them come at or after it."""
     if ratings.times is None:
         raise PmfkitError(f"a split by time needs a time column, and none was read from {ratings.source.name}")
     times = ratings.events("time")
-    first, size = times.min(), _share_of(len(times), share)
+    first = times.min()
     second = times.min(where=times > first, initial=times.max())
-    cut = max(np.partition(times, -size)[-size], second)
+    held_out = latest(times, _share_of(len(times), share))
+    cut = max(times[held_out].min(), second)  # The ratings of the first time are always left to train on.
     train, test = ratings.during(first, cut), ratings.during(cut, math.inf)
     if not (len(train) and len(test)):
         cause = "they all have the same time" if first == times.max() else "one part would hold only returns"
@@ -73,13 +77,18 @@ def _split_by_time(ratings: Ratings, share: float) -> tuple[Ratings, Ratings]:
 
 
 def _share_of_each_user(ratings: Ratings, share: float, random: np.random.Generator) -> np.ndarray:
+    """Return a mask that holds out `share` of each user's ratings, and never all of them."""
     counts, users = np.diff(ratings.offsets), ratings.user_index
     # Rounding at random keeps the overall share right when most users have few ratings.
-    sizes = np.minimum((share * counts + random.random(len(counts))).astype(np.int64), counts - 1)
+    sizes = (share * counts + random.random(len(counts))).astype(np.int64)
+    sizes = np.minimum(sizes, counts - 1)
     if not sizes.any():
         sizes[counts.argmax()] = counts.max() > 1
-    order = np.argsort(users.astype(np.int64) << 32 | random.integers(2**32, size=len(users)), kind="stable")
-    return order < (ratings.offsets[:-1] + sizes)[users]
+    # Sorting by user, and then by a random number, shuffles each user's places among themselves.
+    keys = users.astype(np.int64) << 32 | random.integers(2**32, size=len(users))
+    shuffled = np.argsort(keys, kind="stable")
+    ends = ratings.offsets[:-1] + sizes
+    return shuffled < ends[users]
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -8,12 +8,13 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
+from pmfkit.data.holdout import hold_out
 from pmfkit.ranking.blend import Blend
 from pmfkit.ranking.exposure import Exposure, unlearned
 from pmfkit.ranking.history import History
-from pmfkit.ranking.holdout import Holdout, hold_out
 from pmfkit.ranking.learning import learn_blend
 from pmfkit.ranking.relevance import TERMS, Relevance
+from pmfkit.ranking.validation import Validation, validation_of
 
 _MOST_PICKS = 20_000_000  # More would cost time and memory, and hardly change a table's strongest entries.
 _FEWEST_PICKS = 3000
@@ -37,13 +38,14 @@ def fit_relevance(
     sample = history_of(np.arange(0, len(counts), stride))
     relevance = Relevance(backend.counts(ITEMS), len(counts), stride)
     if len(sample.values) >= _FEWEST_PICKS:
-        holdout = hold_out(sample, np.random.default_rng([seed, 3]))
-        trial, blind = _blind(relevance, exposure, sample, holdout, threads, support)
+        validation = validation_of(sample, np.random.default_rng([seed, 3]))
+        trial, blind = _blind(relevance, exposure, sample, validation, threads, support)
+        anytime, upcoming = validation.anytime, validation.upcoming
         timeless = dataclasses.replace(trial, order=None, trend=None)
         relevance = dataclasses.replace(
             relevance,
-            anytime=learn_blend(timeless, blind, holdout.anytime, cold_users, threads) or Blend.plain(),
-            upcoming=learn_blend(trial, blind, holdout.upcoming, cold_users, threads) if holdout.upcoming else None,
+            anytime=learn_blend(timeless, blind, anytime, cold_users, threads) or Blend.plain(),
+            upcoming=learn_blend(trial, blind, upcoming, cold_users, threads) if upcoming else None,
         )
     if relevance.upcoming is None:
         sample = dataclasses.replace(sample, times=None)
@@ -52,19 +54,17 @@ def fit_relevance(
 
 
 def _blind(
-    relevance: Relevance, exposure: Exposure, sample: History, holdout: Holdout, threads: int, support: int
+    relevance: Relevance, exposure: Exposure, sample: History, validation: Validation, threads: int, support: int
 ) -> tuple[Relevance, Exposure]:
-    """The terms and the exposure model without the held-out picks. They are good only for the questions."""
-    kept = np.ones(len(sample.values), bool)
-    kept[holdout.places] = False
-    counts = relevance.counts - np.bincount(sample.picks.indexes[holdout.places], minlength=len(relevance.counts))
-    rest, users = sample.only(kept), exposure.vectors[USERS][:: relevance.stride]
+    """Fit the terms and the exposure model without the held-out interactions, for the validation queries alone."""
+    holdout = hold_out(sample, validation.places)
+    counts = relevance.counts - np.bincount(holdout.held_out.items, minlength=len(relevance.counts))
+    users = exposure.vectors[USERS][:: relevance.stride]
     exposure = dataclasses.replace(exposure, vectors=(users, exposure.vectors[ITEMS]))
-    blind = unlearned(exposure, CpuBackend(rest.picks, threads), counts, relevance.stride)
-    asked = sum(each.history.picks.column_counts() for each in (holdout.anytime, holdout.upcoming) if each)
-    return _with_terms(
-        dataclasses.replace(relevance, counts=counts), rest, None, np.flatnonzero(asked), threads, support
-    ), blind
+    blind = unlearned(exposure, CpuBackend(holdout.rest.picks, threads), counts, relevance.stride)
+    shown = sum(each.history.picks.column_counts() for each in (validation.anytime, validation.upcoming) if each)
+    relevance = dataclasses.replace(relevance, counts=counts)
+    return _with_terms(relevance, holdout.rest, None, np.flatnonzero(shown), threads, support), blind
 
 
 def _with_terms(

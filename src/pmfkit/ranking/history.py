@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.data.sparse import Sparse, offsets_of, stretches
+from pmfkit.data.sparse import Sample, Sparse, offsets_of, stretches
 from pmfkit.io.clock import NO_TIME
 
 
@@ -57,6 +57,16 @@ class History:
         """The same users, with the picks that a mask keeps."""
         dropped = np.flatnonzero(~kept)
         return self._entries(self.picks.offsets - dropped.searchsorted(self.picks.offsets), kept)
+
+    def sample(self, places: np.ndarray) -> Sample:
+        """List the interactions at these ascending places, each with its rating or count."""
+        return dataclasses.replace(self.picks.sample(places), values=self.values[places])
+
+    def without(self, places: np.ndarray) -> "History":
+        """Return the same users, with all their interactions except those at these ascending places."""
+        kept = np.ones(len(self.values), bool)
+        kept[places] = False
+        return self.only(kept)
 
     def thinned(self, most: int) -> "History":
         """Evenly spaced users, who have about `most` picks at most."""

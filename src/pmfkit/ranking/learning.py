@@ -1,4 +1,4 @@
-"""Learn a blend from questions whose answers the terms have not seen, and drop the signals that earn nothing."""
+"""Learn a blend from validation queries whose answers the terms have not seen, and drop signals that earn nothing."""
 
 import dataclasses
 
@@ -10,10 +10,10 @@ from pmfkit.ranking.blend import Blend
 from pmfkit.ranking.choices import Choices, Estimate, fit_weights
 from pmfkit.ranking.exposure import Exposure, folded_in
 from pmfkit.ranking.history import History
-from pmfkit.ranking.holdout import Questions
 from pmfkit.ranking.relevance import Relevance
 from pmfkit.ranking.scorer import NO_LIKING, Scorer
 from pmfkit.ranking.terms import ItemItem, Shared, Signal
+from pmfkit.ranking.validation import Queries
 from pmfkit.threads import blocks, run
 
 _CANDIDATES = 64
@@ -30,28 +30,28 @@ _USERS_PER_TASK = 256
 
 
 def learn_blend(
-    relevance: Relevance, exposure: Exposure, questions: Questions, cold_users: bool, threads: int
+    relevance: Relevance, exposure: Exposure, queries: Queries, cold_users: bool, threads: int
 ) -> Blend | None:
     """A rough blend chooses the candidates of some users. The blend fitted to those then chooses everyone's.
     It may still favour items unlike any of those, so it is fitted to some of its own lists too, until that adds little.
 
     None if too few users picked any of them.
     """
-    vectors = folded_in(exposure, relevance.counts, questions.history.picks, threads)
-    questions = dataclasses.replace(questions, history=dataclasses.replace(questions.history, vectors=vectors))
-    questions = questions.with_cold_users() if cold_users else questions
-    rough = _rough(relevance, exposure, questions)
+    vectors = folded_in(exposure, relevance.counts, queries.history.picks, threads)
+    queries = dataclasses.replace(queries, history=dataclasses.replace(queries.history, vectors=vectors))
+    queries = queries.with_cold_users() if cold_users else queries
+    rough = _rough(relevance, exposure, queries)
     ridge = _RIDGES[relevance.trend is not None]
-    some = questions.every(1 + len(questions.answers.indexes) // _SOME_ANSWERS)
+    some = queries.every(1 + len(queries.answers.indexes) // _SOME_ANSWERS)
     first = _choices(rough, some, threads)
     weights = rough.blend.weights
     weights = fit_weights(first, weights, ridge, threads).weights if len(first) >= _FEWEST_USERS else weights
     blend = dataclasses.replace(rough.blend, weights=weights)
-    latest = _choices(rough.under(blend), questions, threads)
+    latest = _choices(rough.under(blend), queries, threads)
     if len(latest) < _FEWEST_USERS:
         return None
     choices = first.joined(latest)
-    costs = np.array([_cost(signal, questions.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
+    costs = np.array([_cost(signal, queries.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
     estimate, kept = _pruned(fit_weights(choices, blend.weights, ridge, threads), _PRICE * costs)
     choices, latest, blend = choices.only(kept), latest.only(kept), blend.only(kept)
     for _ in range(_MOST_CHECKS):
@@ -68,15 +68,15 @@ def learn_blend(
     return dataclasses.replace(blend, weights=estimate.weights, intercepts=intercepts.astype(np.float32), earned=earned)
 
 
-def _rough(relevance: Relevance, exposure: Exposure, questions: Questions) -> Scorer:
+def _rough(relevance: Relevance, exposure: Exposure, queries: Queries) -> Scorer:
     """Puts each signal on a scale that suits the held-out picks, and weighs the personal ones alike."""
     signals = {name: signal for term in relevance.signals(exposure).values() for name, signal in term.items()}
-    if questions.history.times is None:
+    if queries.history.times is None:
         signals = {name: signal for name, signal in signals.items() if not getattr(signal, "decay", None)}
     scorer = Scorer(
         relevance, exposure, Blend.plain(sorted(signals, key=lambda name: isinstance(signals[name], Shared)))
     )
-    values, traits = scorer.values(questions.history, questions.answers), relevance.traits(questions.history)
+    values, traits = scorer.values(queries.history, queries.answers), relevance.traits(queries.history)
     shared, means = np.array([isinstance(signal, Shared) for signal in scorer.signals]), values.mean(axis=1)
     floors = np.array(
         [getattr(s, "floor", _FLOOR * mean or 1) for s, mean in zip(scorer.signals, means, strict=True)], np.float32
@@ -92,10 +92,10 @@ def _rough(relevance: Relevance, exposure: Exposure, questions: Questions) -> Sc
     return scorer.under(dataclasses.replace(scaled, weights=weights, ranges=ranges))
 
 
-def _choices(scorer: Scorer, questions: Questions, threads: int) -> Choices:
+def _choices(scorer: Scorer, queries: Queries, threads: int) -> Choices:
     """Each user's best items by `scorer`, if they picked any. Only the top of a list matters."""
-    history, answers, count = questions.history, questions.answers, len(scorer.relevance.counts)
-    lists = scorer.top(history, questions.skips, _CANDIDATES, np.zeros(count), NO_LIKING, threads)
+    history, answers, count = queries.history, queries.answers, len(scorer.relevance.counts)
+    lists = scorer.top(history, queries.skips, _CANDIDATES, np.zeros(count), NO_LIKING, threads)
     items, owners = np.full((len(history), _CANDIDATES), -1, np.int32), answers.row_index
     items[lists.queries, lists.positions - 1] = lists.items
     entries, positions = np.divmod(np.flatnonzero(items[owners] == answers.indexes[:, None]), _CANDIDATES)

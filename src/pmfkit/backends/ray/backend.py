@@ -9,7 +9,6 @@ import numpy as np
 import ray
 
 from pmfkit.backends import ITEMS, USERS, Backend, Conditional, Encode, Sample, Solution
-from pmfkit.backends.cpu import CpuBackend
 from pmfkit.backends.ray import shards
 from pmfkit.backends.ray.balance import spans
 from pmfkit.backends.ray.ingest import Kept
@@ -124,7 +123,7 @@ class RayBackend(Backend):
 
     def sample(self, places: np.ndarray) -> Sample:
         part = self._placement.encode(self._placement.ratings.by_user.only(self._among_all(places)))
-        return CpuBackend(part, 1).sample(np.arange(len(places)))
+        return part.sample(np.arange(len(places)))
 
     def without(self, places: np.ndarray) -> "RayBackend":
         return RayBackend(self._placement, np.union1d(self._left_out, self._among_all(places)))
