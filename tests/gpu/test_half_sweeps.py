@@ -35,8 +35,8 @@ def test_a_half_sweep_matches_the_formula(gpu, rank, biases, monkeypatch):
     previous = rng.standard_normal((len(counts), rank + 1), np.float32)
     previous[:, -1] *= biases
     prior_weights = rng.uniform(0.5, 2, len(counts))
-    firmer = dataclasses.replace(conditional, draws=1, relaxation=-0.5, previous=previous, prior_weights=prior_weights)
-    solution = solved(gpu, matrix, firmer)
+    scaled = dataclasses.replace(conditional, draws=1, relaxation=-0.5, previous=previous, prior_weights=prior_weights)
+    solution = solved(gpu, matrix, scaled)
     for row, (means, draw) in enumerate(solution.rows.swapaxes(0, 1)):
         own = dataclasses.replace(conditional, precision=prior_weights[row] * conditional.precision)
         mean, _, error = formula(matrix, own, row)

@@ -23,6 +23,8 @@ from pmfkit.likelihoods.gaussian import Gaussian
 from pmfkit.likelihoods.ordinal import Ordinal
 from pmfkit.likelihoods.scale import Scale
 from pmfkit.priors import hierarchical
+from pmfkit.priors.design import Design
+from pmfkit.priors.precision_scales import SHAPES, PrecisionScales, ScaleSampler
 
 RATED = np.array([[1, 1, 1, 1], [1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0], [1, 1, 0, 1]], bool)
 USERS, ITEMS = np.nonzero(RATED)
@@ -42,21 +44,22 @@ def common_tails(monkeypatch):
     monkeypatch.setattr(tails, "PRIOR", np.array([2.0, 1.0, 1.0, 0.5]))
 
 
-def row_weights(count, rng):
-    index = int(rng.integers(len(noise.SHAPES)))
-    weights = rng.gamma(noise.SHAPES[index], 1 / noise.SHAPES[index], count).astype(np.float32)
-    return noise.RowNoise(weights, weights, index)
+def precision_scales(count, rng):
+    index = int(rng.integers(len(SHAPES)))
+    weights = rng.gamma(SHAPES[index], 1 / SHAPES[index], count).astype(np.float32)
+    return PrecisionScales(weights, weights, index)
 
 
 def prior_side(design, heavy_tailed, rng):
-    scale, count = rng.gamma(hierarchical.SCALE_SHAPE, 1 / hierarchical.SCALE_RATE), len(design.features)
-    precision = stats.wishart.rvs(SIZE + hierarchical.EXTRA_FREEDOM, np.eye(SIZE) / scale, random_state=rng)
+    ridge, count = rng.gamma(hierarchical.RIDGE_SHAPE, 1 / hierarchical.RIDGE_RATE), len(design.features)
+    precision = stats.wishart.rvs(SIZE + hierarchical.EXTRA_FREEDOM, np.eye(SIZE) / ridge, random_state=rng)
     root, shrinkage = np.linalg.cholesky(np.linalg.inv(precision)), np.array([1, rng.exponential(1 / design.rates[1])])
     coefficients = rng.standard_normal((3, SIZE)) @ root.T / np.sqrt(shrinkage[design.groups])[:, None]
-    firmness, offsets = row_weights(count, rng) if heavy_tailed else None, rng.standard_normal((count, SIZE)) @ root.T
-    rows = design.features @ coefficients + (offsets / np.sqrt(firmness.weights)[:, None] if firmness else offsets)
-    prior = hierarchical.Hyperparameters(precision, coefficients, shrinkage, scale)
-    return ChainSide(rows.astype(np.float32), prior, row_weights(count, rng), firmness)
+    scales = precision_scales(count, rng) if heavy_tailed else None
+    offsets = rng.standard_normal((count, SIZE)) @ root.T
+    rows = design.features @ coefficients + (offsets / np.sqrt(scales.weights)[:, None] if scales else offsets)
+    prior = hierarchical.HierarchicalState(precision, coefficients, shrinkage, ridge, scales)
+    return ChainSide(rows.astype(np.float32), prior, precision_scales(count, rng))
 
 
 def means_and_stds(chain, pairs=(USERS, ITEMS)):
@@ -85,12 +88,12 @@ def statistics(name, chain, designs, targets):
     found = [np.log(chain.level.precision), np.log(chain.level.rate), *fit_statistics(name, chain, targets)]
     for side, design in zip(chain.sides, designs, strict=True):
         prior, root = side.prior, np.linalg.cholesky(side.prior.precision)
-        found += [np.log(prior.scale), np.log(prior.shrinkage[1]), np.linalg.slogdet(prior.precision * prior.scale)[1]]
+        found += [np.log(prior.ridge), np.log(prior.shrinkage[1]), np.linalg.slogdet(prior.precision * prior.ridge)[1]]
         squares = np.mean(((side.rows - design.features @ prior.coefficients) @ root) ** 2, axis=1)
-        found += [np.mean(squares * (side.firmness.weights if side.firmness else 1)), np.log(side.rows**2).mean()]
+        found += [np.mean(squares * (prior.scales.weights if prior.scales else 1)), np.log(side.rows**2).mean()]
         found += [np.mean((prior.coefficients @ root) ** 2 * prior.shrinkage[design.groups, None])]
-        for own in filter(None, (side.noise, side.firmness)):
-            found += [own.shape_index, np.mean(noise.SHAPES[own.shape_index] * (own.weights - 1) ** 2)]
+        for own in filter(None, (side.noise, prior.scales)):
+            found += [own.shape_index, np.mean(own.shape * (own.weights - 1) ** 2)]
             found += [own.weights.mean()]
     return found
 
@@ -99,9 +102,7 @@ def sampler_of(rated, likelihood, rng):
     """The sampler, its designs, and a function that gives it other targets."""
     users, items = np.nonzero(rated)
     tables = [np.column_stack([np.ones(count), rng.standard_normal((count, 2))]) for count in rated.shape]
-    designs = [
-        hierarchical.Design(table.astype(np.float32), np.array([0, 1, 1]), np.array([1, 0.5]), 1) for table in tables
-    ]
+    designs = [Design(table.astype(np.float32), np.array([0, 1, 1]), np.array([1, 0.5])) for table in tables]
     offsets, zeros = np.append(0, rated.sum(axis=1).cumsum()), np.zeros(len(items), np.float32)
     backend = CpuBackend(Sparse(offsets, items.astype(np.int32), zeros, None, rated.shape[1]), 1)
     sample = backend.sample(np.arange(len(items)))
@@ -110,7 +111,8 @@ def sampler_of(rated, likelihood, rng):
         sample.values[:] = backend.matrix(0).values[:] = targets
         backend.matrix(1).values[:] = targets[np.lexsort((users, items))]
 
-    return Sampler(backend, designs, (True, True), likelihood, sample), designs, observe
+    priors = [hierarchical.HierarchicalPrior(design, backend, likelihood.has_heavy_tails) for design in designs]
+    return Sampler(backend, priors, (True, True), likelihood, sample), designs, observe
 
 
 def worst_of(changes):
@@ -154,7 +156,7 @@ def far_out(solution):
 BREAKAGES = {
     "wishart": ("gaussian", hierarchical, "wishart_roots", lambda root: lambda scale, n, rng: root(scale, n + 1, rng)),
     "rows": ("gaussian", *spoiled(lambda c: {"precision": 1.25 * c.precision})),
-    "row noise": ("gaussian", noise.RowNoiseSampler, "draw", lambda draw: lambda s, old, e, r: draw(s, old, 2 * e, r)),
+    "row noise": ("gaussian", ScaleSampler, "draw", lambda draw: lambda s, old, e, r: draw(s, old, 2 * e, r)),
     "ordinal latents": ("ordinal", *spoiled(lambda c: {"latents": Latents(CUTS + 0.8, is_ordinal=True)})),
     "censoring": ("continuous", *spoiled(lambda c: {"latents": dataclasses.replace(c.latents, cuts=9 * CUTS)})),
     "noise widths": ("continuous", *spoiled(lambda c: {"latents": Latents(CUTS, False, c.latents.shares[::-1])})),

@@ -95,7 +95,7 @@ class RowSolver:
             means = means - product(origin, whiten, threads)
             self._terms[:, 0] = 0
 
-        # A firmer prior has the mean that lighter ratings would give, with less spread about it.
+        # A higher precision scale gives the mean that lighter ratings would give, with less spread about it.
         prior_weights = 1.0 if conditional.prior_weights is None else conditional.prior_weights
         spreads = np.full(matrix.rows, prior_weights**-0.5, np.float32)
         problem = kernel.Problem(

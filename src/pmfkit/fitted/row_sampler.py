@@ -43,10 +43,10 @@ class RowSampler:
         return self.solver.solve(self.conditional(rows, others, rng)).rows[1]
 
     def conditional(self, rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> Conditional:
-        precision, firmness = self._prior.precision, None
-        if shape := self._prior.tail_shape:
-            offsets = (rows - self._centers)[:, : len(precision)]
-            squares = np.einsum("ik,ik->i", offsets @ precision, offsets)
-            firmness = rng.standard_gamma(shape + len(precision) / 2, len(rows)) / (shape + squares / 2)
+        """The conditional of the next step from `rows`. Under a heavy-tailed prior it draws their precision scales."""
+        prior, scales = self._prior, None
+        if shape := prior.tail_shape:
+            distances = prior.distances(rows - self._centers)
+            scales = rng.standard_gamma(shape + len(prior.precision) / 2, len(rows)) / (shape + distances / 2)
         key = int(rng.integers(2**63))
-        return dataclasses.replace(self._conditional, others=others, previous=rows, prior_weights=firmness, key=key)
+        return dataclasses.replace(self._conditional, others=others, previous=rows, prior_weights=scales, key=key)

@@ -18,8 +18,8 @@ from pmfkit.fitted.state import Fitted
 from pmfkit.inference.posterior import Rows
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
-from pmfkit.likelihoods.noise import SHAPES, expected_variance
 from pmfkit.online.histories import Histories
+from pmfkit.priors.precision_scales import SHAPES, expected_variance
 from pmfkit.ranking import exposure
 
 _ITERATIONS = 7  # More solves, for a likelihood that one does not fit.
@@ -124,7 +124,8 @@ def _correction(
         scores = Scores(-residuals(zeros, start + change, table, threads), variances, users)
         targets[places] = scores.means - first + likelihood.residuals(scores, pending.values)
         weights[places] = given[places] * likelihood.weights(scores, pending.values)
-        conditional = dataclasses.replace(conditional, prior_weights=_firmness(fitted, histories, far, change - shifts))
+        scales = _precision_scales(fitted, histories, far, change - shifts)
+        conditional = dataclasses.replace(conditional, prior_weights=scales)
     return solver.solve(dataclasses.replace(conditional, draws=draws))
 
 
@@ -149,14 +150,14 @@ def _counted(fitted: Fitted, histories: Histories) -> tuple[Sparse, np.ndarray]:
     return dataclasses.replace(matrix, values=np.where(aside, scale.mean, matrix.values), weights=weights), far
 
 
-def _firmness(fitted: Fitted, histories: Histories, far: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
+def _precision_scales(fitted: Fitted, histories: Histories, far: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
     """Under a heavy-tailed prior, a row that its ratings pull far from its prior's mean is held more loosely."""
     prior = fitted.rating_model.priors[histories.side]
     if not (prior.tail_shape or far.any()) or not fitted.rating_model.rows[histories.side].draws.size:
         return None
-    offsets, shapes = offsets[:, : len(prior.precision)], np.where(far, SHAPES[0], prior.tail_shape or _GAUSSIAN_SHAPE)
-    squares = np.einsum("ik,ik->i", offsets @ prior.precision, offsets)
-    return np.minimum((2 * shapes + np.minimum(histories.counts, offsets.shape[1])) / (2 * shapes + squares), 1)
+    shapes = np.where(far, SHAPES[0], prior.tail_shape or _GAUSSIAN_SHAPE)
+    dimensions = np.minimum(histories.counts, len(prior.precision))
+    return np.minimum((2 * shapes + dimensions) / (2 * shapes + prior.distances(offsets)), 1)
 
 
 def _noise(fitted: Fitted, histories: Histories, errors: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ from pmfkit.persistence.container import Tree
 
 _KIND, _VERSION = "pmfkit checkpoint", 1
 _PLACED = "placed"  # Marks an array that lay on a GPU.
+_CLASS = "class"  # Names the class of a dataclass, which may be a subclass of the annotated one.
 _LEAST_SECONDS = 2.0
 _MOST_SHARE = 0.05  # Of the running time that may go to saving.
 
@@ -67,7 +68,8 @@ def _dumped(value: object) -> Tree:
     if is_on_device(value):
         return {_PLACED: on_host(value)}
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = {_CLASS: type(value).__qualname__, **fields}
     if isinstance(value, dict):
         return {key: _dumped(item) for key, item in value.items()}
     return list(map(_dumped, value)) if isinstance(value, list | tuple) else value
@@ -76,8 +78,16 @@ def _dumped(value: object) -> Tree:
 _hints = functools.cache(typing.get_type_hints)
 
 
+def _family(kind: type[object]) -> dict[str, type]:
+    """A class and all that inherit from it, by name."""
+    family = {kind.__qualname__: kind}
+    for subclass in kind.__subclasses__():
+        family |= _family(subclass)
+    return family
+
+
 def _built(kind: Any, value: Tree, backend: Backend) -> Any:
-    """The inverse of `_dumped`. It makes only the classes that the annotation `kind` names."""
+    """The inverse of `_dumped`. It makes only the classes that the annotation `kind` names, and their subclasses."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return None if value is None else _built(parts[0], value, backend)
@@ -85,7 +95,9 @@ def _built(kind: Any, value: Tree, backend: Backend) -> Any:
         kinds = parts[:1] * len(value) if origin is list or parts[-1] is ... else parts
         return origin(_built(part, item, backend) for part, item in zip(kinds, value, strict=True))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{key: _built(_hints(kind)[key], item, backend) for key, item in dict(value).items()})
+        fields = dict(value)
+        kind = _family(kind)[fields.pop(_CLASS)]
+        return kind(**{key: _built(_hints(kind)[key], item, backend) for key, item in fields.items()})
     if kind is np.ndarray and isinstance(value, dict):
         return backend.placed(_built(kind, value[_PLACED], backend))
     if isinstance(value, np.ndarray) != (kind is np.ndarray):

@@ -1,1 +1,1 @@
-"""What is believed about the rows before their ratings are seen: small-matrix mathematics in NumPy."""
+"""What is believed about the rows before their ratings are seen. `base` has the interface that the sampler uses."""

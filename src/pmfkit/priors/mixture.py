@@ -41,13 +41,13 @@ def draw(old: Mixture, rows: np.ndarray, labels: np.ndarray, components: int, rn
     """ν with the components integrated out, then Λ, μ, κ and π, each from its conditional."""
     rank, counts = rows.shape[1], np.bincount(labels, minlength=components)
     parts = np.split(rows[labels.argsort(kind="stable")].astype(np.float64), counts.cumsum()[:-1])
-    sums, firmness = np.array([part.sum(axis=0) for part in parts]), (counts + old.shrinkage)[:, None]
-    scatters = np.array([part.T @ part for part in parts]) - sums[:, :, None] * (sums / firmness)[:, None]
+    sums, precisions = np.array([part.sum(axis=0) for part in parts]), (counts + old.shrinkage)[:, None]
+    scatters = np.array([part.T @ part for part in parts]) - sums[:, :, None] * (sums / precisions)[:, None]
     freedom, factors = _draw_freedom(old.freedom, scatters, counts, rng)
 
     roots = wishart_roots(factors, freedom + rank + 1 + counts, rng)
     deviations = np.linalg.solve(roots.mT, rng.standard_normal((components, rank, 1)))[:, :, 0]
-    means = sums / firmness + deviations / np.sqrt(firmness)
+    means = sums / precisions + deviations / np.sqrt(precisions)
 
     squares = np.square(means[:, None] @ roots).sum()
     shrinkage = rng.standard_gamma(1 + means.size / 2) / (_SHRINKAGE_RATE + squares / 2)

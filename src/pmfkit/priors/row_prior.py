@@ -25,3 +25,8 @@ class RowPrior:
     tail_shape: float | None = None
     """If the prior is heavy-tailed, the a of s ~ Gamma(a, a), by which a row's precision is multiplied."""
     nonnegative: bool = False
+
+    def distances(self, offsets: np.ndarray) -> np.ndarray:
+        """dᵀ · precision · d for each row d of `offsets`, which says how far a row lies from its prior mean."""
+        offsets = offsets[:, : len(self.precision)]
+        return np.einsum("ik,ik->i", offsets @ self.precision, offsets)

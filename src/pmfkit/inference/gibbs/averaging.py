@@ -11,7 +11,8 @@ import numpy as np
 from pmfkit.backends import SIDES
 from pmfkit.inference.gibbs.sampler import Chain
 from pmfkit.kernels.dense import cross, product
-from pmfkit.kernels.halves import narrowed
+from pmfkit.kernels.halves import convert, narrowed
+from pmfkit.priors.base import PriorState
 
 _STEADY = 250  # With this many rows for each dimension, the factors turn too little within a block to matter.
 _RIDGE = 1e-5  # Leaves a direction that holds next to nothing where plain averaging puts it.
@@ -51,11 +52,16 @@ def blend(old: list[np.ndarray], new: list[np.ndarray], share: float, threads: i
 
 @dataclass(frozen=True)
 class Draw:
+    """What is kept of a chain after one sweep."""
+
     sweep: int
+    """The sweep's number, counted from the end of burn-in."""
     rows: list[np.ndarray]
-    """In float16."""
-    precisions: list[np.ndarray]
-    coefficients: list[np.ndarray]
+    """Each side's rows, in float16."""
+    priors: list[PriorState]
+
+    def in_float32(self) -> list[np.ndarray]:
+        return [convert(table) for table in self.rows]
 
 
 @dataclass
@@ -100,8 +106,8 @@ class Average:
             places = np.array([0, *(draw.sweep for draw in self.draws), self.sweeps])
             del self.draws[np.argmin(places[2:] - places[:-2])]
         rows = [narrowed(side.rows) for side in chain.sides]
-        priors = [side.prior for side in chain.sides]
-        self.draws.append(Draw(self.sweeps, rows, [p.precision for p in priors], [p.coefficients for p in priors]))
+        priors = [side.prior.for_keeping() for side in chain.sides]
+        self.draws.append(Draw(self.sweeps, rows, priors))
 
     def close_block(self, threads: int) -> list[np.ndarray]:
         """Fold the open block into `means`, and return its own mean."""

@@ -1,6 +1,7 @@
-"""From a finished chain to a small posterior."""
+"""Turns a finished run into a small posterior: each row's mean and a few draws, and the priors of new rows."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 
@@ -9,17 +10,15 @@ import numpy as np
 from pmfkit.backends import ITEMS, SIDES, USERS, Sample
 from pmfkit.inference import spectrum
 from pmfkit.inference.gibbs.averaging import Average, rotation
-from pmfkit.inference.gibbs.regressors import Regressors
 from pmfkit.inference.gibbs.sampler import Chain
 from pmfkit.inference.options import Gibbs
 from pmfkit.inference.posterior import Parts, RatingModel, Rows
 from pmfkit.inference.run import Task
-from pmfkit.kernels.dense import cross
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Likelihood, Scores
-from pmfkit.likelihoods.noise import SHAPES, expected_variance
 from pmfkit.priors import cold_start
-from pmfkit.priors.attributes import Attributes
+from pmfkit.priors.base import FittedPrior, Prior
+from pmfkit.priors.precision_scales import unseen_variance
 from pmfkit.priors.row_prior import RowPrior
 from pmfkit.ranking.exposure import Exposure
 from pmfkit.threads import blocks, run
@@ -29,137 +28,140 @@ _KURTOSIS_PAIRS = 1000
 
 
 def draws_kept(rows: int) -> int:
-    """Draws are most of a model's size. Small data can afford more, and its intervals lean on them more."""
+    """How many draws a model keeps, if it has so many users and items in all.
+
+    Draws are most of a model's size. Small data can afford more, and its intervals lean on them more.
+    """
     return 128 if rows <= 500 else 32 if rows <= 4000 else 16
 
 
 def typical_noise(level: float, row_variances: list[np.ndarray], shares: list[np.ndarray]) -> float:
-    """The noise variance of a typical rating, given each row's share of the ratings."""
+    """The noise variance of a typical rating, given each row's noise factor and its share of the ratings."""
     return level * math.prod(float(row_variances[side] @ shares[side]) for side in SIDES)
 
 
 class Result:
+    """Builds a model's parts from the last state of a `chain`, and from the `average` of its sweeps since burn-in."""
+
     def __init__(
-        self,
-        method: Gibbs,
-        task: Task,
-        chain: Chain,
-        average: Average,
-        regressors: list[Regressors],
-        sample: Sample,
-        exposure: Exposure | None,
+        self, method: Gibbs, task: Task, chain: Chain, average: Average, priors: list[Prior], sample: Sample
     ) -> None:
         self._method, self._likelihood, self._threads = method, task.likelihood, task.backend.threads
-        self._chain, self._average, self._regressors, self._sample = chain, average, regressors, sample
-        self._exposure, self._vectors = exposure, None if exposure is None else exposure.vectors
+        self._chain, self._average, self._priors, self._sample = chain, average, priors, sample
         self._counts = [task.backend.counts(side) for side in SIDES]
         self._draws = draws_kept(sum(map(len, self._counts)))
-        self._turns = [rotation(list(map(convert, draw.rows)), average.means, self._threads) for draw in average.draws]
+        self._size = chain.rank + method.biases
+        self._level = average.noise_variance / average.sweeps
+        self._rotations = [rotation(draw.in_float32(), average.means, self._threads) for draw in average.draws]
         """What rotates each kept draw into line with the mean."""
 
-    def parts(self) -> Parts:
-        average, level = self._average, self._average.noise_variance / self._average.sweeps
-        (users, user_prior, user_attributes), (items, item_prior, item_attributes) = map(self._side, SIDES)
+    def parts(self, exposure: Exposure | None) -> Parts:
+        user_prior, item_prior = self._fitted_prior(USERS), self._fitted_prior(ITEMS)
+        users, items = self._rows(USERS, user_prior), self._rows(ITEMS, item_prior)
         cold_start.unrelate(users.draws[-1], items.draws[-1])
-        likelihood = self._settled((users, items), (user_prior, item_prior), level)
+        likelihood = self._fitted_likelihood(users, items)
+
         shares = [(counts / counts.sum()).astype(np.float32) for counts in self._counts]
-        noise = typical_noise(level, [users.noise[:-1], items.noise[:-1]], shares) * likelihood.noise_inflation
-        some = list(self._some_draws(_SPECTRUM_DRAWS))
-        user_map, item_map = (regressors.map for regressors in self._regressors)
+        noise = typical_noise(self._level, [users.noise[:-1], items.noise[:-1]], shares) * likelihood.noise_inflation
+        draws = list(self._some_draws(_SPECTRUM_DRAWS))
+        spreads = spectrum.spreads(self._average.means, draws, self._counts, noise, self._method.biases, self._threads)
+
+        user_map, item_map = user_prior.feature_map, item_prior.feature_map
         rating_model = RatingModel(
             rows=(users, items),
-            priors=(user_prior, item_prior),
-            noise_variance=level,
-            spreads=spectrum.spreads(average.means, some, self._counts, noise, self._method.biases, self._threads),
+            priors=(self._row_prior(USERS, user_prior), self._row_prior(ITEMS, item_prior)),
+            noise_variance=self._level,
+            spreads=spreads,
             likelihood=likelihood,
             feature_maps=(user_map, item_map) if user_map and item_map else None,
         )
-        return Parts(rating_model=rating_model, exposure=self._exposure, attributes=(user_attributes, item_attributes))
+        attributes = user_prior.attributes, item_prior.attributes
+        return Parts(rating_model=rating_model, exposure=exposure, attributes=attributes)
 
-    def _settled(self, rows: tuple[Rows, Rows], priors: tuple[RowPrior, RowPrior], level: float) -> Likelihood:
-        likelihood, sample = (
-            self._likelihood.with_parameters(self._average.parameters / self._average.sweeps),
-            self._sample,
-        )
-        likelihood = dataclasses.replace(likelihood, kurtosis=self._kurtosis(rows, priors, level))
+    def _fitted_prior(self, side: int) -> FittedPrior:
+        kept = [draw.priors[side] for draw in self._average.draws]
+        rotations = [turn[: self._size, : self._size] for turn in self._rotations]
+        stand_in = functools.partial(self._stand_in, side)
+        return self._priors[side].fitted(self._chain.sides[side].prior, kept, rotations, stand_in)
+
+    def _row_prior(self, side: int, prior: FittedPrior) -> RowPrior:
+        """The prior of a new row, with the two facts about such a row that the prior itself does not know."""
+        fewest = cold_start.fewest(self._counts[side])
+        return dataclasses.replace(prior.row_prior, fewest=fewest, noise_shape=self._noise_shape(side))
+
+    def _noise_shape(self, side: int) -> float | None:
+        """The shape of the distribution of this side's noise scales, or None if its rows all have the same noise."""
+        has_row_noise = (self._method.user_noise, self._method.item_noise)[side]
+        return self._chain.sides[side].noise.shape if has_row_noise else None
+
+    def _stand_in(self, side: int, explained: np.ndarray | float = 0.0) -> np.ndarray:
+        """The one row that best stands in for this side's rows, once their `explained` part is taken from them."""
+        rows = list(self._average.means)
+        rows[side] = rows[side].copy()
+        rows[side][:, : self._size] -= explained
+        return cold_start.unknown_row(side, rows, self._counts[side], self._sample, self._size)[: self._size]
+
+    def _rows(self, side: int, prior: FittedPrior) -> Rows:
+        """This side's fitted rows, and after them the row that stands for any unknown id."""
+        average, size = self._average, self._size
+        count, width = average.means[side].shape
+        means = np.zeros((count + 1, width), np.float32)
+        means[:-1] = average.means[side]
+        means[-1, :size] = self._stand_in(side)
+
+        draws = np.zeros((count + 1, width, self._draws), np.float16)
+        deviations = cold_start.matched_deviations(prior.unknown_covariance, self._draws, side)
+        draws[-1, :size] = means[-1, :size, None] + deviations
+
+        def fill(block: slice) -> None:
+            kept = zip(average.draws, self._rotations, strict=True)
+            turned = [convert(draw.rows[side][block]) @ turn.astype(np.float32) for draw, turn in kept]
+            # A short run has fewer draws than a model holds, so they are repeated.
+            repeated = [turned[place % len(turned)] for place in range(self._draws)]
+            convert(np.stack(repeated, axis=2), draws[block])
+
+        run(fill, blocks(count, 512), self._threads)
+        noise = np.append(average.row_variances[side] / average.sweeps, unseen_variance(self._noise_shape(side)))
+        return Rows(means, draws, noise.astype(np.float32))
+
+    def _fitted_likelihood(self, users: Rows, items: Rows) -> Likelihood:
+        """The likelihood with its parameters' posterior mean, calibrated on a sample of the ratings if it needs it."""
+        likelihood = self._likelihood.with_parameters(self._average.parameters / self._average.sweeps)
+        likelihood = dataclasses.replace(likelihood, kurtosis=self._kurtosis(users, items))
         if likelihood.is_linear or likelihood.latent:
             return likelihood
         # At rated pairs only the draws will do: their low-rank mean lacks what each of them fitted by chance.
+        sample = self._sample
         drawn = np.array([sample.scores(rows) for rows in self._some_draws(_CALIBRATION_DRAWS)])
-        noise = level * rows[USERS].noise[sample.users] * rows[ITEMS].noise[sample.items]
-        noise = noise if sample.weights is None else noise / sample.weights
-        return likelihood.calibrated(
-            Scores(drawn.mean(axis=0), drawn.var(axis=0) + noise, sample.users, noise), sample.values
-        )
+        noise = self._level * users.noise[sample.users] * items.noise[sample.items]
+        if sample.weights is not None:
+            noise = noise / sample.weights
+        scores = Scores(drawn.mean(axis=0), drawn.var(axis=0) + noise, sample.users, noise)
+        return likelihood.calibrated(scores, sample.values)
 
-    def _some_draws(self, count: int) -> Iterator[list[np.ndarray]]:
+    def _some_draws(self, most: int) -> Iterator[list[np.ndarray]]:
+        """Both sides' rows in up to `most` of the kept draws, evenly spaced."""
         draws = self._average.draws
-        return (list(map(convert, draw.rows)) for draw in draws[:: math.ceil(len(draws) / count)])
+        return (draw.in_float32() for draw in draws[:: math.ceil(len(draws) / most)])
 
-    def _kurtosis(self, rows: tuple[Rows, Rows], priors: tuple[RowPrior, RowPrior], level: float) -> float:
-        """Of the error at pairs like those that will be asked about: the scores' from the draws, and the noise's."""
-        picks = np.random.default_rng(0).integers(len(self._sample.values), size=(2, _KURTOSIS_PAIRS))
-        indexes = self._sample.users[picks[USERS]], self._sample.items[picks[ITEMS]]
-        users, items = (convert(rows[side].draws[indexes[side]]) for side in SIDES)
-        drawn = (np.einsum("pkd,pkd->pd", users[:, :-1], items[:, :-1]) + users[:, -1] + items[:, -1]).astype(
-            np.float64
-        )
-        squares, count = np.square(drawn - drawn.mean(axis=1, keepdims=True)), self._draws
+    def _kurtosis(self, users: Rows, items: Rows) -> float:
+        """The excess kurtosis of a prediction's error, at pairs like those that will be asked about.
+
+        It has two sources, whose fourth cumulants add: the score is uncertain, and so is the noise's variance.
+        """
+        places = np.random.default_rng(0).integers(len(self._sample.values), size=(2, _KURTOSIS_PAIRS))
+        user, item = self._sample.users[places[USERS]], self._sample.items[places[ITEMS]]
+        u, v = convert(users.draws[user]), convert(items.draws[item])
+        scores = (np.einsum("pkd,pkd->pd", u[:, :-1], v[:, :-1]) + u[:, -1] + v[:, -1]).astype(np.float64)
+        squares = np.square(scores - scores.mean(axis=1, keepdims=True))
         variances = squares.mean(axis=1)
-        of_scores = np.square(squares).mean(axis=1) * (count + 1) / (count - 1) - 3 * variances**2
-        noise = level * rows[USERS].noise[indexes[USERS]] * rows[ITEMS].noise[indexes[ITEMS]]
-        # With τ ~ Gamma(a), the variance of 1/τ is its squared mean over a − 2.
-        shapes = [(priors[side].noise_shape or np.inf) + self._counts[side][indexes[side]] / 2 for side in SIDES]
-        of_noise = 3 * noise**2 * (math.prod(1 + 1 / (shape - 2) for shape in shapes) - 1)
-        return max(float(np.mean((of_scores + of_noise) / (variances + noise) ** 2)), 0.0)
+        fourth_moments = np.square(squares).mean(axis=1) * (self._draws + 1) / (self._draws - 1)
+        score_cumulants = fourth_moments - 3 * variances**2
 
-    def _side(self, side: int) -> tuple[Rows, RowPrior, Attributes | None]:
-        regressors, own = self._regressors[side], self._chain.sides[side]
-        size, table = len(own.prior.precision), regressors.design.features
-        scatter = cross(table, table, self._threads) / len(table)
-        turned = [(draw, turn[:size, :size]) for draw, turn in zip(self._average.draws, self._turns, strict=True)]
-        covariance = np.mean([t.T @ np.linalg.inv(draw.precisions[side]) @ t for draw, t in turned], axis=0)
-        coefficients = np.array([draw.coefficients[side] @ t for draw, t in turned])
-        # Uncertain coefficients make a new row uncertain too. An unknown one could be like any known one.
-        slopes = coefficients.mean(axis=0)
-        covariance += np.mean([(drawn - slopes).T @ scatter @ (drawn - slopes) for drawn in coefficients], axis=0)
-        has_noise = (self._method.user_noise, self._method.item_noise)[side]
-        noise_shape = float(SHAPES[own.noise.shape_index]) if has_noise else None
-        tail_shape = None if own.firmness is None else float(SHAPES[own.firmness.shape_index])
-        cold_covariance = _mean_variance(tail_shape) * covariance + slopes[1:].T @ scatter[1:, 1:] @ slopes[1:]
-
-        def stand_in(part: np.ndarray | float) -> np.ndarray:
-            rows = list(self._average.means)
-            rows[side] = rows[side].copy()
-            rows[side][:, :size] -= part
-            return cold_start.unknown_row(side, rows, self._counts[side], self._sample, size)[:size]
-
-        fewest = cold_start.fewest(self._counts[side])
-        prior = RowPrior(
-            np.linalg.inv(covariance), slopes[: regressors.own], fewest, noise_shape, tail_shape=tail_shape
-        )
-        rows = self._rows(side, stand_in(0.0), cold_covariance, _mean_variance(noise_shape))
-        attributes = (
-            None if self._vectors is None else regressors.attributes(slopes, covariance, self._vectors[side], stand_in)
-        )
-        return rows, prior, attributes
-
-    def _rows(self, side: int, cold_mean: np.ndarray, cold_covariance: np.ndarray, cold_noise: float) -> Rows:
-        average, (count, width), size = self._average, self._average.means[side].shape, len(cold_mean)
-        means, draws = np.zeros((count + 1, width), np.float32), np.zeros((count + 1, width, self._draws), np.float16)
-        means[:-1], means[-1, :size] = average.means[side], cold_mean
-        draws[-1, :size] = means[-1, :size, None] + cold_start.matched_deviations(cold_covariance, self._draws, side)
-
-        def fill(block: slice) -> None:
-            kept = zip(average.draws, self._turns, strict=True)
-            turned = [convert(draw.rows[side][block]) @ turn.astype(np.float32) for draw, turn in kept]
-            convert(np.stack([turned[d % len(turned)] for d in range(self._draws)], axis=2), draws[block])
-
-        run(fill, blocks(count, 512), self._threads)
-        noise = np.append(average.row_variances[side] / average.sweeps, cold_noise)
-        return Rows(means, draws, noise.astype(np.float32))
-
-
-def _mean_variance(shape: float | None) -> float:
-    """E[1/τ] for τ ~ Gamma(shape, shape)."""
-    return float(expected_variance(shape, 0, 0)) if shape else 1.0
+        # If a precision scale is Gamma(a), the variance of its inverse is that inverse's squared mean over a − 2.
+        noise = self._level * users.noise[user] * items.noise[item]
+        user_shapes = (self._noise_shape(USERS) or np.inf) + self._counts[USERS][user] / 2
+        item_shapes = (self._noise_shape(ITEMS) or np.inf) + self._counts[ITEMS][item] / 2
+        relative_variances = (1 + 1 / (user_shapes - 2)) * (1 + 1 / (item_shapes - 2)) - 1
+        noise_cumulants = 3 * noise**2 * relative_variances
+        return max(float(np.mean((score_cumulants + noise_cumulants) / (variances + noise) ** 2)), 0.0)

@@ -11,7 +11,7 @@ from pmfkit.inference import memory
 from pmfkit.inference.gibbs import growth
 from pmfkit.inference.gibbs.averaging import Average, pooled
 from pmfkit.inference.gibbs.convergence import GOALS, TOLERABLE_ERROR, TRACED_PAIRS, Probe, Trace, mixing_problem
-from pmfkit.inference.gibbs.regressors import Regressors
+from pmfkit.inference.gibbs.prior_choice import choose_prior
 from pmfkit.inference.gibbs.result import Result, draws_kept, typical_noise
 from pmfkit.inference.gibbs.sampler import Chain, Sampler
 from pmfkit.inference.options import USUAL_RANK, Gibbs
@@ -68,14 +68,13 @@ class GibbsRun:
         self._exposure = None
         if method.exposure_features or any(cells is not None for cells in task.attributes):
             self._exposure = exposure.fit_exposure(backend, task.seed, min(exposure.SWEEPS, 1 + self._limit // 10))
-        vectors = self._exposure.vectors if self._exposure and method.exposure_features else (None, None)
-        self._regressors = [Regressors(self._counts[s], vectors[s], task.attributes[s], self._threads) for s in SIDES]
+        self._priors = [choose_prior(method, task, self._exposure, side) for side in SIDES]
 
         rng, ratings = np.random.default_rng([task.seed, 1]), int(self._counts[0].sum())
         self._probe = Probe(self._counts, rng)
         self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
-        designs = [regressors.design for regressors in self._regressors]
-        self._sampler = Sampler(backend, designs, (method.user_noise, method.item_noise), task.likelihood, self._sample)
+        row_noise = method.user_noise, method.item_noise
+        self._sampler = Sampler(backend, self._priors, row_noise, task.likelihood, self._sample)
         rank = growth.FIRST_RANK if self._learns_rank or task.start else USUAL_RANK
         rank = max(rank, task.start.rank if task.start else 0)
         self.state = self._started(rank if method.rank is None else method.rank, 0, rng)
@@ -83,9 +82,7 @@ class GibbsRun:
     def _started(self, rank: int, sweep: int, rng: np.random.Generator) -> GibbsState:
         """New chains. A higher rank takes nothing from the lower one's: dimensions that join late never catch up."""
         method, start = self._method, self._task.start
-        chains = [
-            self._sampler.start(rank, method.biases, method.has_heavy_tailed_prior, rng) for _ in range(method.chains)
-        ]
+        chains = [self._sampler.start(rank, method.biases, rng) for _ in range(method.chains)]
         if start is not None:
             for chain in chains:
                 rows = start.over(on_host([side.rows for side in chain.sides]))
@@ -176,4 +173,4 @@ class GibbsRun:
 
     def result(self) -> Parts:
         chain, average = on_host((self.state.chains[0], pooled(self.state.averages, self._threads)))
-        return Result(self._method, self._task, chain, average, self._regressors, self._sample, self._exposure).parts()
+        return Result(self._method, self._task, chain, average, self._priors, self._sample).parts(self._exposure)

@@ -5,31 +5,33 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pmfkit.backends import SIDES, Backend, Conditional, Sample
+from pmfkit.backends import SIDES, Backend, Sample, Solution
 from pmfkit.kernels.placement import on_host
 from pmfkit.likelihoods.base import Likelihood
-from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel, RowNoise, RowNoiseSampler
-from pmfkit.priors import hierarchical
-from pmfkit.priors.hierarchical import Design, Hyperparameters
+from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel
+from pmfkit.priors.base import Prior, PriorState
+from pmfkit.priors.precision_scales import PrecisionScales, ScaleSampler
 
 RELAXATION = -0.6
 """Successive draws of a row fall on opposite sides of its mean, so the average settles several times sooner."""
 
-_WARM_UP, _WARM_UP_FOR_TAILS, _FIRMING = 3, 9, 5
+_WARM_UP = 3  # Sweeps in which a chain that began as noise learns little but its rows.
+_WARM_UP_FOR_TAILS = 9  # Heavy-tailed noise is held for longer, since it can explain any rating away.
+_PER_ROW_PERIOD = 5  # After burn-in, a prior's per-row parameters are drawn once in so many sweeps.
 _START_SPREAD = 0.1
 _START_PRECISION = 15.0
 
 
 @dataclass(frozen=True)
 class Held:
-    """What a sweep leaves as it is."""
+    """Which parameters a sweep leaves as they are."""
 
-    precision: bool = False
-    """The prior's. Rows start as noise, and what was learned from them would only lock that in."""
+    prior_precision: bool = False
+    """Rows start as noise, and a precision that was learned from them would only lock that in."""
+    prior_per_row: bool = False
+    """Whatever the prior has for each row. After burn-in, drawing that in every sweep gains nothing."""
     noise: bool = False
-    """Each row's and each rating's. Until a far row has been fitted, its ratings could pass for noise for good."""
-    firmness: bool = False
-    """After burn-in, drawing it often gains nothing."""
+    """Each row's noise and each rating's. Until a far row is fitted, its ratings could pass for noise for good."""
 
 
 _NOTHING = Held()
@@ -37,21 +39,26 @@ _NOTHING = Held()
 
 @dataclass
 class ChainSide:
+    """The present draw of all that belongs to the users, or to the items."""
+
     rows: np.ndarray
-    prior: Hyperparameters
-    noise: RowNoise
-    firmness: RowNoise | None = None
-    """For a heavy-tailed prior, what each row's prior precision is multiplied by."""
-    gram: np.ndarray | None = None
-    """The design's, under that. It is most of a prior's cost, so it is kept until the firmness is next drawn."""
+    prior: PriorState
+    noise: PrecisionScales
+    """What the noise precision of each row's ratings is multiplied by."""
 
 
 @dataclass
 class Chain:
+    """The present draw of everything in the model."""
+
     sides: list[ChainSide]
     level: NoiseLevel
     parameters: np.ndarray
-    """The likelihood's own."""
+    """The likelihood's own parameters, such as the cuts between stars."""
+
+    @property
+    def rows(self) -> list[np.ndarray]:
+        return [side.rows for side in self.sides]
 
     @property
     def rank(self) -> int:
@@ -59,95 +66,122 @@ class Chain:
 
 
 class Sampler:
+    """Starts and advances chains. It holds only what is fixed for a fit, so several chains can share it."""
+
     def __init__(
         self,
         backend: Backend,
-        designs: list[Design],
+        priors: list[Prior],
         row_noise: tuple[bool, bool],
         likelihood: Likelihood,
         sample: Sample,
     ) -> None:
-        """The likelihood learns its parameters from a `sample` of the ratings."""
+        """`row_noise` says for each side whether its rows have noise levels of their own.
+
+        The likelihood learns its parameters from a `sample` of the ratings.
+        """
+        self._backend, self._priors = backend, priors
         self._likelihood, self._sample = likelihood, sample
-        self._backend = backend
-        self._designs = [replace(design, features=backend.placed(design.features)) for design in designs]
-        self._counts = counts = [backend.placed(backend.counts(side).astype(np.float32)) for side in SIDES]
-        self._count = int(backend.counts(0).sum())
-        self._noise = [RowNoiseSampler(counts[side]) if row_noise[side] else None for side in SIDES]
-        # A row's distance from its prior's mean is like the squares of as many residuals as the row has numbers.
-        self._firmness = functools.cache(lambda side, size: RowNoiseSampler(np.full_like(counts[side], size)))
+        self._counts = [backend.placed(backend.counts(side).astype(np.float32)) for side in SIDES]
+        self._ratings = int(backend.counts(0).sum())
+        self._noise_samplers = [ScaleSampler(self._counts[side]) if row_noise[side] else None for side in SIDES]
 
-    def held(self, age: int, burn_in: int, is_fresh: bool = True) -> Held:
-        """In this sweep of a chain's life, counted from 1."""
-        trusted = max(_WARM_UP, min(_WARM_UP_FOR_TAILS * self._likelihood.has_heavy_tails, burn_in - 1))
-        warming = is_fresh and age <= _WARM_UP
-        return Held(warming, is_fresh and age <= trusted, warming or (age > burn_in and age % _FIRMING > 0))
-
-    def start(self, rank: int, biases: bool, heavy_tailed_prior: bool, rng: np.random.Generator) -> Chain:
-        sides = []
-        # Censoring hides how far the scores spread, and a prior that starts too firm can lock them at zero.
+    def start(self, rank: int, biases: bool, rng: np.random.Generator) -> Chain:
+        """A new chain, with small random factors."""
+        # Censoring hides how far the scores spread, and a prior that starts too narrow can lock them at zero.
         precision = _START_PRECISION * self._likelihood.share_seen(self._sample.values)
-        for design in self._designs:
-            rows = _START_SPREAD * rng.standard_normal((len(design.features), rank + 1), np.float32)
+        sides = []
+        for prior, counts in zip(self._priors, self._counts, strict=True):
+            rows = _START_SPREAD * rng.standard_normal((len(counts), rank + 1), np.float32)
             rows[:, rank] = 0
             rows = self._backend.placed(rows)
-            prior = Hyperparameters.initial(design, rank + biases, precision)
-            firmness = RowNoise.initial(rows) if heavy_tailed_prior else None
-            sides.append(ChainSide(rows, prior, RowNoise.initial(rows), firmness))
+            sides.append(ChainSide(rows, prior.start(rank + biases, precision), PrecisionScales.initial(rows)))
         return Chain(sides, NoiseLevel(), self._likelihood.first_parameters(self._sample.values))
 
     def move(self, chain: Chain, rows: list[np.ndarray], noise_variance: float, rng: np.random.Generator) -> None:
-        """Put a new chain where an earlier fit ended."""
+        """Put a new chain at the rows and the noise with which an earlier fit ended."""
         chain.level = NoiseLevel(1 / noise_variance)
-        for side, table, design in zip(chain.sides, rows, self._designs, strict=True):
-            side.rows = self._backend.placed(table)
-            for hold_precision in True, False:  # B first, or it would be over-relaxed from zero.
-                _draw_prior(side, design, rng, hold_precision)
+        for side in SIDES:
+            chain.sides[side].rows = self._backend.placed(rows[side])
+            # The prior's mean starts at zero, and must find the rows before their spread about it is measured.
+            self._draw_prior(chain, side, rng, hold_precision=True)
+            self._draw_prior(chain, side, rng, hold_precision=False)
+
+    def held(self, age: int, burn_in: int, is_fresh: bool = True) -> Held:
+        """What to hold in sweep number `age` of a chain, counted from 1. A fresh chain is one that was not moved."""
+        noise_warm_up = _WARM_UP
+        if self._likelihood.has_heavy_tails:
+            noise_warm_up = max(_WARM_UP, min(_WARM_UP_FOR_TAILS, burn_in - 1))
+        is_warming = is_fresh and age <= _WARM_UP
+        is_skipped = age > burn_in and age % _PER_ROW_PERIOD > 0
+        return Held(
+            prior_precision=is_warming, prior_per_row=is_warming or is_skipped, noise=is_fresh and age <= noise_warm_up
+        )
 
     def sweep(self, chain: Chain, rng: np.random.Generator, held: Held = _NOTHING) -> list[np.ndarray]:
         """Advance `chain`. Returns each side's conditional means, which average with less noise than draws."""
-        if len(chain.parameters) and not held.noise:
-            (users, items), sample = chain.sides, self._sample
-            user_weights, item_weights = on_host((users.noise.weights[sample.users], items.noise.weights[sample.items]))
-            precisions = chain.level.precision * user_weights * item_weights
-            precisions = precisions if sample.weights is None else precisions * sample.weights
-            rows = [users.rows, items.rows]
-            chain.parameters = self._likelihood.next_parameters(chain.parameters, sample, rows, precisions, rng)
-        return [self._half_sweep(chain, side, rng, held) for side in SIDES]
+        if not held.noise:
+            self._draw_likelihood_parameters(chain, rng)
+        means = []
+        for side in SIDES:
+            solution = self._draw_rows_and_other_prior(chain, side, rng, held)
+            squares = self._squared_errors(chain, side, solution)
+            if not held.noise:
+                self._draw_row_noise(chain, side, squares, rng)
+            if not held.prior_per_row:
+                self._draw_prior_per_row(chain, side, solution.distances, rng)
+            self._draw_noise_level(chain, side, squares, rng)
+            means.append(solution.rows[0])
+        return means
 
-    def _half_sweep(self, chain: Chain, side: int, rng: np.random.Generator, held: Held) -> np.ndarray:
-        own, other, design = chain.sides[side], chain.sides[1 - side], self._designs[side]
-        conditional = Conditional(
-            others=other.rows,
-            precision=own.prior.precision,
-            features=design.features if len(design.groups) > 1 else None,
-            coefficients=own.prior.coefficients,
-            prior_weights=None if own.firmness is None else own.firmness.weights,
+    def _draw_likelihood_parameters(self, chain: Chain, rng: np.random.Generator) -> None:
+        if not len(chain.parameters):
+            return
+        (users, items), sample = chain.sides, self._sample
+        user_weights = on_host(users.noise.weights[sample.users])
+        item_weights = on_host(items.noise.weights[sample.items])
+        precisions = chain.level.precision * user_weights * item_weights
+        if sample.weights is not None:
+            precisions = precisions * sample.weights
+        chain.parameters = self._likelihood.next_parameters(chain.parameters, sample, chain.rows, precisions, rng)
+
+    def _draw_rows_and_other_prior(self, chain: Chain, side: int, rng: np.random.Generator, held: Held) -> Solution:
+        """Given the other side's rows, its prior and this side's rows are independent, so they are drawn at once."""
+        own, other = chain.sides[side], chain.sides[1 - side]
+        conditional = replace(
+            self._priors[side].conditional(own.prior, other.rows),
             row_weights=chain.level.precision * own.noise.weights,
             other_weights=other.noise.weights,
             draws=1,
-            relaxation=0.0 if held.precision else RELAXATION,
+            relaxation=0.0 if held.prior_precision else RELAXATION,
             previous=own.rows,
             latents=self._likelihood.latents(chain.parameters, held.noise),
             key=int(rng.integers(2**63)),
         )
-        # Given the other side's rows, its prior and this side's rows are independent, so neither waits for the other.
-        prior = functools.partial(_draw_prior, other, self._designs[1 - side], rng, held.precision)
-        solution = self._backend.solve(side, conditional, meanwhile=[prior])
-        means, own.rows = solution.rows
+        draw_other_prior = functools.partial(self._draw_prior, chain, 1 - side, rng, held.prior_precision)
+        solution = self._backend.solve(side, conditional, meanwhile=[draw_other_prior])
+        own.rows = solution.rows[1]
+        return solution
+
+    def _draw_prior(self, chain: Chain, side: int, rng: np.random.Generator, hold_precision: bool) -> None:
+        own = chain.sides[side]
+        own.prior = self._priors[side].draw_shared(own.prior, own.rows, rng, hold_precision)
+
+    def _draw_prior_per_row(self, chain: Chain, side: int, distances: np.ndarray, rng: np.random.Generator) -> None:
+        own = chain.sides[side]
+        own.prior = self._priors[side].draw_per_row(own.prior, distances, rng)
+
+    def _squared_errors(self, chain: Chain, side: int, solution: Solution) -> np.ndarray:
+        """Each row's sum of squared residuals, weighted by all of their noise precision but the row's own scale."""
+        own, other = chain.sides[side], chain.sides[1 - side]
         least = LEAST_VARIANCE * chain.level.precision * float(other.noise.weights.mean())
-        squares = np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
-        if (noise := self._noise[side]) and not held.noise:
-            own.noise = noise.draw(own.noise, squares, rng)
-        if own.firmness is not None and not held.firmness:
-            own.firmness = self._firmness(side, len(own.prior.precision)).draw(own.firmness, solution.distances, rng)
-            own.gram = None
-        total = np.sum(own.noise.weights * squares, dtype=np.float64) / chain.level.precision
-        chain.level = chain.level.draw(float(total), self._count, rng)
-        return means
+        return np.maximum(solution.errors / own.noise.weights, least * self._counts[side])
 
+    def _draw_row_noise(self, chain: Chain, side: int, squares: np.ndarray, rng: np.random.Generator) -> None:
+        if sampler := self._noise_samplers[side]:
+            own = chain.sides[side]
+            own.noise = sampler.draw(own.noise, squares, rng)
 
-def _draw_prior(side: ChainSide, design: Design, rng: np.random.Generator, hold_precision: bool) -> None:
-    weights = np.ones_like(side.noise.weights) if side.firmness is None else side.firmness.weights
-    side.gram = design.gram(weights) if side.gram is None else side.gram
-    side.prior = hierarchical.draw(side.prior, design, side.rows, weights, side.gram, rng, hold_precision)
+    def _draw_noise_level(self, chain: Chain, side: int, squares: np.ndarray, rng: np.random.Generator) -> None:
+        total = np.sum(chain.sides[side].noise.weights * squares, dtype=np.float64) / chain.level.precision
+        chain.level = chain.level.draw(float(total), self._ratings, rng)

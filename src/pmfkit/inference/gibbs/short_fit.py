@@ -2,39 +2,48 @@
 
 import numpy as np
 
-from pmfkit.backends import SIDES, USERS, Sample
-from pmfkit.inference.gibbs.sampler import Sampler
+from pmfkit.backends import USERS, Sample
+from pmfkit.inference.gibbs.prior_choice import featureless_priors
+from pmfkit.inference.gibbs.sampler import Chain, Sampler
 from pmfkit.inference.run import Task
 from pmfkit.likelihoods.base import Likelihood, Scores
-from pmfkit.priors.hierarchical import Design
 
-_BLOCK, _MOST_BLOCKS, _KEPT = 7, 10, 12
-_FALLING = 1.3
-_SAMPLE = 5000
+_BLOCK = 7  # Sweeps of burn-in between two looks at the noise.
+_MOST_BLOCKS = 10
+_FALLING = 1.3  # The noise is still falling if a block multiplies its precision by this much.
+_KEPT = 12  # Sweeps after burn-in.
+_SAMPLE = 5000  # Ratings from which the likelihood learns its parameters.
 
 
 def short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]:
-    """A few sweeps of Bayesian PMF, and their scores of the `held` pairs."""
-    backend, likelihood, rng = task.backend, task.likelihood, np.random.default_rng([task.seed, 5])
-    ones = [np.ones((len(backend.counts(side)), 1), np.float32) for side in SIDES]
-    designs = [Design(table, np.zeros(1, np.int64), np.ones(1), backend.threads) for table in ones]
-    count = int(backend.counts(USERS).sum())
-    sample = backend.sample(np.sort(rng.choice(count, min(count, _SAMPLE), replace=False)))
-    sampler = Sampler(backend, designs, (True, True), likelihood, sample)
-    chain, drawn, noise = sampler.start(rank, True, True, rng), [], np.zeros(len(held.values))
-    before = 0.0
-    for block in range(_MOST_BLOCKS):  # Burn-in lasts while the noise falls: the right warp may have none at all.
-        for age in range(_BLOCK * block, _BLOCK * (block + 1)):
-            sampler.sweep(chain, rng, sampler.held(age + 1, _BLOCK * (block + 1)))
-        if chain.level.precision < _FALLING * before:
-            break
-        before = chain.level.precision
+    """Fit Bayesian PMF briefly. Returns the likelihood with its learned parameters, and the `held` pairs' scores."""
+    backend, likelihood = task.backend, task.likelihood
+    rng = np.random.default_rng([task.seed, 5])
+    ratings = int(backend.counts(USERS).sum())
+    sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
+    sampler = Sampler(backend, featureless_priors(backend), (True, True), likelihood, sample)
+    chain = sampler.start(rank, biases=True, rng=rng)
+    _burn_in(sampler, chain, rng)
+
+    drawn, noise = [], np.zeros(len(held.values))
     for _ in range(_KEPT):
         sampler.sweep(chain, rng)
         users, items = chain.sides
-        drawn.append(held.scores([users.rows, items.rows]))
+        drawn.append(held.scores(chain.rows))
         noise += users.noise.variances[held.users] * items.noise.variances[held.items] / chain.level.precision
     noise /= _KEPT * (1 if held.weights is None else held.weights)
     table = np.array(drawn, np.float64)
     scores = Scores(table.mean(axis=0), noise + table.var(axis=0, ddof=1), held.users, noise)
     return likelihood.with_parameters(chain.parameters), scores
+
+
+def _burn_in(sampler: Sampler, chain: Chain, rng: np.random.Generator) -> None:
+    """Sweep for as long as the noise falls. That can be long, since the right warp may leave no noise at all."""
+    precision_before = 0.0
+    for block in range(_MOST_BLOCKS):
+        end = _BLOCK * (block + 1)
+        for age in range(end - _BLOCK + 1, end + 1):
+            sampler.sweep(chain, rng, sampler.held(age, burn_in=end))
+        if chain.level.precision < _FALLING * precision_before:
+            return
+        precision_before = chain.level.precision
