@@ -1,7 +1,6 @@
 """What the time terms gain and cost, and myFM with and without features of time."""
 
 import argparse
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,10 @@ def figures(split: Split, model: pmfkit.Model, times: Any) -> str:
 
 def shuffled(split: Split) -> Split:
     rng = np.random.default_rng(0)
-    parts = (dataclasses.replace(part, times=rng.permutation(part.times)) for part in (split.train, split.test))
+    parts = (
+        part.with_times_converted(lambda times: times[rng.permutation(len(times))])
+        for part in (split.train, split.test)
+    )
     return Split(split.name, *parts)
 
 

@@ -202,7 +202,8 @@ def _inputs(method: Method, data: Ratings, task: Task | ImplicitTask) -> object:
     """All that a fit depends on."""
     attributes = [None if cells is None else cells.write_csv() for cells in task.attributes]
     values = task.scale if isinstance(task, ImplicitTask) else task.likelihood
-    return data.by_user, data.times, data.users, data.items, method, values, task.seed, attributes, task.start
+    ratings = data.users, data.items, data.offsets, data.item_index, data.table
+    return ratings, method, values, task.seed, attributes, task.start
 
 
 def _inherited(

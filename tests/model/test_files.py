@@ -22,6 +22,7 @@ from support import BASE, METHODS, fitted, stars
 
 import pmfkit
 from pmfkit import PmfkitError
+from pmfkit.data.column import Column
 from pmfkit.inference import memory
 from pmfkit.persistence import container, schema
 
@@ -195,7 +196,7 @@ def test_new_files_are_private_and_replaced_ones_keep_their_mode(tmp_path):
 @pytest.mark.parametrize("step", [1, 10**10])
 def test_times_are_kept(step, path):
     ratings = stars()[0]
-    ratings = dataclasses.replace(ratings, times=np.arange(len(ratings)) * step - 5)
+    ratings = dataclasses.replace(ratings, columns={"time": Column(np.arange(len(ratings)) * step - 5)})
     pmfkit.fit(ratings, METHODS["textbook"]).save(path)
     np.testing.assert_array_equal(pmfkit.load(path).ratings.times, ratings.times)
 

@@ -12,7 +12,7 @@ import ray
 
 from pmfkit.backends import USERS
 from pmfkit.backends.ray.workers import Worker, WorkerPool, results
-from pmfkit.data import Ids, Ratings, printable, write_table
+from pmfkit.data import Ids, printable, write_table
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted.reindex import reindexed
 from pmfkit.fitted.state import Fitted
@@ -68,10 +68,7 @@ def _listed(model: Model, candidates: object) -> Callable[[slice], pl.Series | N
 
 def _part(fitted: Fitted, users: slice) -> Fitted:
     """A model of some users that gives them the lists that the whole would."""
-    ratings, matrix = fitted.ratings, fitted.ratings.by_user.between(users)
-    times = None if ratings.times is None else ratings.times[ratings.offsets[users.start] : ratings.offsets[users.stop]]
-    arrays = matrix.offsets, matrix.indexes, matrix.values, times, matrix.weights
-    return reindexed(fitted, Ratings(Ids(ratings.users.values[users]), ratings.items, *arrays, ratings.implicit))
+    return reindexed(fitted, fitted.ratings.of_users(users))
 
 
 def _hold(worker: Worker, part: Fitted) -> None:

@@ -7,16 +7,16 @@ memory than its result.
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
+from pmfkit.data.column import Column, Columns, compact
+from pmfkit.data.declarations import DECLARATIONS
 from pmfkit.data.ids import Ids
-from pmfkit.data.repeats import compact
 from pmfkit.errors import PmfkitError
 from pmfkit.io.cells import Missing, check_points, is_blank, read_numbers
-from pmfkit.io.clock import NO_TIME
 from pmfkit.io.columns import NONE, Roles
 from pmfkit.io.names import is_quantity
 from pmfkit.io.options import option
@@ -27,6 +27,7 @@ from pmfkit.threads import run
 
 MAX_BLANK_IDS = 0.05  # More than this share is a sign of merged cells or of the wrong column.
 _MAX_PLAIN_ID = 1 << 27
+_EMPTY = "empty"  # The reason for leaving out a row with no user, item or rating, which is not worth reporting.
 
 
 @dataclass
@@ -67,8 +68,8 @@ class Entries:
     """A row of two uint32 for each entry: its user's code and its item's."""
     indexes: tuple[np.ndarray, np.ndarray]
     """For the users and for the items, the index that each code stands for."""
-    arrays: dict[str, np.ndarray]
-    """The rating, and the weight and the time if there are any."""
+    table: Columns
+    """The entries' "rating" and their optional columns."""
     dropped: np.ndarray
     """The table's rows that were left out, ascending."""
 
@@ -128,22 +129,63 @@ class _IdCoder:
         return Ids(pl.Series(numbers, dtype=pl.Int64)), indexes
 
 
+class _ColumnBuilder:
+    """Takes the parts of one column, in any order and from any thread."""
+
+    def __init__(self, size: int, dtype: DTypeLike) -> None:
+        self._values = np.empty(size, dtype)
+        self._precise: dict[int, np.ndarray] = {}
+        """The parts that need float64, by the row where they start."""
+        self._masks: dict[int, np.ndarray] = {}
+        """The masks of the parts that have blanks, by the row where they start."""
+
+    def put(self, start: int, part: Column) -> None:
+        if part.values.dtype == self._values.dtype:
+            self._values[start : start + len(part)] = part.values
+        else:
+            self._precise[start] = part.values
+        if part.mask is not None:
+            self._masks[start] = part.mask
+
+    def finish(self) -> Column:
+        """Return the whole column, which is float64 if any part is."""
+        if self._precise:
+            with np.errstate(invalid="ignore"):  # The rows of the precise parts were never written.
+                self._values = self._values.astype(np.float64)
+            _move_into(self._values, self._precise)
+        mask = None
+        if self._masks:
+            mask = np.zeros(len(self._values), bool)
+            _move_into(mask, self._masks)
+        return Column(self._values, mask)
+
+
+def _move_into(array: np.ndarray, parts: dict[int, np.ndarray]) -> None:
+    """Copy each part into `array` at the row that is its key, and free it."""
+    while parts:
+        start, part = parts.popitem()
+        array[start : start + len(part)] = part
+
+
 class Collector:
-    """Reads the columns that `roles` names."""
+    """Reads the columns that `roles` names.
+
+    Ids and times each have a reader of their own. Every other column is read as numbers.
+    """
 
     def __init__(self, roles: Roles, missing: Missing, implicit: bool) -> None:
         self.roles, self.table, self.missing, self.implicit = roles, roles.table, missing, implicit
         self.starts = list(itertools.accumulate(self.table.sizes, initial=0))
-        self.codes = np.empty((self.starts[-1], 2), np.uint32)
+        size = self.starts[-1]
+        self.codes = np.empty((size, 2), np.uint32)
         self.coders = {
             role: _IdCoder(self.codes[:, at], self.table.textual) for at, role in enumerate(("user", "item"))
         }
-        kinds = {"rating": np.float32, "weight": np.float32, "time": np.int64}
-        self.arrays = {
-            role: np.empty(len(self.codes), kind) for role, kind in kinds.items() if role in roles or role == "rating"
-        }
-        self.precise: dict[str, dict[int, np.ndarray]] = {"rating": {}, "time": {}}
-        """Ratings that float32 cannot hold and times that int64 cannot, by the row where they start."""
+        self.builders = {"rating": _ColumnBuilder(size, np.float32)}
+        for name, declared in DECLARATIONS.items():
+            if name in roles:
+                self.builders[name] = _ColumnBuilder(size, declared.dtype)
+        self.number_roles = [role for role in self.builders if role in roles and role != "time"]
         self.dates: dict[int, pl.Series] = {}
         """Times that can only be read together, by the row where they start."""
         self.are_days = "time" in roles and are_day_numbers(roles.name(roles["time"]), roles.cells(roles["time"]))
@@ -153,50 +195,43 @@ class Collector:
             check_points(self.table, roles["rating"], implicit)
 
     def _type(self, role: str) -> Kind:
-        """The type that a text column's first cells suggest. Parsing straight to it is twice as fast."""
-        kind = {"rating": pl.Float64, "weight": pl.Float64, "time": pl.Int64}.get(role, PLAIN_ID)
+        """Return the type that a text column's first cells suggest. Parsing straight to it is twice as fast."""
+        kind = PLAIN_ID if role in self.coders else pl.Int64 if role == "time" else pl.Float64
         cells = self.roles.cells(self.roles[role])
         if not self.table.textual or cells.cast(kind, strict=False).count() < cells.count():
             return None
         return None if kind == pl.Float64 and self.table.decimal == "," else kind
 
     def collect(self, day_first: bool | None, threads: int) -> tuple[Entries, Tally]:
+        """Read every part of the table. Return the rows that were kept, and what became of the others."""
         parts = run(self._read, range(len(self.table.sizes)), threads)
         gaps = {why: np.concatenate([part[why] for part in parts]) for why in (parts[0] if parts else [])}
-        skipped = Counter(self.table.skipped) + Counter({why: len(rows) for why, rows in gaps.items() if why})
         dropped = np.sort(np.concatenate([np.empty(0, np.int64), *gaps.values()]))
-        tally = Tally(len(self.codes) - len(dropped), skipped)
-        for role in self.coders:
-            blanks = gaps.get(f"blank {role}", dropped[:0])
-            for row in blanks[: 0 if role == "user" and len(blanks) and self._has_guests() else 1]:
-                tally.first_blanks[role] = str(self.table.fault(int(row), self.roles[role], f"the {role} is blank"))
+        tally = self._tally(gaps, kept=len(self.codes) - len(dropped))
 
         (users, user_indexes), (items, item_indexes) = run(_IdCoder.finish, list(self.coders.values()), threads)
-        entries = Entries(users, items, self.codes, (user_indexes, item_indexes), self.arrays, dropped)
         sizes = [size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)]
+        entries = Entries(users, items, self._closed(self.codes, sizes), (user_indexes, item_indexes), {}, dropped)
         if self.dates:
             tally.time_fault = self._read_dates(entries, sizes, day_first)
-        self._add_precise_parts()
-        entries.codes = self._closed(self.codes, sizes)
-        entries.arrays = {role: self._closed(array, sizes) for role, array in self.arrays.items()}
-        tally.all_ones = all((values == 1).all() for values in np.split(entries.arrays["rating"], [100]))
+        for name, builder in self.builders.items():
+            column = builder.finish()
+            mask = None if column.mask is None else self._closed(column.mask, sizes)
+            entries.table[name] = Column(self._closed(column.values, sizes), mask)
+        ratings = entries.table["rating"].values
+        tally.all_ones = bool((ratings[:100] == 1).all() and (ratings == 1).all())  # The first few mostly settle it.
         return entries, tally
 
-    def _put(self, role: str, rows: slice, values: np.ndarray) -> None:
-        """Store the values of these rows, or keep them aside if they need float64."""
-        if values.dtype == self.arrays[role].dtype:
-            self.arrays[role][rows] = values
-        else:
-            self.precise[role][rows.start] = values
-
-    def _add_precise_parts(self) -> None:
-        for role, parts in self.precise.items():
-            if parts and role in self.arrays:
-                with np.errstate(invalid="ignore"):  # The places of the precise parts were never written.
-                    self.arrays[role] = self.arrays[role].astype(np.float64)
-                while parts:
-                    start, values = parts.popitem()
-                    self.arrays[role][start : start + len(values)] = values
+    def _tally(self, gaps: dict[str, np.ndarray], kept: int) -> Tally:
+        """Count the rows that were left out for each reason, and word the fault of each side's first blank id."""
+        skipped = Counter({why: len(rows) for why, rows in gaps.items() if why != _EMPTY})
+        tally = Tally(kept, Counter(self.table.skipped) + skipped)
+        for role in self.coders:
+            blanks = gaps.get(f"blank {role}", np.empty(0))
+            if len(blanks) and not (role == "user" and self._has_guests()):
+                fault = self.table.fault(int(blanks[0]), self.roles[role], f"the {role} is blank")
+                tally.first_blanks[role] = str(fault)
+        return tally
 
     def _has_guests(self) -> bool:
         """Whether a blank user is a visitor who did not sign in. Under a merged cell, each user comes just once."""
@@ -205,73 +240,107 @@ class Collector:
         return self.implicit and (bool(is_blank(users)[0]) or named.n_unique() < 0.9 * len(named))
 
     def _read(self, part: int) -> dict[str, np.ndarray]:
-        """Put one part in its place. Returns the rows left out for each reason; empty rows need none."""
+        """Check one part of the table and store its rows. Return the rows that were left out, by reason."""
         frame, start = self.table.load(part, self.types), self.starts[part]
         cells = {role: frame[str(column)] for role, column in self.roles.columns.items()}
         ids = {role: coder.prepared(cells[role]) for role, coder in self.coders.items()}
-        numbers = {role: self._numbers(role, cells[role], start) for role in ("rating", "weight") if role in cells}
+        numbers = {role: self._numbers(role, cells[role], start) for role in self.number_roles}
+        times = cells.get("time")
 
-        tests = {"": (ids["user"].is_null() & ids["item"].is_null()).to_numpy()}
-        if "rating" in numbers:
-            tests[""] = tests[""] & (blank := np.isnan(numbers["rating"]))
-            tests["blank or missing rating" if self.missing.given else "blank rating"] = blank
-            if self.implicit:
-                tests["count of 0"] = numbers["rating"] == 0
-        tests |= {f"blank {role}": series.is_null().to_numpy() for role, series in ids.items()}
-        if "weight" in numbers:
-            tests["weight of 0"] = numbers["weight"].astype(np.float32) == 0
         keep, gaps = np.ones(frame.height, bool), {}
-        for why, test in tests.items():
-            gaps[why] = start + np.flatnonzero(test & keep)
-            keep[gaps[why] - start] = False
-        if "weight" in numbers:
-            for row in np.flatnonzero(keep & np.isnan(numbers["weight"]))[:1]:
-                raise self.table.fault(start + row, self.roles["weight"], "the weight is blank")
+        for why, applies in self._reasons_to_skip(ids, numbers).items():
+            rows = np.flatnonzero(applies & keep)
+            keep[rows] = False
+            gaps[why] = start + rows
+        self._check_not_blank(numbers, keep, start)
+        if times is not None and "rating" in numbers:
+            self._check_not_shifted(numbers["rating"], times, keep, start)
 
-        if "time" in cells and "rating" in numbers and self.table.textual and cells["time"].has_nulls():
-            untimed = cells["time"].is_null().to_numpy()
-            largest = numbers["rating"][keep & ~untimed].max(initial=0)
-            shifted = keep & untimed & (numbers["rating"] >= max(1e8, 1000 * largest))
-            for row in np.flatnonzero(shifted)[:1]:
-                raise self.table.fault(
-                    start + row, self.roles["rating"], "this looks like the row's time: is a cell missing?"
-                )
-
-        columns: dict[str, Any] = cells | ids | numbers
         if not keep.all():
-            columns = {role: c[keep] if role in numbers else c.filter(keep) for role, c in columns.items()}
+            ids = {role: series.filter(keep) for role, series in ids.items()}
+            numbers = {role: array[keep] for role, array in numbers.items()}
+            times = None if times is None else times.filter(keep)
         if keep.any():
-            self._store(slice(start, start + len(columns["user"])), columns)
+            self._store(start, ids, numbers)
+            if times is not None:
+                self._store_times(start, times)
         return gaps
 
-    def _store(self, rows: slice, columns: dict[str, Any]) -> None:
-        for role, coder in self.coders.items():
-            coder.put(rows, columns[role])
-        self._put("rating", rows, compact(columns.get("rating", np.ones(1))))
-        if "weight" in columns:
-            self.arrays["weight"][rows] = columns["weight"]
-        if "time" in columns:
-            if self.are_days or (times := quick_times(columns["time"])) is None:
-                self.dates[rows.start] = columns["time"].cast(pl.String)
-            else:
-                self._put("time", rows, times.fill_null(NO_TIME).to_numpy())
-
     def _numbers(self, role: str, cells: pl.Series, start: int) -> np.ndarray:
+        """Read one part of a column as numbers, with NaN for a blank, and check the range of weights and counts."""
         column = self.roles[role]
         numbers = read_numbers(self.table, column, cells, start, self.missing if role == "rating" else Missing(None))
-        if role == "weight" or self.implicit:
-            low = -1e38 if role == "rating" and self.has_returns else 0
+        is_count = role == "rating" and self.implicit
+        if role == "weight" or is_count:
+            low = -1e38 if is_count and self.has_returns else 0
             for row in np.flatnonzero((numbers < low) | (numbers > 1e38))[:1]:
                 problem = f"must be from 0 to 1e38, not {numbers[row]:g}"
-                if role == "rating":
-                    problem += f"; if the values are ratings or measurements, set {option('implicit', False)}"
-                if role == "rating" and not self.table.is_matrix:
-                    problem += f"; if it is a return, set {option('rating', self.roles.key(column))} and "
-                    problem += f"{option('implicit', True)}; to count each row once, set {option('rating', NONE)}"
-                raise self.table.fault(start + row, column, f"a {role.replace('rating', 'count')} {problem}")
+                problem = f"a count {problem}{self._advice_on_counts()}" if is_count else f"a weight {problem}"
+                raise self.table.fault(start + row, column, problem)
         return numbers
 
+    def _advice_on_counts(self) -> str:
+        """Return the options that would make sense of a value that cannot be a count."""
+        advice = f"; if the values are ratings or measurements, set {option('implicit', False)}"
+        if not self.table.is_matrix:
+            advice += f"; if it is a return, set {option('rating', self.roles.key(self.roles['rating']))} and "
+            advice += f"{option('implicit', True)}; to count each row once, set {option('rating', NONE)}"
+        return advice
+
+    def _reasons_to_skip(self, ids: dict[str, pl.Series], numbers: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return, for each reason to leave a row out, which rows it applies to. The first that applies is counted."""
+        no_user, no_item = ids["user"].is_null().to_numpy(), ids["item"].is_null().to_numpy()
+        reasons = {_EMPTY: no_user & no_item}
+        if "rating" in numbers:
+            no_rating = np.isnan(numbers["rating"])
+            reasons[_EMPTY] &= no_rating
+            reasons["blank or missing rating" if self.missing.given else "blank rating"] = no_rating
+            if self.implicit:
+                reasons["count of 0"] = numbers["rating"] == 0
+        reasons |= {"blank user": no_user, "blank item": no_item}
+        if "weight" in numbers:
+            reasons["weight of 0"] = numbers["weight"].astype(np.float32) == 0
+        return reasons
+
+    def _check_not_blank(self, numbers: dict[str, np.ndarray], keep: np.ndarray, start: int) -> None:
+        """Refuse a blank in a row that is kept, if its column is declared to have none."""
+        for name, declared in DECLARATIONS.items():
+            if name in numbers and not declared.may_be_blank:
+                for row in np.flatnonzero(keep & np.isnan(numbers[name]))[:1]:
+                    raise self.table.fault(start + row, self.roles[name], f"the {name} is blank")
+
+    def _check_not_shifted(self, ratings: np.ndarray, times: pl.Series, keep: np.ndarray, start: int) -> None:
+        """Refuse a line of text that has lost a cell, so that its time stands where its rating should."""
+        if not (self.table.textual and times.has_nulls()):
+            return
+        untimed = times.is_null().to_numpy()
+        largest = ratings[keep & ~untimed].max(initial=0)
+        for row in np.flatnonzero(keep & untimed & (ratings >= max(1e8, 1000 * largest)))[:1]:
+            problem = "this looks like the row's time: is a cell missing?"
+            raise self.table.fault(start + row, self.roles["rating"], problem)
+
+    def _store(self, start: int, ids: dict[str, pl.Series], numbers: dict[str, np.ndarray]) -> None:
+        """Store the ids and the numbers of a part's kept rows. With no column of ratings, each row counts as 1."""
+        size = len(ids["user"])
+        for role, coder in self.coders.items():
+            coder.put(slice(start, start + size), ids[role])
+        ratings = compact(numbers["rating"]) if "rating" in numbers else np.ones(size, np.float32)
+        self.builders["rating"].put(start, Column(ratings))
+        for name, declared in DECLARATIONS.items():
+            if name in numbers:
+                mask = np.isnan(numbers[name])
+                values = np.where(mask, 0, numbers[name]) if mask.any() else numbers[name]
+                self.builders[name].put(start, Column(values.astype(declared.dtype), mask))
+
+    def _store_times(self, start: int, cells: pl.Series) -> None:
+        """Store a part's times, or keep its cells for `_read_dates` if their meaning depends on the other parts."""
+        if self.are_days or (times := quick_times(cells)) is None:
+            self.dates[start] = cells.cast(pl.String)
+        else:
+            self.builders["time"].put(start, Column.of(times))
+
     def _read_dates(self, entries: Entries, sizes: list[int], day_first: bool | None) -> PmfkitError | None:
+        """Read the times that were kept as text. If one cannot be read, drop the column and return the fault."""
         starts = sorted(self.dates)
         edges = list(itertools.accumulate((len(self.dates[start]) for start in starts), initial=0))
         try:
@@ -279,14 +348,14 @@ class Collector:
         except UnreadableTimeError as error:
             at = int(np.searchsorted(edges, error.row, "right")) - 1
             entry = sum(sizes[: self.starts.index(starts[at])]) + error.row - edges[at]
-            del self.arrays["time"]
+            del self.builders["time"]
             return self.table.fault(int(entries.rows(np.array(entry))), self.roles["time"], error.problem)
         for start, (low, high) in zip(starts, itertools.pairwise(edges), strict=True):
-            self._put("time", slice(start, start + high - low), times[low:high].fill_null(NO_TIME).to_numpy())
+            self.builders["time"].put(start, Column.of(times[low:high]))
         return None
 
     def _closed(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:
-        """`array` without the room that skipped rows left at the end of each part."""
+        """Return `array` without the room that skipped rows left at the end of each part."""
         end = 0
         for start, size in zip(self.starts, sizes, strict=False):
             if start != end:

@@ -38,7 +38,7 @@ def read_pairs(
     if isinstance(source, Ratings):
         if any(value is not None for value in (user, item, *options.values())):
             raise PmfkitError("options cannot apply to Ratings, which are read already: pass them with their source")
-        return source.to_frame().select("user", "item", *["time"] * (time != NONE and source.times is not None))
+        return source.to_frame().select("user", "item", *["time"] * (time != NONE and "time" in source.columns))
     check_choice("layout", layout := options.pop("layout", None), (None, "long", "lists"))
     with opened(source, dataclasses.replace(Spelling.of(options), as_lists=layout == "lists"), "ratings") as table:
         roles = Roles(table, {"user": user, "item": item, "time": None if time == NONE else time})

@@ -1,7 +1,6 @@
 """Ratings in the one form that the rest of pmfkit takes."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,24 +8,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from pmfkit.data.clock import blanks_first, in_seconds, mixes_units
+from pmfkit.data.column import Column, Columns, compact, take_rows
+from pmfkit.data.declarations import DECLARATIONS
 from pmfkit.data.ids import Ids
-from pmfkit.data.repeats import Repeats, compact
+from pmfkit.data.merging import merge
+from pmfkit.data.repeats import Repeats
 from pmfkit.data.source import Source
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.data.spilling import converted
-from pmfkit.errors import PmfkitError, warn
-from pmfkit.io.clock import NO_TIME, in_seconds, in_unit_of, is_after, mixes_units, resolution
+from pmfkit.errors import PmfkitError
 from pmfkit.io.options import option
-from pmfkit.io.raw_ids import whole_numbers
-from pmfkit.io.terminal import quoted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ratings:
     """At most one rating for each pair, sorted by user and then by item. Make one with `read_ratings`.
 
-    User u's ratings are entries `offsets[u]` to `offsets[u + 1]` of the other arrays, and every id has at
-    least one. The arrays are writeable only because read-only ones make Numba compile again.
+    User u's ratings are entries `offsets[u]` to `offsets[u + 1]` of `item_index`, `values` and each of `columns`.
+    A rating's position in those is its *place*. Every id has at least one rating, except after `under` or `of_users`.
+    The arrays are writeable only because read-only ones make Numba compile again.
     """
 
     users: Ids
@@ -34,20 +35,19 @@ class Ratings:
     offsets: np.ndarray
     item_index: np.ndarray
     values: np.ndarray
-    times: np.ndarray | None = None
-    """See `io.clock` for their unit, their type and the number that stands for a blank."""
-    weights: np.ndarray | None = None
+    columns: Columns = field(default_factory=dict)
+    """The optional columns that these ratings have, such as "time" and "weight". `data.declarations` lists them."""
     implicit: bool = False
     """The values count clicks, purchases or plays, and are not opinions."""
     source: Source = field(default_factory=Source)
     repeats: Repeats | None = None
-    """The rows behind the pairs that came more than once, if they have times or weights."""
+    """The rows behind the pairs that came more than once. They are kept only if there are optional columns."""
     returns: "Ratings | None" = None
     """The pairs with more returned than bought, as negative counts, which `merged` takes off earlier purchases."""
 
     def __post_init__(self) -> None:
-        sizes = {"ratings": len(self), "users": len(self.users), "items": len(self.items)}
-        object.__setattr__(self, "source", dataclasses.replace(self.source, **sizes))  # type: ignore[arg-type]
+        source = dataclasses.replace(self.source, ratings=len(self), users=len(self.users), items=len(self.items))
+        object.__setattr__(self, "source", source)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -57,85 +57,117 @@ class Ratings:
 
     @property
     def user_index(self) -> np.ndarray:
+        """The index of each rating's user."""
         return self.by_user.row_index
 
     @property
     def by_user(self) -> Sparse:
+        """The values and the weights as a sparse matrix, with a row for each user."""
         return Sparse(self.offsets, self.item_index, self.values, self.weights, len(self.items))
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each rating's weight, or None if they have none."""
+        return self.columns["weight"].values if "weight" in self.columns else None
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """Each rating's time, or None if they have none. A blank is earlier than any time: see `clock.blanks_first`."""
+        return blanks_first(self.columns["time"]) if "time" in self.columns else None
+
+    @property
+    def table(self) -> Columns:
+        """The values, under the name "rating", and the optional columns: all that moves with a rating."""
+        return {"rating": Column(self.values), **self.columns}
 
     @property
     def may_be_ratings(self) -> bool:
         """Whether these counts are a column of nothing but ones, which may as well be a batch of thumbs up."""
         return self.implicit and "count" in self.source.columns and bool((self.values == 1).all())
 
-    @functools.cached_property
-    def latest(self) -> float:
-        """The last of the times, or a blank if there are none."""
-        return NO_TIME if self.times is None else self.times.max(initial=NO_TIME).item()
-
     def to_frame(self) -> pl.DataFrame:
-        """Columns user, item and rating (count, for implicit data), then time and weight if there are any."""
-        columns = {
+        """Columns user, item and rating (count, for implicit data), then optional ones such as time and weight."""
+        required = {
             "user": self.users.take(self.user_index),
             "item": self.items.take(self.item_index),
             "count" if self.implicit else "rating": self.values.astype(np.float64),
-            "time": None if self.times is None else _with_nulls(self.times),
-            "weight": self.weights,
         }
-        return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
+        optional = {name: self.columns[name].to_series() for name in DECLARATIONS if name in self.columns}
+        return pl.DataFrame(required | optional)
+
+    def places_of(self, other: "Ratings") -> tuple[np.ndarray, np.ndarray]:
+        """Return the place here of each of the other's pairs, and whether the pair is here at all."""
+        users = self.users.find(other.users.values)[other.user_index]
+        items = self.items.find(other.items.values)[other.item_index]
+        places, found = self.by_user.places(users.clip(0), items)
+        return places, found & (users >= 0)
+
+    # Fewer ratings, more ratings, or other ids.
 
     def select(self, mask: ArrayLike) -> "Ratings":
-        """The ratings where `mask` is true, without the ids that are left with none."""
+        """Return the ratings where `mask` is true, without the ids that are left with none."""
         mask = np.asarray(mask)
         if mask.dtype != bool or mask.shape != (len(self),):
             raise PmfkitError(f"the mask must hold True or False for each of the {len(self):,} ratings")
         counts = np.diff(self.offsets)
         counts[counts > 0] = np.add.reduceat(mask, self.offsets[:-1][counts > 0], dtype=np.int64)
         item_index = self.item_index[mask]
-        rated = np.zeros(len(self.items), bool)
-        rated[item_index] = True
-        if repeats := self.repeats and self.repeats.take(mask[self.repeats.places]):
+        is_rated = np.zeros(len(self.items), bool)
+        is_rated[item_index] = True
+        if not is_rated.all():
+            item_index = (is_rated.cumsum(dtype=np.int32) - 1)[item_index]
+        repeats = self.repeats
+        if repeats:
+            repeats = repeats.take(mask[repeats.places])
             repeats = dataclasses.replace(repeats, places=mask.cumsum()[repeats.places] - 1)
         return Ratings(
             Ids(self.users.values.filter(counts > 0)),
-            Ids(self.items.values.filter(rated)),
+            Ids(self.items.values.filter(is_rated)),
             offsets_of(counts[counts > 0]),
-            item_index if rated.all() else (rated.cumsum(dtype=np.int32) - 1)[item_index],
+            item_index,
             compact(self.values[mask]),
-            None if self.times is None else self.times[mask],
-            None if self.weights is None else self.weights[mask],
+            take_rows(self.columns, mask),
             self.implicit,
             Source(name=f"part of {self.source.name}", columns=self.source.columns),
             repeats,
         )
 
     def without_unrated_ids(self) -> "Ratings":
-        """The same ratings, over just the users and the items that have some."""
+        """Return the same ratings, over just the users and the items that have some."""
         return self.select(np.ones(len(self), bool))
 
-    def during(self, start: float, stop: float) -> "Ratings":
-        """What reading only the rows whose time is from `start` to just before `stop` would give."""
-        assert self.times is not None
-        mask = (self.times >= start) & (self.times < stop)
-        if self.repeats is None:
-            return self.select(mask)
-        times = self.repeats.arrays["time"]
-        events = self.repeats.take((times >= start) & (times < stop))
-        arrays = {role: array.copy() for role, array in self._arrays().items()}
-        events.settle_into(arrays)
-        mask[self.repeats.places] = False
-        mask[events.places] = arrays["rating"][events.places] > 0 if self.implicit else True
-        return self._with(arrays, repeats=events).select(mask)
+    def of_users(self, users: slice) -> "Ratings":
+        """Return the ratings of a stretch of users, in the same memory, over all the items and without `repeats`."""
+        offsets = self.offsets[users.start : users.stop + 1]
+        places = slice(offsets[0], offsets[-1])
+        return Ratings(
+            Ids(self.users.values[users]),
+            self.items,
+            offsets - offsets[0],
+            self.item_index[places],
+            self.values[places],
+            take_rows(self.columns, places),
+            self.implicit,
+        )
 
-    def events(self, role: str) -> np.ndarray:
-        """The "rating", "time" or "weight" of every row that is kept: pairs that came once, and then `repeats`."""
-        array = self._arrays()[role]
-        if self.repeats is None:
-            return array
-        return np.concatenate([np.delete(array, self.repeats.places), self.repeats.arrays[role]])
+    def under(self, users: Ids, items: Ids) -> "Ratings":
+        """Return the same ratings indexed by wider sets of ids, some of which then have no rating."""
+        if users is self.users and items is self.items:
+            return dataclasses.replace(self, source=Source(), returns=None)
+        user_map, item_map = users.find(self.users.values), items.find(self.items.values)
+        counts = np.zeros(len(users), np.int64)
+        np.add.at(counts, user_map, np.diff(self.offsets))
+        item_index = self.item_index if items is self.items else converted(self.item_index, np.int32, item_map.take)
+        values, columns, repeats = self.values, self.columns, self.repeats
+        # Integers that have become text may have another order: "10" sorts before "9".
+        if (np.diff(user_map) < 0).any() or (np.diff(item_map) < 0).any():
+            order = np.argsort(user_map.astype(np.int64)[self.user_index] * len(items) + item_index)
+            item_index, values, columns = item_index[order], values[order], take_rows(columns, order)
+            repeats = repeats and repeats.moved(order.argsort()[repeats.places])
+        return Ratings(users, items, offsets_of(counts), item_index, values, columns, self.implicit, repeats=repeats)
 
     def merged(self, newer: "Ratings") -> "Ratings":
-        """These ratings and the `newer` ones, as if both had been read from one file.
+        """Return these ratings and the `newer` ones, as if both had been read from one file.
 
         Counts add up, and the newer side's returns offset these purchases. Of two ratings of a pair the later counts,
         and in a tie the newer. The newer side's times are put in this side's unit, and where it has none it counts as
@@ -149,140 +181,99 @@ class Ratings:
                 f"{newer.source.name} holds {kinds[newer.implicit]}, which cannot be merged into "
                 f"{kinds[self.implicit]}: check its columns, or set {option('implicit', self.implicit)}"
             )
-        merged = self._joined(newer)
+        merged = merge(self, newer)
         if newer.returns is None:
             return merged
-        merged = merged._joined(newer.returns)
+        merged = merge(merged, newer.returns)
         return merged.select(merged.values > 0)
 
-    def filled(self, time: float | None = None, weight: float | None = None) -> "Ratings":
-        """With this time and this weight for every rating, unless they have their own."""
-        given = {"time": (time, type(time)), "weight": (weight, np.float32)}
-        fills = {role: fill for role, fill in given.items() if fill[0] is not None and role not in self._arrays()}
+    # The same pairs with other columns.
 
-        def filled(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-            return arrays | {role: np.full(len(arrays["rating"]), *fill) for role, fill in fills.items()}
+    def with_table(self, table: Columns) -> "Ratings":
+        """Return the same pairs with the values and the optional columns of `table`."""
+        columns = dict(table)
+        values = compact(columns.pop("rating").values)
+        return dataclasses.replace(self, values=values, columns=columns)
 
-        if not fills:
+    def filled(self, **values: float | None) -> "Ratings":
+        """Add each named column that is missing, with the given value for every rating. None gives blanks."""
+        missing = {name: value for name, value in values.items() if name not in self.columns}
+        if not missing:
             return self
-        repeats = self.repeats and dataclasses.replace(self.repeats, arrays=filled(self.repeats.arrays))
-        returns = self.returns and self.returns.filled(time, weight)
-        return self._with(filled(self._arrays()), repeats=repeats, returns=returns)
+
+        def added(size: int) -> Columns:
+            return {name: Column.full(size, value, DECLARATIONS[name].dtype) for name, value in missing.items()}
+
+        repeats = self.repeats
+        if repeats:
+            repeats = dataclasses.replace(repeats, table=repeats.table | added(len(repeats.places)))
+        returns = self.returns and self.returns.filled(**values)
+        return dataclasses.replace(self, columns=self.columns | added(len(self)), repeats=repeats, returns=returns)
+
+    def with_columns_of(self, other: "Ratings") -> "Ratings":
+        """Add each column that only `other` has, filled with its declared default."""
+        defaults = {}
+        for name, column in other.columns.items():
+            if name not in self.columns:
+                default = DECLARATIONS[name].default
+                defaults[name] = None if default is None else default(column.known())
+        return self.filled(**defaults)
+
+    def without_blank_columns(self) -> "Ratings":
+        """Drop each optional column that has nothing but blanks."""
+        columns = {name: column for name, column in self.columns.items() if not column.is_all_blank()}
+        repeats = self.repeats if columns else None
+        if repeats:
+            repeats = dataclasses.replace(repeats, table={name: repeats.table[name] for name in ("rating", *columns)})
+        return dataclasses.replace(self, columns=columns, repeats=repeats)
+
+    # What only ratings with times can do.
+
+    def event_times(self) -> Column:
+        """Return the time of every row that was read: first the pairs that came once, and then `repeats`."""
+        times = self.columns["time"]
+        if self.repeats is None:
+            return times
+        came_once = np.ones(len(self), bool)
+        came_once[self.repeats.places] = False
+        return Column.concatenated([times[came_once], self.repeats.table["time"]])
+
+    def during(self, start: float, stop: float) -> "Ratings":
+        """Return what reading only the rows whose time is from `start` to just before `stop` would give."""
+
+        def is_within(column: Column) -> np.ndarray:
+            times = blanks_first(column)
+            return np.asarray((times >= start) & (times < stop))
+
+        mask = is_within(self.columns["time"])
+        if self.repeats is None:
+            return self.select(mask)
+        events = self.repeats.take(is_within(self.repeats.table["time"]))
+        ratings = dataclasses.replace(self, repeats=events)._settled_again()
+        mask[self.repeats.places] = False
+        mask[events.places] = ratings.values[events.places] > 0 if self.implicit else True
+        return ratings.select(mask)
 
     def in_one_unit_of_time(self) -> "Ratings":
-        """With the times in seconds if they came in several units, and with each repeated pair settled by those."""
-        if self.times is None or not mixes_units(self.times, *([self.repeats.arrays["time"]] if self.repeats else [])):
+        """Put the times in seconds if they came in several units, and settle each repeated pair by those."""
+        if "time" not in self.columns:
             return self
-        ratings = self._retimed(in_seconds)
-        arrays = {role: array.copy() for role, array in ratings._arrays().items()}
-        if ratings.repeats:
-            ratings.repeats.settle_into(arrays)
-        return ratings._with(arrays)
+        tables = [self.columns, self.repeats.table] if self.repeats else [self.columns]
+        if not mixes_units(*(table["time"] for table in tables)):
+            return self
+        return self.with_times_converted(lambda times: times.mapped(in_seconds))._settled_again()
 
-    def _retimed(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Ratings":
-        """With `convert` applied to the times of the pairs and of the rows behind them."""
-        assert self.times is not None
+    def with_times_converted(self, convert: Callable[[Column], Column]) -> "Ratings":
+        """Apply `convert` to the times of the pairs and of their `repeats`, together so that they get one type."""
         if self.repeats is None:
-            return dataclasses.replace(self, times=convert(self.times))
-        times, repeated = np.split(convert(np.append(self.times, self.repeats.arrays["time"])), [len(self)])
-        repeats = dataclasses.replace(self.repeats, arrays=self.repeats.arrays | {"time": repeated})
-        return dataclasses.replace(self, times=times, repeats=repeats)
+            return dataclasses.replace(self, columns=self.columns | {"time": convert(self.columns["time"])})
+        times = convert(Column.concatenated([self.columns["time"], self.repeats.table["time"]]))
+        repeats = dataclasses.replace(self.repeats, table=self.repeats.table | {"time": times[len(self) :]})
+        return dataclasses.replace(self, columns=self.columns | {"time": times[: len(self)]}, repeats=repeats)
 
-    def _joined(self, newer: "Ratings") -> "Ratings":
-        users, items = _union(self.users, newer.users, "user"), _union(self.items, newer.items, "item")
-        old = self.under(users, items)._like(newer, is_newer=False)
-        new = newer.under(users, items)._like(self, is_newer=True)
-        if (own := self.times) is not None and newer.times is not None:
-            new = new._retimed(lambda times: np.where(times == NO_TIME, self.latest, in_unit_of(times, own)))
-        rows = new.user_index
-        places, found = old.by_user.places(rows, new.item_index)
-        added = ~found
-        gaps = places[added]
-        new_places = places + added.cumsum() - added
-
-        def merge(older: np.ndarray, values: np.ndarray) -> np.ndarray:
-            return np.insert(older.astype(np.result_type(older, values), copy=False), gaps, values[added])
-
-        arrays = {role: merge(array, new._arrays()[role]) for role, array in old._arrays().items()}
-        rule = "sum" if self.implicit else "last"
-        first, second = old._history(places[found], rule), new._history(np.flatnonzero(found), rule)
-        if self.times is not None and newer.times is not None:
-            # A date is no earlier than any time of its day. Raising it to that time makes a tie, which the newer wins.
-            theirs, ours = second.arrays["time"], arrays["time"][new_places[second.places]]
-            is_earlier = is_after(ours, theirs, resolution(in_unit_of(newer.times, self.times)))
-            second.arrays["time"] = np.where(is_earlier, theirs, np.maximum(theirs, ours))
-        both = np.concatenate([first.places + gaps.searchsorted(first.places, "right"), new_places[second.places]])
-        events = {role: np.concatenate([first.arrays[role], second.arrays[role]]) for role in arrays}
-        repeats = Repeats(both, events, rule).moved(both)
-        repeats.take(np.isin(repeats.places, new_places[found])).settle_into(arrays)
-        return old._with(
-            arrays,
-            offsets=old.offsets + offsets_of(np.bincount(rows[added], minlength=len(users))),
-            item_index=merge(old.item_index, new.item_index),
-            repeats=repeats if len(both) and len(arrays) > 1 else None,
-        )
-
-    def _arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"rating": self.values, "time": self.times, "weight": self.weights}
-        return {role: array for role, array in arrays.items() if array is not None}
-
-    def _with(self, arrays: dict[str, np.ndarray], **fields: object) -> "Ratings":
-        fields |= {"values": compact(arrays["rating"]), "times": arrays.get("time"), "weights": arrays.get("weight")}
-        return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
-
-    def _like(self, other: "Ratings", is_newer: bool) -> "Ratings":
-        """With a time and a weight for each rating, if only the other has them."""
-        time = weight = None
-        if self.times is None and other.times is not None:
-            time = other.latest if is_newer else NO_TIME
-        if self.weights is None and other.weights is not None:
-            weight = float(np.median(other.weights)) if other else 1
-        return self.filled(time, weight)
-
-    def _history(self, places: np.ndarray, rule: str) -> Repeats:
-        """The rows behind the pairs at `places`, and behind those that `rule` has settled already."""
-        arrays = self._arrays()
-        known = (
-            self.repeats
-            if self.repeats and self.repeats.rule == rule
-            else Repeats(places, arrays, rule).take(places[:0])
-        )
-        single = places[~np.isin(places, known.places)]
-        events = {role: np.concatenate([known.arrays[role], array[single]]) for role, array in arrays.items()}
-        return Repeats(np.concatenate([known.places, single]), events, rule)
-
-    def under(self, users: Ids, items: Ids) -> "Ratings":
-        """The same ratings indexed by wider sets of ids, some of which then have no rating."""
-        if users is self.users and items is self.items:
-            return dataclasses.replace(self, source=Source(), returns=None)
-        user_map, item_map = users.find(self.users.values), items.find(self.items.values)
-        counts = np.zeros(len(users), np.int64)
-        np.add.at(counts, user_map, np.diff(self.offsets))
-        item_index = self.item_index if items is self.items else converted(self.item_index, np.int32, item_map.take)
-        arrays, repeats = self._arrays(), self.repeats
-        if (np.diff(user_map) < 0).any() or (np.diff(item_map) < 0).any():  # "10" sorts before "9".
-            order = np.argsort(user_map.astype(np.int64)[self.user_index] * len(items) + item_index)
-            item_index, arrays = item_index[order], {role: array[order] for role, array in arrays.items()}
-            repeats = repeats and repeats.moved(order.argsort()[repeats.places])
-        values, times, weights = arrays["rating"], arrays.get("time"), arrays.get("weight")
-        return Ratings(
-            users, items, offsets_of(counts), item_index, values, times, weights, self.implicit, repeats=repeats
-        )
-
-    def places_of(self, other: "Ratings") -> tuple[np.ndarray, np.ndarray]:
-        """Where each of the other's pairs is here, and whether it is."""
-        rows = self.users.find(other.users.values)[other.user_index]
-        places, found = self.by_user.places(rows.clip(0), self.items.find(other.items.values)[other.item_index])
-        return places, found & (rows >= 0)
-
-
-def _with_nulls(times: np.ndarray) -> pl.Series:
-    return pl.Series(times).scatter(np.flatnonzero(times == NO_TIME), None)
-
-
-def _union(older: Ids, newer: Ids, side: str) -> Ids:
-    ids = older.union(newer)
-    if len(older) and ids.values.dtype != older.values.dtype:
-        text = newer.values.filter(whole_numbers(newer.values).is_null())[0]
-        warn(f"the new {side} {quoted(text)} is not an integer, so every {side} id is now text")
-    return ids
+    def _settled_again(self) -> "Ratings":
+        """Return a copy in which each repeated pair is made anew from its events in `repeats`."""
+        table = {name: column.copy() for name, column in self.table.items()}
+        if self.repeats:
+            self.repeats.settle_into(table)
+        return self.with_table(table)

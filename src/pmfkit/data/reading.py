@@ -11,6 +11,7 @@ import numpy as np
 
 from pmfkit.data import plausibility
 from pmfkit.data.collecting import Collector
+from pmfkit.data.declarations import DECLARATIONS
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.settling import Findings, Rules, settled
 from pmfkit.errors import PmfkitError
@@ -114,7 +115,7 @@ class Request:
     @classmethod
     def of(cls, duplicates: str = "last", **options: Any) -> "Request":
         named = {name for name, value in options.items() if value is not None}
-        given = {role: options.pop(role, None) for role in ("user", "item", "rating", "time", "weight")}
+        given = {role: options.pop(role, None) for role in ("user", "item", "rating", *DECLARATIONS)}
         missing, implicit, layout, day_first = (
             options.pop(name, None) for name in ("missing", "implicit", "layout", "day_first")
         )
@@ -160,21 +161,14 @@ def _read_long(table: Table, request: Request) -> Ratings:
     entries, tally = Collector(rules.roles, request.missing, rules.implicit).collect(request.day_first, threads)
     tally.check(table.name)
     rules = rules.given(tally)
-    matrix, times, repeats, findings = settled(entries, rules.repeats, entries.rows, threads)
-    arrays = matrix.offsets, matrix.indexes, matrix.values, times, matrix.weights
-    ratings = Ratings(entries.users, entries.items, *arrays, rules.implicit, rules.source(tally, findings), repeats)
+    ratings, findings = settled(entries, rules.repeats, entries.rows, threads)
+    ratings = dataclasses.replace(ratings, implicit=rules.implicit, source=rules.source(tally, findings))
     return finished(ratings, rules, findings, request.missing)
 
 
 def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missing) -> Ratings:
-    """What is left to do once all the settled ratings are in one place."""
-    times, repeats = ratings.times if findings.timed else None, ratings.repeats
-    if times is None and repeats:
-        repeats.arrays.pop("time", None)
-    ratings = dataclasses.replace(
-        ratings, times=times, repeats=repeats if repeats and len(repeats.arrays) > 1 else None
-    )
-    ratings = ratings.in_one_unit_of_time()
+    """Do what can only be done once all the settled ratings are in one place."""
+    ratings = ratings.without_blank_columns().in_one_unit_of_time()
     if ratings.implicit and findings.low <= 0:
         ratings = _without_returned(ratings, may_be_all=not rules.may_be_clicks)
     if ratings:

@@ -4,52 +4,65 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmfkit.data.clock import blanks_first
+from pmfkit.data.column import Column, Columns, compact, take_rows
+from pmfkit.data.declarations import DECLARATIONS, Combine, mean, total
+
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
-    """Events, grouped by pair and otherwise in their source's order."""
+    """Events, which are rows of the source. They are grouped by pair, and otherwise in the source's order."""
 
     places: np.ndarray
     """For each event, its pair's place among the ratings. Ascending."""
-    arrays: dict[str, np.ndarray]
-    """The rating, and the weight and the time if there are any."""
+    table: Columns
+    """The events' "rating" and their optional columns."""
     rule: str
-    """"last" by time and then by order, "mean" or "sum". The last two average the weights."""
+    """How a pair's ratings become one: the "last" by time and then by order, their "mean" or their "sum"."""
 
     def take(self, events: np.ndarray) -> "Repeats":
-        return Repeats(self.places[events], {role: array[events] for role, array in self.arrays.items()}, self.rule)
+        """Return the events that a mask or an array of positions picks out."""
+        return Repeats(self.places[events], take_rows(self.table, events), self.rule)
 
     def moved(self, places: np.ndarray) -> "Repeats":
-        """The same events, each at a new place."""
-        return Repeats(places, self.arrays, self.rule).take(places.argsort(kind="stable"))
+        """Return the same events, each at its new place, and grouped by pair again."""
+        return Repeats(places, self.table, self.rule).take(places.argsort(kind="stable"))
 
-    def settle_into(self, arrays: dict[str, np.ndarray]) -> None:
-        """Put each pair's one rating, weight and time at its place in `arrays`."""
+    def settle_into(self, table: Columns) -> None:
+        """Make one row of each pair's events, and write it at the pair's place in every column of `table`."""
         if not len(self.places):
             return
-        starts = np.flatnonzero(np.diff(self.places, prepend=-1))
-        sizes = np.diff(starts, append=len(self.places))
-        latest = starts + sizes - 1
-        if "time" in self.arrays and self.rule == "last":
-            latest = np.lexsort((self.arrays["time"], self.places))[latest]
-        for role, values in self.arrays.items():
-            if self.rule == "last":
-                settled = values[latest]
-            elif role == "time":
-                settled = np.maximum.reduceat(values, starts)
-            else:
-                ordered = values[np.lexsort((values, self.places))]  # So that rounding does not depend on row order.
-                settled = np.add.reduceat(ordered, starts, dtype=np.float64)
-                settled = compact(settled if self.rule == "sum" and role == "rating" else settled / sizes)
-            if role == "rating":
-                arrays[role] = arrays[role].astype(np.result_type(arrays[role], settled), copy=False)
-            arrays[role][self.places[starts]] = settled
+        starts = _starts(self.places)
+        settled = self._last(starts) if self.rule == "last" else self._combined(starts)
+        dtype = np.result_type(table["rating"].values, settled["rating"].values)  # A mean may need float64.
+        table["rating"] = Column(table["rating"].values.astype(dtype, copy=False))
+        for name, column in settled.items():
+            table[name] = table[name].overwritten(self.places[starts], column)
+
+    def _last(self, starts: np.ndarray) -> Columns:
+        """Return each pair's latest event. Of several with one time, or with none, that is the last in order."""
+        lasts = np.append(starts[1:], len(self.places)) - 1
+        if "time" in self.table:
+            by_time = np.lexsort((blanks_first(self.table["time"]), self.places))
+            lasts = by_time[lasts]
+        return take_rows(self.table, lasts)
+
+    def _combined(self, starts: np.ndarray) -> Columns:
+        """Return each pair's mean or summed rating, and its other columns combined as they are declared to be."""
+        combine_ratings = total if self.rule == "sum" else mean
+        combined = {"rating": Column(compact(combine_ratings(self.table["rating"].values, starts)))}
+        for name in self.table.keys() - {"rating"}:
+            combined[name] = self._combined_column(self.table[name], DECLARATIONS[name].combine, starts)
+        return combined
+
+    def _combined_column(self, column: Column, combine: Combine, starts: np.ndarray) -> Column:
+        """Combine the values that each pair has in `column`. A pair with nothing but blanks gets a blank."""
+        is_blank = np.logical_and.reduceat(column.is_blank(), starts)
+        values = np.zeros(len(starts), column.values.dtype)
+        values[~is_blank] = combine(column.known(), _starts(self.places[~column.is_blank()]))
+        return Column(values, is_blank)
 
 
-def compact(values: np.ndarray) -> np.ndarray:
-    """`values` as float32 if that loses nothing, and otherwise as float64."""
-    if values.dtype == np.float32:
-        return values
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    return narrow if np.array_equal(narrow, values) else values.astype(np.float64, copy=False)
+def _starts(places: np.ndarray) -> np.ndarray:
+    """Return the position at which each run of equal places starts."""
+    return np.flatnonzero(np.diff(places, prepend=-1))

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.data.collecting import Entries, Tally
+from pmfkit.data.column import compact
+from pmfkit.data.declarations import DECLARATIONS
 from pmfkit.data.ordering import Ordered
-from pmfkit.data.repeats import Repeats, compact
+from pmfkit.data.ratings import Ratings
 from pmfkit.data.source import Source
-from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.io.cells import tidy
-from pmfkit.io.clock import NO_TIME
 from pmfkit.io.columns import Roles, unless_untimed
 from pmfkit.io.options import option
 from pmfkit.io.terminal import counted, listed, quoted
@@ -27,6 +27,8 @@ _ENOUGH_ONES = 10  # Fewer may be a few one-star ratings.
 
 @dataclass(frozen=True)
 class Findings:
+    """What settling some entries found. The findings of a table's stretches of users add up to those of the whole."""
+
     ratings: int
     low: float
     high: float
@@ -35,6 +37,7 @@ class Findings:
     refused: tuple[int | str, int | str, int, int] | None
     """If repeats are an error, the first one: its user, its item and its two rows of the table."""
     timed: bool
+    """Whether any rating has a time."""
     blank_times: int
 
     def __add__(self, later: "Findings") -> "Findings":
@@ -52,23 +55,34 @@ class Findings:
 
 def settled(
     entries: Entries, rule: str, rows_of: Callable[[np.ndarray], np.ndarray], threads: int
-) -> tuple[Sparse, np.ndarray | None, Repeats | None, Findings]:
-    """The ratings by user, their times and their repeats. `rows_of` gives the table's rows that entries came from."""
+) -> tuple[Ratings, Findings]:
+    """Sort the entries and leave one for each pair. `rows_of` gives the source's rows that some entries came from."""
     ordered = Ordered(entries, threads)
-    repeats, differ, refused, events = ordered.repeats, ordered.repeats_differ(), None, None
+    repeats, differ = ordered.repeats, ordered.repeats_differ()
+    refused = events = None
     if len(repeats) and rule == "error":
         user = entries.users.values[int(ordered.offsets.searchsorted(repeats[0], "right")) - 1]
-        item = entries.items.values[int(ordered.arrays["item"][repeats[0]])]
+        item = entries.items.values[int(ordered.item_index[repeats[0]])]
         first, second = rows_of(np.array(ordered.first_repeat)).tolist()
         refused = user, item, first, second
     elif len(repeats):
         events = ordered.settle(rule)
-    values, times = compact(ordered.arrays["rating"]), ordered.arrays.get("time")
-    blanks = int((times == NO_TIME).sum()) if times is not None and times.min() == NO_TIME else 0
-    timed = times is not None and blanks < len(times)
-    bounds = float(values.min()), float(values.max())
-    matrix = Sparse(ordered.offsets, ordered.arrays["item"], values, ordered.arrays.get("weight"), len(entries.items))
-    return matrix, times, events, Findings(len(values), *bounds, len(repeats), differ, refused, timed, blanks)
+
+    columns = dict(ordered.table)
+    values = compact(columns.pop("rating").values)
+    times = columns.get("time")
+    findings = Findings(
+        ratings=len(values),
+        low=float(values.min()),
+        high=float(values.max()),
+        repeats=len(repeats),
+        repeats_differ=differ,
+        refused=refused,
+        timed=times is not None and not times.is_all_blank(),
+        blank_times=0 if times is None or times.mask is None else int(times.mask.sum()),
+    )
+    pairs = entries.users, entries.items, ordered.offsets, ordered.item_index
+    return Ratings(*pairs, values, columns, repeats=events if columns else None), findings
 
 
 @dataclass(frozen=True)
@@ -118,7 +132,7 @@ class Rules:
             )
         if unused := roles.free():
             notes.append(f"columns not used: {listed(roles.name(column) for column in unused)}")
-        order = [role for role in ("user", "item", "rating", "time", "weight") if role in reasons]
+        order = [role for role in ("user", "item", "rating", *DECLARATIONS) if role in reasons]
         shown = {role: "count" if self.implicit and role == "rating" else role for role in order}
         columns = {shown[role]: reasons[role] for role in order}
         guessed = [] if table.is_matrix else [role for role in order if role in roles.guessed]

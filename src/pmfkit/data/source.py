@@ -14,7 +14,7 @@ class Source:
     is_file: bool = False
     """Whether it was read from a path, and was not data in memory."""
     columns: dict[str, str] = field(default_factory=dict)
-    """For each role that has a column (user, item, rating, time, weight): which one, and why."""
+    """For each role that has a column (user, item, rating, time and so on): which one, and why."""
     examples: dict[str, str] = field(default_factory=dict)
     """For each role whose column was taken by position: one of its values, by which a wrong guess shows."""
     ratings: int = 0

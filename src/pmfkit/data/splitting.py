@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from pmfkit import checks
+from pmfkit.data.clock import blanks_first
 from pmfkit.data.holdout import latest
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.reading import read_ratings
@@ -62,9 +63,9 @@ def _share_of(count: int, share: float) -> int:
 
 def _split_by_time(ratings: Ratings, share: float) -> tuple[Ratings, Ratings]:
     """Cut the events at one moment, so that about `share` of them come at or after it."""
-    if ratings.times is None:
+    if "time" not in ratings.columns:
         raise PmfkitError(f"a split by time needs a time column, and none was read from {ratings.source.name}")
-    times = ratings.events("time")
+    times = blanks_first(ratings.event_times())
     first = times.min()
     second = times.min(where=times > first, initial=times.max())
     held_out = latest(times, _share_of(len(times), share))

@@ -44,7 +44,7 @@ class Charts:
         ratings = fitted.ratings
         liked = ratings.values > fitted.scale.mean if fitted.has_ratings else np.ones(len(ratings), bool)
         charts = {"popularity": cls(np.bincount(ratings.item_index[liked], minlength=len(ratings.items)))}
-        if ratings.times is not None and liked.any():
+        if "time" in ratings.columns and liked.any():
             likes = History(ratings.by_user, liked, ratings.times).only(liked)
             charts["recent_popularity"] = cls(Trend.fit(likes, thread_count(None)).counts[1])
         return charts

@@ -9,12 +9,12 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES
 from pmfkit.data import Ratings
+from pmfkit.data.clock import blanks_first, in_unit_of, is_after, resolution
 from pmfkit.errors import warn
 from pmfkit.evaluation.lists import relevant_ratings
 from pmfkit.evaluation.resemblance import has_swapped_ids, tail_share
 from pmfkit.fitted.lookup import NAMES
 from pmfkit.fitted.state import Fitted
-from pmfkit.io.clock import in_unit_of, is_after, resolution
 from pmfkit.io.options import option
 from pmfkit.io.terminal import counted
 
@@ -73,10 +73,13 @@ def _known_pairs(
     fitted: Fitted, test: Ratings, places: np.ndarray, is_repeat: np.ndarray, repeats: bool
 ) -> Iterator[_Doubt]:
     """A test rating of a training pair is a new event if it is later, and otherwise may be the training rating."""
-    is_dated = fitted.ratings.times is not None and test.times is not None
+    is_dated = "time" in fitted.ratings.columns and "time" in test.columns
     found = is_repeat.copy()
-    if (times := fitted.ratings.times) is not None and test.times is not None:
-        found &= ~is_after(in_unit_of(test.times, times), times.take(places, mode="clip"), resolution(times))
+    if is_dated:
+        trained = fitted.ratings.columns["time"]
+        tested = in_unit_of(test.columns["time"], trained)[is_repeat]
+        earlier = trained[places[is_repeat]]
+        found[is_repeat] = ~is_after(blanks_first(tested), blanks_first(earlier), resolution(trained))
     seen, later = int(found.sum()), int((is_repeat & ~found).sum())
     enough = math.sqrt(len(test))  # Fewer move a mean by less than its standard error.
     overlap = f"{seen:,} of the {len(test):,} test ratings are of pairs that the model was fitted to"

@@ -7,9 +7,9 @@ import polars as pl
 
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import Ratings
+from pmfkit.data.clock import blanks_first, in_unit_of, is_after, resolution
 from pmfkit.evaluation.baselines import Charts
 from pmfkit.fitted.state import Fitted
-from pmfkit.io.clock import in_unit_of, is_after, resolution
 from pmfkit.lists.audience import Audience
 from pmfkit.lists.listing import Listing
 from pmfkit.threads import blocks
@@ -21,13 +21,14 @@ _MOSTLY = 0.9
 
 def is_later(fitted: Fitted, test: Ratings, users: np.ndarray) -> bool:
     """Whether nearly all test ratings come after all their user's training ratings. A new user's, after everyone's."""
-    times, rated = fitted.ratings.times, np.flatnonzero(fitted.counts[USERS])
-    if times is None or test.times is None:
+    trained = fitted.ratings
+    if "time" not in trained.columns or "time" not in test.columns:
         return False
+    times, rated = blanks_first(trained.columns["time"]), np.flatnonzero(fitted.counts[USERS])
     lasts = np.full(len(fitted.counts[USERS]) + 1, times.max())
-    lasts[rated] = np.maximum.reduceat(times, fitted.ratings.offsets[rated])
-    tested = in_unit_of(test.times, times)
-    return bool(np.mean(~is_after(lasts[users], tested, resolution(tested))) >= _MOSTLY)
+    lasts[rated] = np.maximum.reduceat(times, trained.offsets[rated])
+    tested = in_unit_of(test.columns["time"], trained.columns["time"])
+    return bool(np.mean(~is_after(lasts[users], blanks_first(tested), resolution(tested))) >= _MOSTLY)
 
 
 def standard_error(values: np.ndarray) -> float | None:

@@ -179,7 +179,7 @@ def cross_validate(
 def _accuracy(
     fitted: Fitted, test: Ratings, indexes: list[np.ndarray], counts: list[np.ndarray], level: float
 ) -> dict[str, Any]:
-    times = None if test.times is None else on_clock(fitted, test.times)
+    times = on_clock(fitted, test.columns["time"]) if "time" in test.columns else None
     values, scores = test.values.astype(np.float64), TimeEffects(fitted).scores(indexes[USERS], indexes[ITEMS], times)
 
     def covered(level: float) -> np.ndarray:

@@ -14,6 +14,7 @@ import polars as pl
 from pmfkit.backends import ITEMS, SIDES, USERS, Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ids, Ratings
+from pmfkit.data.clock import blanks_first
 from pmfkit.data.sparse import Sparse, offsets_of, stretches
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted.axes import principal_axes
@@ -126,7 +127,8 @@ class Fitted:
         """Of these users. The unknown one has none."""
         ratings = self.ratings
         offsets, places = entries_of(ratings.offsets, users)
-        weights, times = (None if array is None else array[places] for array in (ratings.weights, ratings.times))
+        weights = None if ratings.weights is None else ratings.weights[places]
+        times = blanks_first(ratings.columns["time"][places]) if "time" in ratings.columns else None
         matrix = Sparse(offsets, ratings.item_index[places], ratings.values[places], weights, len(ratings.items))
         return History(self.picks(matrix), matrix.values, times)
 

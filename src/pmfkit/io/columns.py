@@ -18,6 +18,7 @@ Column = str | int
 """A column's name, or its number counted from 1."""
 NONE = "none"
 """Given for a role's column, it says that there is none."""
+_REQUIRED = "user", "item", "event", "id", "title"  # For these roles, "none" is only a column's name.
 
 
 class Roles:
@@ -32,7 +33,7 @@ class Roles:
         self.absent: set[str] = set()
         """The roles that the caller says have no column."""
         for role, column in given.items():
-            if role in ("rating", "time", "weight") and str(column) == NONE and NONE not in (table.header or []):
+            if role not in _REQUIRED and str(column) == NONE and NONE not in (table.header or []):
                 self.absent.add(role)
             elif column is not None:
                 self.assign(role, self.lookup(role, column), "as told")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
-from pmfkit.data import Ids, Ratings
+from pmfkit.data import Ids
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted.reindex import reindexed
 from pmfkit.fitted.state import Fitted
@@ -57,10 +57,7 @@ def item_side(fitted: Fitted, threads: int) -> Fitted:
     if not is_stars(values[~fitted.scale.is_outlier(values)]):  # The levels are then people's own values.
         census = dataclasses.replace(census, levels=None)
     shared = _widely_shared(fitted, threads)
-    ratings = shared.ratings
-    nobody = Ids(ratings.users.values.clear()), ratings.items, np.zeros(1, np.int64)
-    empty = ratings.item_index[:0], ratings.values[:0], None if ratings.times is None else ratings.times[:0]
-    bare = reindexed(shared, Ratings(*nobody, *empty, implicit=ratings.implicit))
+    bare = reindexed(shared, shared.ratings.of_users(slice(0, 0)))
     verdict = Convergence.of(fitted.training).problem  # It outlives the trace, whose scores are of single users.
     training = dataclasses.replace(fitted.training, convergence_problem=verdict, trace=None, updates=())
     return Fitted(bare.ratings, _for_visitors(bare.parts), training, census)

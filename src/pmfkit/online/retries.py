@@ -16,12 +16,13 @@ def batch_digest(batch: Ratings) -> str | None:
     It is None for ratings, which replace each other and so can safely come twice. It is None too for a few counts that
     a program passes with no times, since the same few may well happen again.
     """
-    if not batch.implicit or (batch.times is None and len(batch) < _FEW and not batch.source.is_file):
+    if not batch.implicit or ("time" not in batch.columns and len(batch) < _FEW and not batch.source.is_file):
         return None
     parts = [part for part in (batch, batch.returns) if part is not None]
     ids = [[part.users.to_arrays(), part.items.to_arrays()] for part in parts]
-    arrays = [[part.offsets, part.item_index, part.values, part.times, part.weights] for part in parts]
-    return digest([ids, arrays])[:16]
+    pairs = [[part.offsets, part.item_index] for part in parts]
+    tables = [[[name, column.values, column.mask] for name, column in sorted(part.table.items())] for part in parts]
+    return digest([ids, pairs, tables])[:16]
 
 
 def remembering(training: Training, batch: str | None) -> Training:

@@ -6,7 +6,8 @@ import enum
 import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS
-from pmfkit.data import Ids, Ratings
+from pmfkit.data import Ratings
+from pmfkit.data.declarations import DECLARATIONS
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.fitted.reindex import FeatureTables, widened
 from pmfkit.fitted.state import Fitted
@@ -52,14 +53,15 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
 
 def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
     """`old` with the rows that `newer` touches solved again."""
-    base = widened(old, _merged(old, newer), tables)
+    older, newer = _with_same_columns(old, newer)
+    base = widened(old, _merged(older, newer), tables)
     rating_model, picks = base.parts.rating_model, base.parts.exposure
     if rating_model:  # `base` keeps the rows as they were, and these copies move.
         users, items = (Rows(own.means.copy(), own.draws, own.noise.copy()) for own in rating_model.rows)
         likelihood = _covering(rating_model.likelihood, newer.values)
         rating_model = dataclasses.replace(rating_model, rows=(users, items), likelihood=likelihood)
     vectors = base.vectors_so_far(USERS).copy(), base.vectors_so_far(ITEMS).copy()
-    for change, histories in (jobs := _jobs(old, base, newer, threads)):
+    for change, histories in (jobs := _jobs(older, base, newer, threads)):
         side, redraw = histories.side, change != _Change.NUDGED
         before, after = moved_vectors(base, histories, vectors[1 - side], threads)
         vectors[side][histories.rows] = after
@@ -84,11 +86,19 @@ def recounted(fitted: Fitted, threads: int) -> Fitted:
     return fitted.with_parts(exposure=picks, relevance=relevance)
 
 
-def _merged(old: Fitted, newer: Ratings) -> Ratings:
-    """A rating that comes with no weight is a typical one. An id stays though all that it had is returned."""
+def _with_same_columns(old: Fitted, newer: Ratings) -> tuple[Ratings, Ratings]:
+    """Return the model's ratings, with every column that the `newer` ones have, and those.
+
+    A rating that comes with no weight gets the weight that the model took for typical.
+    """
     older = old.ratings
     if older.weights is not None or newer.weights is not None:
         older, newer = (part.filled(weight=old.scale.weight) for part in (older, newer))
+    return older.with_columns_of(newer), newer
+
+
+def _merged(older: Ratings, newer: Ratings) -> Ratings:
+    """Merge the ratings, and warn of newer ones that lose. An id stays though all that it had is returned."""
     if not (merged := older.merged(newer)):
         raise PmfkitError("these returns take back all that the model has, which would leave nothing to go on")
     if not newer.implicit and (stale := int((merged.values[merged.places_of(newer)[0]] != newer.values).sum())):
@@ -96,7 +106,7 @@ def _merged(old: Fitted, newer: Ratings) -> Ratings:
             f"the model has a later rating of the same pair for {counted(stale, 'new rating')}, and keeps its own. "
             f"To overwrite regardless, read the new ratings with {option('time', 'none')}"
         )
-    return merged.under(*map(Ids.union, (merged.users, merged.items), old.ids)) if newer.returns else merged
+    return merged.under(merged.users.union(older.users), merged.items.union(older.items)) if newer.returns else merged
 
 
 def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
@@ -111,19 +121,26 @@ def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
     return dataclasses.replace(likelihood, scale=scale)
 
 
-def _jobs(old: Fitted, base: Fitted, newer: Ratings, threads: int) -> list[tuple[_Change, Histories]]:
+def _differ(older: Ratings, before: np.ndarray, merged: Ratings, now: np.ndarray) -> np.ndarray:
+    """Return whether each rating at `before` differs from the one at `now`, in anything that the factors depend on."""
+    differs = older.values[before] != merged.values[now]
+    for name, column in merged.columns.items():
+        if DECLARATIONS[name].moves_factors:
+            differs |= older.columns[name][before].differs_from(column[now])
+    return np.asarray(differs)
+
+
+def _jobs(older: Ratings, base: Fitted, newer: Ratings, threads: int) -> list[tuple[_Change, Histories]]:
     """The rows that `newer` touches, in the order in which to fold them in."""
-    ratings, (before, found), now = base.ratings, old.ratings.places_of(newer), base.ratings.places_of(newer)[0]
-    differs = old.ratings.values.take(before, mode="clip") != ratings.values[now]
-    if ratings.weights is not None:
-        earlier = old.ratings.weights
-        differs |= ratings.weights[now] != (
-            np.float32(old.scale.weight) if earlier is None else earlier.take(before, mode="clip")
-        )
+    ratings = base.ratings
+    before, found = older.places_of(newer)
+    now, _ = ratings.places_of(newer)
+    differs = _differ(older, before[found], ratings, now[found])
     pairs = [ratings.offsets.searchsorted(now, "right") - 1, ratings.item_index[now]]
-    added, altered = [index[~found] for index in pairs], [index[found & differs] for index in pairs]
+    added = [index[~found] for index in pairs]
+    altered = [index[found][differs] for index in pairs]
     if returns := newer.returns:
-        bought = returns.to_frame().filter(old.ratings.places_of(returns)[1])
+        bought = returns.to_frame().filter(older.places_of(returns)[1])
         altered = [np.append(altered[side], base.ids[side].find(bought[:, side])) for side in SIDES]
     matrices = ratings.by_user, ratings.by_user.transposed(threads)
     is_new, jobs = [], []

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.data import Ids, Ratings
-from pmfkit.data.ratings import compact
+from pmfkit.data.clock import EARLIEST
+from pmfkit.data.column import Column, compact
 from pmfkit.data.spilling import converted
-from pmfkit.io.clock import NO_TIME
 from pmfkit.persistence.arrays import require, require_sparse_rows
 
 _BLANK = 2**32 - 1
@@ -50,10 +50,10 @@ class PackedRatings:
         if len(ratings.items) <= 1 << 16:
             item_index = converted(item_index, np.uint16)
         if times is not None and len(times) and times.dtype == np.int64:
-            earliest = int(times.min(where=times > NO_TIME, initial=ratings.latest))
-            if ratings.latest - earliest < _BLANK:
+            earliest = int(times.min(where=times > EARLIEST, initial=int(times.max())))
+            if int(times.max()) - earliest < _BLANK:
                 first = earliest
-                times = converted(times, np.uint32, lambda part: np.where(part > NO_TIME, part - first, _BLANK))
+                times = converted(times, np.uint32, lambda part: np.where(part > EARLIEST, part - first, _BLANK))
         ids = PackedIds(**ratings.users.to_arrays()), PackedIds(**ratings.items.to_arrays())
         return cls(ids, ratings.offsets, item_index, values, levels, ratings.weights, times, first, ratings.implicit)
 
@@ -67,6 +67,10 @@ class PackedRatings:
             values = converted(values, levels.dtype, levels.take)
         if times is not None and times.dtype == np.uint32:
             first = np.int64(self.first_time)
-            times = converted(times, np.int64, lambda part: np.where(part < _BLANK, part + first, NO_TIME))
+            times = converted(times, np.int64, lambda part: np.where(part < _BLANK, part + first, EARLIEST))
         item_index = item_index if item_index.dtype == np.int32 else converted(item_index, np.int32)
-        return Ratings(users, items, offsets, item_index, values, times, self.weights, self.implicit)
+        columns = {} if self.weights is None else {"weight": Column(self.weights)}
+        if times is not None:
+            mask = times == EARLIEST
+            columns["time"] = Column(np.where(mask, 0, times) if mask.any() else times, mask)
+        return Ratings(users, items, offsets, item_index, values, columns, self.implicit)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmfkit.data.clock import EARLIEST
 from pmfkit.data.sparse import Sample, Sparse, offsets_of, stretches
-from pmfkit.io.clock import NO_TIME
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,7 @@ class History:
     values: np.ndarray
     """The rating or the count of each pick."""
     times: np.ndarray | None = None
+    """Times serve only to put picks in order, so a blank is given as `EARLIEST`."""
     vectors: np.ndarray | None = None
     """Each user's exposure vector. Scoring needs them, and fitting does not."""
 
@@ -34,7 +35,7 @@ class History:
         """The places of the picks, by user and then by time."""
         assert self.times is not None
         # One key of the user and the time sorts several times faster than two. The time gets the bits that are left.
-        is_known, last = self.times > NO_TIME, self.times.max(initial=NO_TIME)
+        is_known, last = self.times > EARLIEST, self.times.max(initial=EARLIEST)
         first, bits = self.times.min(where=is_known, initial=last), 61 - len(self).bit_length()
         since = (self.times.clip(first) - first) * 2.0 ** (bits - math.frexp(last - first)[1])
         keys = (self.picks.row_index.astype(np.int64) << (bits + 1)) + since.astype(np.int64) + is_known

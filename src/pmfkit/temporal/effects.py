@@ -12,13 +12,14 @@ import numpy as np
 
 from pmfkit.backends import USERS, Sample
 from pmfkit.backends.cpu import RowSolver, residuals
+from pmfkit.data.clock import EARLIEST, in_unit_of
+from pmfkit.data.column import Column
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted import predict
 from pmfkit.fitted.conditional import of_the_change, row_conditional
 from pmfkit.fitted.state import Fitted
 from pmfkit.inference.options import Gibbs
-from pmfkit.io.clock import NO_TIME, in_unit_of
 from pmfkit.io.given_times import as_times
 from pmfkit.likelihoods.base import Scores
 from pmfkit.priors.drift import BLANK, Drift, Timeline, clock, trend_at
@@ -32,15 +33,15 @@ def asked_times(fitted: Fitted, times: object, pairs: int) -> np.ndarray | None:
     """A caller's times, one for each pair, on the clock of the model's ratings."""
     if times is None:
         return None
-    found = as_times(times).fill_null(NO_TIME).to_numpy()
+    found = Column.of(as_times(times))
     if len(found) not in (1, pairs):
         raise PmfkitError(f"got {len(found):,} times for {pairs:,} pairs: give one for each, or one")
     return np.broadcast_to(on_clock(fitted, found), pairs)
 
 
-def on_clock(fitted: Fitted, times: np.ndarray) -> np.ndarray:
+def on_clock(fitted: Fitted, times: Column) -> np.ndarray:
     """Times as the model's terms take them, in the unit of its ratings."""
-    own = fitted.ratings.times
+    own = fitted.ratings.columns.get("time")
     return clock(times if own is None else in_unit_of(times, own))
 
 
@@ -64,7 +65,7 @@ def noise_share(fitted: Fitted) -> float:
 
 def uses_times(fitted: Fitted) -> bool:
     method = fitted.training.method
-    return fitted.ratings.times is not None and isinstance(method, Gibbs) and method.time_effects and method.biases
+    return "time" in fitted.ratings.columns and isinstance(method, Gibbs) and method.time_effects and method.biases
 
 
 def explained_share(fitted: Fitted) -> float | None:
@@ -92,7 +93,7 @@ class TimeEffects:
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
         self._drifts = {side: drift for side, drift in enumerate(fitted.rating_model.drifts) if drift}
-        self._blank = max((drift.blank for drift in self._drifts.values()), default=NO_TIME)
+        self._blank = max((drift.blank for drift in self._drifts.values()), default=EARLIEST)
 
     def scores(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, exact: bool = True) -> Scores:
         """Of these pairs of rows. Where the time is known, its terms take the place of their part of the noise."""
@@ -142,11 +143,10 @@ class TimeEffects:
     def history(self, side: int, rows: np.ndarray) -> tuple[Sparse, np.ndarray]:
         """The ratings of these ascending rows, without outliers, and their times. The unknown row has none."""
         ratings, known = self.fitted.ratings, rows[rows < len(self.fitted.ids[side])]
-        assert ratings.times is not None
         found = self.fitted.places_of(side, known)
         found = dataclasses.replace(found, offsets=np.pad(found.offsets, (0, len(rows) - len(known)), "edge"))
         found = found.without(self.fitted.scale.outliers(ratings.values[found.values]))
-        return self.fitted.ratings_at(found), clock(ratings.times[found.values], self._blank)
+        return self.fitted.ratings_at(found), clock(ratings.columns["time"][found.values], self._blank)
 
 
 class Events:

@@ -11,13 +11,14 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.backends.cpu import targets_left
+from pmfkit.data.clock import blanks_first
+from pmfkit.data.column import Column
 from pmfkit.fitted.row_sampler import RowSampler
 from pmfkit.fitted.state import Fitted
-from pmfkit.io.clock import NO_TIME
 from pmfkit.kernels import kalman
 from pmfkit.kernels.halves import convert
 from pmfkit.likelihoods.base import Scores
-from pmfkit.priors.drift import BLANK, NO_TREND, TERMS, Drift, clock
+from pmfkit.priors.drift import NO_TREND, TERMS, Drift
 from pmfkit.temporal.effects import Events, TimeEffects, timeless_scores, uses_times
 from pmfkit.threads import run
 
@@ -35,10 +36,10 @@ it is a gap in the past, 16% of the harm."""
 
 def with_time_effects(fitted: Fitted, threads: int) -> Fitted:
     """`fitted` is still being built: its biases change in place."""
-    if (times := fitted.ratings.times) is None or not uses_times(fitted):
+    if not uses_times(fitted):
         return fitted
     effects = TimeEffects(fitted)
-    length, now = _extent(clock(times[:: 1 + len(times) // _SAMPLE]), times)
+    length, now = _extent(fitted.ratings.columns["time"])
     trend = _trend(effects)
     users = _learned(effects, USERS, length, now, trend, threads)
     items = _learned(effects, ITEMS, length, now, trend if users else NO_TREND, threads)
@@ -49,22 +50,25 @@ def with_time_effects(fitted: Fitted, threads: int) -> Fitted:
     return fitted.with_parts(rating_model=dataclasses.replace(fitted.rating_model, drifts=(users, items)))
 
 
-def _extent(sample: np.ndarray, times: np.ndarray) -> tuple[float, float]:
+def _extent(times: Column) -> tuple[float, float]:
     """How long the history is, and when now is: a new session just after it. Stray dates change neither."""
-    first, last = np.quantile(sample[sample > BLANK] if sample.max() > BLANK else [0], [0.01, 0.99], method="nearest")
+    sample = times[:: 1 + len(times) // _SAMPLE].known().astype(np.float64)
+    first, last = np.quantile(sample if len(sample) else [0], [0.01, 0.99], method="nearest")
     length = float(last - first)
-    return length, float(times.max(where=times <= last + length / 4, initial=times.min())) + length / 1000
+    ordered = blanks_first(times)
+    latest = ordered.max(where=ordered <= last + length / 4, initial=ordered.min())
+    return length, float(latest) + length / 1000
 
 
 def _trend(effects: TimeEffects) -> np.ndarray:
     """What all ratings of one period share. Left in the residuals, each side would claim the whole of it."""
     fitted, ratings = effects.fitted, effects.fitted.ratings
-    assert ratings.times is not None
+    column = ratings.columns["time"]
     places = np.arange(0, len(ratings), 1 + len(ratings) // _SAMPLE)
-    places = places[(ratings.times[places] > NO_TIME) & ~fitted.scale.is_outlier(ratings.values[places])]
+    places = places[~column[places].is_blank() & ~fitted.scale.is_outlier(ratings.values[places])]
     if (periods := min(len(places) // _PER_PERIOD, _MOST_PERIODS)) < 2:
         return NO_TREND
-    sample, times = ratings.by_user.only(places), ratings.times[places].astype(np.float64)
+    sample, times = ratings.by_user.only(places), column.values[places].astype(np.float64)
     users, noise = sample.row_index, np.full(len(places), fitted.rating_model.noise_variance)
     scores = Scores(timeless_scores(fitted, users, sample.indexes), noise, users)
     left = fitted.likelihood.residuals(scores, sample.values)

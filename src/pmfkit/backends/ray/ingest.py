@@ -16,16 +16,15 @@ from pmfkit.backends.ray.balance import spans
 from pmfkit.backends.ray.workers import Worker, WorkerPool, results
 from pmfkit.data import Ids, Ratings, printable, read_ratings
 from pmfkit.data.collecting import Collector, Entries, Tally
+from pmfkit.data.column import Column, Columns, concatenate_rows, take_rows
 from pmfkit.data.reading import Request, finished
 from pmfkit.data.repeats import Repeats
 from pmfkit.data.settling import Findings, Rules, settled
-from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.sparse import offsets_of
 from pmfkit.data.spilling import spilled
 from pmfkit.errors import PmfkitError
 from pmfkit.io.columns import Roles
 from pmfkit.io.formats import opened, readable
-
-Piece = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +33,20 @@ class Kept:
 
     ratings: Ratings
     shards: list[slice]
+
+
+@dataclass(frozen=True, eq=False)
+class _Shard:
+    """What a worker reports of the stretch of users that it has settled, before it hands over their ratings."""
+
+    findings: Findings
+    counts: np.ndarray
+    """Each user's number of ratings."""
+    dtypes: dict[str, np.dtype]
+    """The type of each column, the ratings included."""
+    masked: set[str]
+    """The columns that have blanks."""
+    repeats: Repeats | None
 
 
 def read(pool: WorkerPool, source: Any, options: dict[str, Any]) -> Ratings:
@@ -49,11 +62,12 @@ def read(pool: WorkerPool, source: Any, options: dict[str, Any]) -> Ratings:
 
 
 def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
+    """Have the workers read, trade and settle the rows, and join their shards in temporary files here."""
     table, everyone = rules.roles.table, range(len(pool))
     pool.holdings[:] = [None] * len(pool)
     edges = [sum(table.sizes) * worker // len(pool) for worker in range(len(pool) + 1)]
     reports = results([pool.call(w, _collect, request, rules, *edges[w : w + 2]) for w in everyone])
-    tallies, own_users, own_items, own_counts = zip(*reports, strict=True)
+    tallies, own_users, own_items, own_counts, own_names = zip(*reports, strict=True)
     tally = sum(tallies, Tally())
     tally.check(table.name)
     rules = rules.given(tally)
@@ -64,37 +78,47 @@ def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
     for (places, _), own in zip(maps, own_counts, strict=True):
         counts[places] += own
     shards = spans(counts, len(pool))
-    timed, placed = not tally.time_fault, rules.repeats == "error"
-    pieces = results([pool.call(w, _deal, *maps[w], shards, timed, edges[w] if placed else None) for w in everyone])
+    names = set.intersection(*own_names)  # A column that one worker could not read is dropped by all.
+    first_rows = edges if rules.repeats == "error" else [None] * len(pool)
+    pieces = results([pool.call(w, _deal, *maps[w], shards, names, first_rows[w]) for w in everyone])
     calls = [
         pool.call(w, _settle, Ids(users.values[shard]), items, rules.repeats, *(dealt[w] for dealt in pieces))
         for w, shard in enumerate(shards)
     ]
-    findings, lengths, kinds, time_kinds, histories = zip(*results(calls), strict=True)
+    reported: list[_Shard] = results(calls)
     del pieces
-    found = functools.reduce(operator.add, findings)
+    found = functools.reduce(operator.add, (shard.findings for shard in reported))
     source = dataclasses.replace(rules.source(tally, found), is_file=True)
 
-    dtypes = [np.dtype(np.int32), np.result_type(*kinds)] + [np.dtype(np.float32)] * ("weight" in rules.roles)
-    item_index, values, *weights = spilled((ray.get(pool.call(w, _arrays)) for w in range(len(shards))), dtypes)
-    offsets = offsets_of(np.concatenate(lengths))
-    times = None
-    if found.timed:
-        (times,) = spilled(([ray.get(times)] for times, _ in histories), [np.result_type(*time_kinds)])
-    repeats = _joined([ray.get(repeats) for _, repeats in histories], [offsets[shard.start] for shard in shards])
-    arrays = offsets, item_index, values, times, weights[0] if weights else None
-    ratings = finished(Ratings(users, items, *arrays, rules.implicit, source, repeats), rules, found, request.missing)
+    item_index, columns = _spilled_table(pool, reported)
+    values = columns.pop("rating").values
+    offsets = offsets_of(np.concatenate([shard.counts for shard in reported]))
+    repeats = _joined([shard.repeats for shard in reported], [offsets[shard.start] for shard in shards])
+    ratings = Ratings(users, items, offsets, item_index, values, columns, rules.implicit, source, repeats)
+    ratings = finished(ratings, rules, found, request.missing)
     if ratings.values is values:  # Otherwise it was settled further, and the workers' shards are out of date.
         pool.holdings[: len(shards)] = [Kept(ratings, shards)] * len(shards)
     return ratings
 
 
+def _spilled_table(pool: WorkerPool, shards: list[_Shard]) -> tuple[np.ndarray, Columns]:
+    """Fetch the shards into temporary files, one at a time. Return the index of each rating's item, and the columns."""
+    names = list(shards[0].dtypes)
+    masked = [name for name in names if any(name in shard.masked for shard in shards)]
+    dtypes = [np.result_type(*(shard.dtypes[name] for shard in shards)) for name in names]
+    fetched = (ray.get(pool.call(worker, _hand_over, names, masked)) for worker in range(len(shards)))
+    item_index, *arrays = spilled(fetched, [np.int32, *dtypes, *[np.bool] * len(masked)])
+    masks = dict(zip(masked, arrays[len(names) :], strict=True))
+    return item_index, {name: Column(arrays[at], masks.get(name)) for at, name in enumerate(names)}
+
+
 def _joined(repeats: list[Repeats | None], starts: list[int]) -> Repeats | None:
-    if not (parts := [(part, start) for part, start in zip(repeats, starts, strict=True) if part]):
+    """Join the shards' repeats, given the place of each shard's first rating."""
+    parts = [(part, start) for part, start in zip(repeats, starts, strict=True) if part]
+    if not parts:
         return None
-    first = parts[0][0]
-    arrays = {role: np.concatenate([part.arrays[role] for part, _ in parts]) for role in first.arrays}
-    return Repeats(np.concatenate([part.places + start for part, start in parts]), arrays, first.rule)
+    places = np.concatenate([part.places + start for part, start in parts])
+    return Repeats(places, concatenate_rows([part.table for part, _ in parts]), parts[0][0].rule)
 
 
 def _merged(parts: tuple[Ids, ...]) -> Ids:
@@ -106,7 +130,8 @@ def _merged(parts: tuple[Ids, ...]) -> Ids:
 
 def _collect(
     worker: Worker, request: Request, rules: Rules, start: int, stop: int
-) -> tuple[Tally, Ids, Ids, np.ndarray]:
+) -> tuple[Tally, Ids, Ids, np.ndarray, set[str]]:
+    """Read and hold a stretch of rows. Return its tally, its ids, each user's count and the columns that were read."""
     worker.held, name = None, rules.roles.table.name
     try:
         with readable(name):
@@ -121,15 +146,24 @@ def _collect(
         raise
     worker.held = entries
     counts = np.bincount(entries.indexes[0].take(entries.codes[:, 0]), minlength=len(entries.users))
-    return tally, entries.users, entries.items, counts
+    return tally, entries.users, entries.items, counts, set(entries.table)
 
 
 def _deal(
-    worker: Worker, user_map: np.ndarray, item_map: np.ndarray, shards: list[slice], timed: bool, first_row: int | None
+    worker: Worker,
+    user_map: np.ndarray,
+    item_map: np.ndarray,
+    shards: list[slice],
+    names: set[str],
+    first_row: int | None,
 ) -> list[ray.ObjectRef]:
-    """A reference to the piece for each shard. Pieces keep the table's order, on which "last" depends."""
+    """Cut the held rows into a piece for each shard, and return references to the pieces.
+
+    A piece has the columns in `names`, the indexes of its users and items and, if `first_row` is given, its rows'
+    numbers in the source. It keeps the source's order, on which "last" depends.
+    """
     entries, worker.held = worker.held, None
-    piece = {role: array for role, array in entries.arrays.items() if timed or role != "time"}
+    piece = {name: column for name, column in entries.table.items() if name in names}
     # Whatever depends only on the id is worked out once for each code. A code that is not in use has any index.
     users, items = (
         places.take(indexes, mode="clip") if len(places) else places
@@ -138,37 +172,34 @@ def _deal(
     starts = np.array([shard.start for shard in shards], np.int32)
     homes, codes = starts.searchsorted(users, "right") - 1, entries.codes[:, 0].astype(np.intp)
     owners = homes.astype(np.min_scalar_type(len(shards))).take(codes)
-    piece["user"], piece["item"] = (users - starts[homes]).take(codes), items.take(entries.codes[:, 1])
+    piece["user"] = Column((users - starts[homes]).take(codes))
+    piece["item"] = Column(items.take(entries.codes[:, 1]))
     if first_row is not None:
-        piece["row"] = first_row + entries.rows(np.arange(len(codes)))
+        piece["row"] = Column(first_row + entries.rows(np.arange(len(codes))))
     order = owners.argsort(kind="stable")
     ends = owners.searchsorted(np.arange(len(shards) + 1, dtype=owners.dtype), sorter=order)
-    return [
-        ray.put({role: array.take(order[low:high]) for role, array in piece.items()})
-        for low, high in itertools.pairwise(ends)
-    ]
+    return [ray.put(take_rows(piece, order[low:high])) for low, high in itertools.pairwise(ends)]
 
 
-def _settle(
-    worker: Worker, users: Ids, items: Ids, rule: str, *pieces: Piece
-) -> tuple[Findings, np.ndarray, np.dtype, np.dtype | None, list[ray.ObjectRef]]:
-    arrays = {role: np.concatenate([piece[role] for piece in pieces]) for role in pieces[0]}
-    codes = np.column_stack([arrays.pop("user"), arrays.pop("item")]).view(np.uint32)
-    rows, none = arrays.pop("row", np.empty(0, np.int64)), np.empty(0, np.int64)
+def _settle(worker: Worker, users: Ids, items: Ids, rule: str, *pieces: Columns) -> _Shard:
+    """Join the pieces that were dealt to this worker, settle them and hold the ratings."""
+    table = concatenate_rows(pieces)
+    codes = np.column_stack([table.pop("user").values, table.pop("item").values]).view(np.uint32)
+    no_rows = np.empty(0, np.int64)
+    rows = table.pop("row").values if "row" in table else no_rows
     indexes = np.arange(len(users), dtype=np.int32), np.arange(len(items), dtype=np.int32)
-    worker.held, times, repeats, findings = settled(
-        Entries(users, items, codes, indexes, arrays, none), rule, rows.take, worker.threads
-    )
-    history: list[Any] = [ray.put(times), ray.put(repeats if repeats and len(repeats.arrays) > 1 else None)]
-    return (
-        findings,
-        np.diff(worker.held.offsets),
-        worker.held.values.dtype,
-        None if times is None else times.dtype,
-        history,
-    )
+    entries = Entries(users, items, codes, indexes, table, dropped=no_rows)
+    ratings, findings = settled(entries, rule, rows.take, worker.threads)
+    worker.held = dataclasses.replace(ratings, repeats=None)
+    dtypes = {name: column.values.dtype for name, column in ratings.table.items()}
+    masked = {name for name, column in ratings.columns.items() if column.mask is not None}
+    return _Shard(findings, np.diff(ratings.offsets), dtypes, masked, ratings.repeats)
 
 
-def _arrays(worker: Worker) -> list[np.ndarray]:
-    matrix: Sparse = worker.held
-    return [array for array in (matrix.indexes, matrix.values, matrix.weights) if array is not None]
+def _hand_over(worker: Worker, names: list[str], masked: list[str]) -> list[np.ndarray]:
+    """Return the held ratings' items, the values of `names` and the masks of `masked`. Keep only what a fit needs."""
+    ratings: Ratings = worker.held
+    worker.held = ratings.by_user
+    values = [ratings.table[name].values for name in names]
+    masks = [ratings.table[name].is_blank() for name in masked]
+    return [ratings.item_index, *values, *masks]

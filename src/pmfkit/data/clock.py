@@ -6,8 +6,10 @@ float64 if some have a fraction. Wherever two sets meet, one is first put in the
 
 import numpy as np
 
-NO_TIME = np.iinfo(np.int64).min
-"""A blank. It is exact in float64 too, and it sorts before every time."""
+from pmfkit.data.column import Column
+
+EARLIEST = np.iinfo(np.int64).min
+"""Earlier than every time. It is exact in float64 too."""
 
 _FIRST_UNIX = 1e8  # That is in 1973. Smaller numbers count something else, such as days or years.
 _FINER = np.array([2.6e11, 2.6e14, 2.6e17])  # The year 10000 in seconds, and so on. Beyond each, the unit is finer.
@@ -19,24 +21,31 @@ _ROUNDING = 1e-6  # Of seconds since 1970 in float64.
 _SAMPLE = 1000
 
 
+def blanks_first(times: Column) -> np.ndarray:
+    """Return the times as an array to sort or compare, in which a blank counts as `EARLIEST`."""
+    return times.filled(EARLIEST)
+
+
 def compact_times(times: np.ndarray) -> np.ndarray:
-    """`times` as int64, unless some have a fraction."""
+    """Return `times` as int64, unless some have a fraction."""
     return times if times.dtype == np.int64 or (times % 1).any() else times.astype(np.int64)
 
 
-def in_unit_of(times: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """`times` in the unit of `own`. Only Unix times have a unit that can be told, so others stay as they are."""
+def in_unit_of(times: Column, own: Column) -> Column:
+    """Put `times` in the unit of `own`. Only Unix times have a unit that can be told, so others stay as they are."""
     if (unit := _unit_of(own)) is None:
         return times
-    units = np.where(times < _FIRST_UNIX, unit, _units(times))
+    values = times.values
+    units = np.where(values < _FIRST_UNIX, unit, _units(values))
     if (units == unit).all():
         return times
-    converted = np.where(units < unit, np.round(times * (unit / units)), times / (units / unit))
-    return compact_times(converted.clip(max=2.0**62))
+    converted = np.where(units < unit, np.round(values * (unit / units)), values / (units / unit))
+    return Column(compact_times(converted.clip(max=2.0**62)), times.mask)
 
 
-def mixes_units(*parts: np.ndarray) -> bool:
-    """Whether a column has Unix times in several units, as a log does whose writer was changed."""
+def mixes_units(*columns: Column) -> bool:
+    """Return whether the columns have Unix times in several units, as a log does whose writer was changed."""
+    parts = [column.values for column in columns]
     last = max(times.max() for times in parts)
     first = min(times.min(where=times >= _FIRST_UNIX, initial=last) for times in parts)
     if _units(first) == _units(last):
@@ -46,18 +55,18 @@ def mixes_units(*parts: np.ndarray) -> bool:
 
 
 def in_seconds(times: np.ndarray) -> np.ndarray:
-    """Unix times in any units, as seconds."""
+    """Return Unix times in any units as seconds."""
     return compact_times(times / _units(times))
 
 
-def resolution(times: np.ndarray) -> float:
+def resolution(times: Column) -> float:
     """How long a stretch each of these times stands for, in their unit: a date with no hour stands for its whole day.
 
     It is a little less than that stretch, so a time is surely later than another if it is ahead by more than this.
     """
     if (unit := _unit_of(times)) is None:
         return 0.0
-    seconds = np.unique(_known(times)) / unit
+    seconds = np.unique(_sample(times)) / unit
     for step, fewest in _STEPS.items():
         if len(seconds) >= fewest and np.abs(seconds - step * np.round(seconds / step)).max() < _ROUNDING / 2:
             return unit * (step - _ROUNDING)
@@ -69,15 +78,14 @@ def is_after(times: np.ndarray, others: np.ndarray, resolution: float) -> np.nda
     return (times > others) & (times.astype(np.float64) - others >= resolution)
 
 
-def _known(times: np.ndarray) -> np.ndarray:
-    """A sample of the times that are not blank."""
-    some = times[:: 1 + len(times) // _SAMPLE]
-    return some[some > NO_TIME]
+def _sample(times: Column) -> np.ndarray:
+    """Return a sample of the times that are not blank."""
+    return times[:: 1 + len(times) // _SAMPLE].known()
 
 
-def _unit_of(times: np.ndarray) -> float | None:
+def _unit_of(times: Column) -> float | None:
     """How many of these times' units make a second, if they are Unix times."""
-    some = _known(times)
+    some = _sample(times)
     typical = np.quantile(some, 0.5, method="lower") if len(some) else 0
     return float(_units(typical)) if typical >= _FIRST_UNIX else None
 
