@@ -7,6 +7,7 @@ import numpy as np
 
 from pmfkit import checks
 from pmfkit.backends import USERS
+from pmfkit.data.holdout import at_random
 from pmfkit.errors import PmfkitError
 from pmfkit.fitted import predict
 from pmfkit.fitted.state import Fitted
@@ -32,7 +33,7 @@ class Rounding:
     def _samples(self) -> tuple[np.ndarray, np.ndarray]:
         """Some training ratings, and ratings simulated for the same pairs, each sorted."""
         fitted, ratings, rng = self._fitted, self._fitted.ratings, np.random.default_rng(0)
-        places = np.sort(rng.choice(len(ratings), min(len(ratings), _SAMPLE), replace=False))
+        places = at_random(len(ratings), _SAMPLE, rng)
         sample = ratings.by_user.only(places[~fitted.scale.is_outlier(ratings.values[places])])
         scores = predict.scores(fitted, fitted.rating_model.rows[USERS], sample.row_index, sample.indexes)
         simulated = fitted.likelihood.draws(scores, math.ceil(_SAMPLE / len(sample.values)), rng)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.backends import SIDES
+from pmfkit.data.holdout import at_random
 from pmfkit.errors import warn
 from pmfkit.inference import memory
 from pmfkit.inference.gibbs import growth
@@ -72,7 +73,7 @@ class GibbsRun:
 
         rng, ratings = np.random.default_rng([task.seed, 1]), int(self._counts[0].sum())
         self._probe = Probe(self._counts, rng)
-        self._sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
+        self._sample = backend.sample(at_random(ratings, _SAMPLE, rng))
         row_noise = method.user_noise, method.item_noise
         self._sampler = Sampler(backend, self._priors, row_noise, task.likelihood, self._sample)
         rank = growth.FIRST_RANK if self._learns_rank or task.start else USUAL_RANK

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pmfkit.backends import USERS, Sample
+from pmfkit.data.holdout import at_random
 from pmfkit.inference.gibbs.prior_choice import featureless_priors
 from pmfkit.inference.gibbs.sampler import Chain, Sampler
 from pmfkit.inference.run import Task
@@ -20,7 +21,7 @@ def short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]:
     backend, likelihood = task.backend, task.likelihood
     rng = np.random.default_rng([task.seed, 5])
     ratings = int(backend.counts(USERS).sum())
-    sample = backend.sample(np.sort(rng.choice(ratings, min(ratings, _SAMPLE), replace=False)))
+    sample = backend.sample(at_random(ratings, _SAMPLE, rng))
     sampler = Sampler(backend, featureless_priors(backend), (True, True), likelihood, sample)
     chain = sampler.start(rank, biases=True, rng=rng)
     _burn_in(sampler, chain, rng)
