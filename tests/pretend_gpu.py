@@ -74,6 +74,10 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self):
         return bool(self.data)
 
+    def set(self, values):
+        copied["up"] += values.nbytes
+        self.data[...] = values
+
     def get(self):
         copied["down"] += self.data.nbytes
         return self.data.copy()
@@ -107,13 +111,14 @@ def _cupy():
     return _module(
         "cupy",
         **{name: _on_device(getattr(np, name)) for name in names},
-        empty=lambda shape, dtype: Array(np.full(shape, np.nan, dtype)),
+        empty=lambda shape, dtype: Array(_unset(shape, dtype)),
         argsort=_on_device(functools.partial(np.argsort, kind="stable")),
         ndarray=Array,
         asarray=asarray,
         asnumpy=Array.get,
         random=namespace(Generator=Generator, Philox4x3210=int),
         get_default_memory_pool=lambda: pool,
+        get_default_pinned_memory_pool=lambda: pool,
         cuda=namespace(
             Device=lambda: namespace(compute_capability="90"),
             Stream=namespace(null=contextlib.nullcontext()),
@@ -145,7 +150,7 @@ class _Cuda(threading.local):
 
 
 def _unset(shape, dtype):
-    return np.full(shape, math.nan if dtype is np.float32 else np.iinfo(dtype).max, dtype)
+    return np.full(shape, math.nan if np.issubdtype(dtype, np.floating) else np.iinfo(dtype).max, dtype)
 
 
 cuda = _Cuda()
@@ -212,6 +217,6 @@ def solve_rows(problem, results, _):
 
 
 def launch_scores(_kernel, _blocks, _threads, *arguments):
-    """Likewise for the kernel that scores pairs."""
+    """What the kernel that scores pairs computes."""
     users, items, i, j, out = _inside(arguments)
     out[:] = np.vecdot(users[i, :-1], items[j, :-1]) + users[i, -1] + items[j, -1]

@@ -5,7 +5,7 @@ import dataclasses
 import datetime
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from pmfkit import checks
 from pmfkit.backends import Backend, Encode
@@ -21,7 +21,7 @@ from pmfkit.inference.gibbs.run import GibbsRun
 from pmfkit.inference.implicit import ImplicitRun
 from pmfkit.inference.options import Gibbs, Implicit, Method
 from pmfkit.inference.point.run import PointRun
-from pmfkit.inference.posterior import Training
+from pmfkit.inference.posterior import Parts, Training
 from pmfkit.inference.progress import Callback, reporter
 from pmfkit.inference.run import ImplicitTask, Run, Task
 from pmfkit.inference.selection import encoded, selected, without_outliers
@@ -81,6 +81,17 @@ class ThisMachine:
         return CpuBackend(encode(ratings.by_user), self.threads)
 
 
+class _Job(NamedTuple):
+    """The arguments of `fit` that decide the model, once they have been read and checked."""
+
+    method: Method
+    data: Ratings
+    bounds: Bounds
+    seed: int
+    tables: FeatureTables
+    start: Model | None
+
+
 @checks.keywords
 def fit(
     ratings: object,
@@ -133,29 +144,36 @@ def fit(
         if any(tables) and not isinstance(method, Gibbs | Implicit):
             raise PmfkitError(f"features are not supported with {type(method).__name__}: they need Gibbs or Implicit")
         machines.check_memory(data, method)
+        job = _Job(method, data, scale, seed, tables, start)
         with reporter(progress) as report:
-            task, held = _task(method, data, scale, seed, tables, start, machines)
-            run = _RUNS[method.name](method, task)
-            saver = (
-                None
-                if checkpoint is None
-                else Checkpoint(checkpoint, _inputs(method, data, task), run.state, task.backend)
-            )
-            history = train(run, report, saver)
-            task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
-            parts = run.result()
-        today = datetime.datetime.now(datetime.UTC).date().isoformat()
-        training = Training(method, seed, history, run.convergence_problem(), today, run.trace(), _updates(start, data))
+            parts, training, workers_hold = _trained(job, machines, report, checkpoint)
         fitted = Fitted(data, parts, training, threads=threads if machines.is_local else None)
-        del run, saver, task  # What follows needs their memory, and that of the targets.
         fitted = with_time_effects(fitted, machines.threads)
-        if not machines.is_local:
-            fitted = _with_ranker(fitted, held)
-        del held
+        if workers_hold is not None:
+            fitted = _with_ranker(fitted, workers_hold)
         fitted = widened(fitted, data, tables) if any(tables) else fitted
     for note in warnings_of(fitted):
         warn(note)
     return Model(fitted)
+
+
+def _trained(
+    job: _Job, machines: Machines, report: Callback, checkpoint: str | None
+) -> tuple[Parts, Training, Backend | None]:
+    """Run the method to its end. On a cluster, this also returns the back end whose workers hold the ratings.
+
+    All the other memory of training, here or on a GPU, is let go of on the way out.
+    """
+    task, held = _task(job, machines)
+    run, saver = _RUNS[job.method.name](job.method, task), None
+    if checkpoint is not None:
+        saver = Checkpoint(checkpoint, _inputs(job.method, job.data, task), run.state, task.backend)
+    history = train(run, report, saver)
+    task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
+    today, updates = datetime.datetime.now(datetime.UTC).date().isoformat(), _updates(job.start, job.data)
+    parts = run.result()
+    training = Training(job.method, job.seed, history, run.convergence_problem(), today, run.trace(), updates)
+    return parts, training, None if machines.is_local else held
 
 
 def _with_ranker(fitted: Fitted, workers: Backend) -> Fitted:
@@ -165,16 +183,9 @@ def _with_ranker(fitted: Fitted, workers: Backend) -> Fitted:
     return fitted.with_parts(relevance=fitted.fit_relevance(workers))
 
 
-def _task(
-    method: Method,
-    data: Ratings,
-    bounds: Bounds,
-    seed: int,
-    tables: FeatureTables,
-    start: Model | None,
-    machines: Machines,
-) -> tuple[Task | ImplicitTask, Backend]:
+def _task(job: _Job, machines: Machines) -> tuple[Task | ImplicitTask, Backend]:
     """What the method is to fit, and a back end that has the outliers too."""
+    method, data, bounds, seed, tables, start = job
     users, items = (
         None if table is None else table.of(ids) for table, ids in zip(tables, (data.users, data.items), strict=True)
     )

@@ -1,6 +1,7 @@
 """A fit on an NVIDIA GPU: what it can run, and whether there is room. It needs the `cuda` extra."""
 
 import contextlib
+import traceback
 from collections.abc import Iterator
 
 from pmfkit.errors import PmfkitError, needs_extra
@@ -9,12 +10,14 @@ with needs_extra("cuda"):
     import cupy
 
     from pmfkit.backends.cuda import backend, solver
+    from pmfkit.kernels.cuda import rows
 
 from pmfkit.backends import Backend, Encode
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ratings, read_ratings
 from pmfkit.inference import memory
 from pmfkit.inference.options import ALS, SGD, Method
+from pmfkit.ranking import exposure
 
 _OLDEST_CAPABILITY = 75  # Turing, which is the oldest that CUDA 13 compiles for.
 
@@ -32,7 +35,7 @@ class Gpu:
 
     def check_memory(self, ratings: Ratings, method: Method) -> None:
         memory.check(ratings, method)
-        if (size := memory.needed_on_gpu(ratings, method)) > (free := backend.free_memory()):
+        if (size := _needed(ratings, method)) > (free := backend.free_memory()):
             raise PmfkitError(_too_little(f"about {size / 1e9:,.1f} GB of GPU memory and {free / 1e9:,.1f} GB is free"))
 
     def hold(self, ratings: Ratings, encode: Encode) -> Backend:
@@ -45,10 +48,24 @@ def connect(threads: int) -> Iterator[Gpu]:
     try:
         with cupy.cuda.Stream.null:  # The kernels run on this one, whichever the program has chosen for itself.
             yield Gpu(threads)
-    except cupy.cuda.memory.OutOfMemoryError:  # Another program may have taken what was free at the start.
+    except KeyboardInterrupt as error:
+        traceback.clear_frames(error.__traceback__)  # A notebook keeps them, and they would keep the GPU's arrays.
+        raise
+    except cupy.cuda.memory.OutOfMemoryError as error:  # Another program may have taken what was free at the start.
+        traceback.clear_frames(error.__traceback__)
         raise PmfkitError(_too_little("more GPU memory than is free")) from None
     finally:
         cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+
+def _needed(ratings: Ratings, method: Method) -> int:
+    """Roughly the bytes that a fit takes on the GPU, apart from the user's own features."""
+    rank = memory.first_rank(method)
+    layout = rows.layout(rank if isinstance(method, ALS) else max(rank, exposure.RANK))
+    # Sorting the ratings by item takes more than holding them both ways does.
+    each = (48 if ratings.weights is None else 60) + 4 * rows.EDGE**2 * layout.threads // rows.SEGMENT
+    return memory.for_rows(len(ratings.users) + len(ratings.items), method, layout.width) + len(ratings) * each
 
 
 def _too_little(need: str) -> str:

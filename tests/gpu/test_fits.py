@@ -1,6 +1,7 @@
 """Whole fits on the GPU, against the CPU's."""
 
 import functools
+import gc
 import subprocess
 import sys
 
@@ -136,12 +137,16 @@ def test_too_little_memory_is_refused_before_training(gpu, monkeypatch):
         fit(stars()[0], progress=pytest.fail)
 
 
-def test_memory_that_runs_out_later_is_a_clear_error(gpu):
+def test_memory_that_runs_out_later_is_a_clear_error_and_is_given_back(gpu):
+    gc.collect()
+
     def fail(_):
         raise gpu.cupy.cuda.memory.OutOfMemoryError(1, 1)
 
-    with pytest.raises(PmfkitError, match="more GPU memory than is free"):
+    with pytest.raises(PmfkitError, match="more GPU memory than is free") as kept:
         fit(stars()[0], BRIEF, progress=fail)
+    assert kept.value.__traceback__
+    assert not [each for each in gc.get_objects() if type(each) is gpu.backend.CudaBackend], "it holds the ratings"
 
 
 def test_the_command(tmp_path, capsys):

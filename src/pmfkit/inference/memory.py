@@ -8,7 +8,7 @@ from pathlib import Path
 from pmfkit.data import Ratings
 from pmfkit.errors import PmfkitError
 from pmfkit.inference.gibbs.result import draws_kept
-from pmfkit.inference.options import ALS, USUAL_RANK, Gibbs, Method
+from pmfkit.inference.options import USUAL_RANK, Gibbs, Method
 from pmfkit.ranking import exposure
 
 _SURELY_FITS = 2**28
@@ -26,18 +26,13 @@ def needed(ratings: Ratings, method: Method, is_local: bool = True) -> int:
     """Roughly the bytes that fitting takes here, beyond the ratings themselves. A cluster's driver holds only rows."""
     each = 12 if ratings.weights is None else 20
     each += 4 * (method.likelihood in ("ordinal", "binary")) if isinstance(method, Gibbs) else each
-    return for_rows(len(ratings.users) + len(ratings.items), method, _rank(method)) + len(ratings) * each * is_local
+    return (
+        for_rows(len(ratings.users) + len(ratings.items), method, first_rank(method)) + len(ratings) * each * is_local
+    )
 
 
-def needed_on_gpu(ratings: Ratings, method: Method) -> int:
-    """Roughly the bytes that fitting takes on a GPU. Sorting the ratings by item takes more than holding them does."""
-    each = 48 if ratings.weights is None else 60
-    rank = max(_rank(method), 0 if isinstance(method, ALS) else exposure.RANK)
-    return for_rows(len(ratings.users) + len(ratings.items), method, rank) + len(ratings) * each
-
-
-def _rank(method: Method) -> int:
-    """A sampler that learns a higher one checks again."""
+def first_rank(method: Method) -> int:
+    """The rank that a fit needs room for at first. A sampler that learns a higher one checks again."""
     return (USUAL_RANK if isinstance(method, Gibbs) else exposure.RANK) if method.rank is None else method.rank
 
 
@@ -74,5 +69,5 @@ def check(ratings: Ratings, method: Method, is_local: bool = True) -> None:
     if not has_room(size := needed(ratings, method, is_local)):
         raise PmfkitError(
             f"this fit needs about {size / 1e9:,.1f} GB of memory and {available() / 1e9:,.1f} GB is free: "
-            f"lower the rank from {_rank(method)}, or drop the least active users and items"
+            f"lower the rank from {first_rank(method)}, or drop the least active users and items"
         )

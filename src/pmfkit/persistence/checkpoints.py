@@ -36,7 +36,8 @@ class Checkpoint[S: State]:
     def __init__(self, path: str, inputs: object, start: S, backend: Backend) -> None:
         """`inputs` is all that the fit depends on, and `start` the state before its first step."""
         self._path, self._due, self._backend = path, 0.0, backend
-        self._fingerprint = container.digest(_dumped([__version__, inputs, is_on_device(backend.placed(np.empty(1)))]))
+        is_on_gpu = is_on_device(backend.placed(np.empty(1)))  # A GPU's random numbers are not a CPU's.
+        self._fingerprint = container.digest(_dumped([__version__, inputs, is_on_gpu]))
         self.state, self.history = start, list[Step]()
         if os.path.exists(path):
             self._resume(container.read(path, _KIND, _VERSION).tree)

@@ -36,7 +36,7 @@ class CudaBackend(Backend):
         return CudaBackend(self._host.without(places))
 
     def placed(self, array: np.ndarray) -> np.ndarray:
-        return cupy.asarray(array)
+        return _uploaded(array)
 
     def has_room(self, size: int) -> bool:
         return size <= free_memory()
@@ -57,9 +57,9 @@ class CudaBackend(Backend):
 
     def _by_user(self) -> Sparse:
         matrix = self._host.by_user
-        offsets, indexes, values = map(cupy.asarray, (matrix.offsets, matrix.indexes, matrix.values))
+        weights = None if matrix.weights is None else _uploaded(matrix.weights)
         return Sparse(
-            offsets, indexes, values, None if matrix.weights is None else cupy.asarray(matrix.weights), matrix.columns
+            _uploaded(matrix.offsets), _uploaded(matrix.indexes), _uploaded(matrix.values), weights, matrix.columns
         )
 
     def _by_item(self) -> Sparse:
@@ -67,7 +67,12 @@ class CudaBackend(Backend):
         matrix = self._solver(USERS).matrix
         order = cupy.argsort(matrix.indexes)
         users = (cupy.searchsorted(matrix.offsets, order, side="right") - 1).astype(np.int32)
-        offsets = cupy.asarray(offsets_of(self.counts(ITEMS)))
-        return Sparse(
-            offsets, users, matrix.values[order], None if matrix.weights is None else matrix.weights[order], matrix.rows
-        )
+        weights = None if matrix.weights is None else matrix.weights[order]
+        return Sparse(_uploaded(offsets_of(self.counts(ITEMS))), users, matrix.values[order], weights, matrix.rows)
+
+
+def _uploaded(array: np.ndarray) -> np.ndarray:
+    """`cupy.asarray` would first copy it to page-locked memory, which for a large array is slow to get."""
+    copy = cupy.empty(array.shape, array.dtype)
+    copy.set(array)
+    return copy

@@ -118,7 +118,9 @@ def _noise(
     if not conditional.draws:
         return cupy.zeros((1, shape[1]), np.float32)
     rank = conditional.others.shape[1] - 1
+    has_bias = len(conditional.precision) > rank
+    unused = slice(rank, -1 if has_bias else None)
     noise = rng.standard_normal(shape, dtype=np.float32)
     noise *= (math.sqrt(1 - conditional.relaxation**2) / np.sqrt(prior_weights))[..., None]
-    noise[:, rank : -1 if len(conditional.precision) > rank else None] = 0
+    noise[:, unused] = 0
     return noise

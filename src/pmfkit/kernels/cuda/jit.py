@@ -5,7 +5,7 @@ from typing import Any
 
 from numba_cuda_mlir import cuda
 
-# On a GPU, fastmath gives quotients and roots that are good to a bit or two, at a fraction of the exact ones' cost.
+# With fastmath, a multiply and an add may be fused. The annotations are for readers, and name no kernel's types.
 _OPTIONS = {"fastmath": True, "annotations_as_signatures": False}
 
 _FEWEST_BLOCKS = 128  # A launch of fewer gives the user a warning about speed, which they can do nothing about.

@@ -9,6 +9,9 @@ matrix's lower triangle in its registers, and the matrix is factored there too. 
 `SEGMENT` ratings. Each further segment has a block of its own, and those sums are added in order, so that the result
 is the same every time.
 
+The *objective* of a change δ is its squared error plus the prior's part, Σ_k δ_k · (ridge_k · δ_k − 2 (m − o)_k).
+The mean change makes it least, and elimination leaves that least value in the matrix's last cell.
+
 `width` is the rank, padded. It is a constant in each compiled kernel, so loops unroll and a tile stays in registers.
 An index is cast to uint32 where that saves the test for a negative one.
 """
@@ -26,14 +29,23 @@ from pmfkit.kernels.rows import FIRST_JITTER
 MAX_RANK = 128
 """The factor of a larger matrix does not fit in a block's shared memory."""
 SEGMENT = 2048
+"""The most ratings that one block adds up. No block then holds up the rest, and float32 keeps a sum's digits."""
 EDGE = 5
 """Of a tile. At rank 32 there are then 28 tiles, which one warp takes."""
 
 _WARP = 32
-_UNROLLED = 8
+_UNROLLED = 8  # Ratings that are added in one pass of the innermost loop, which shares out the cost of indexing.
 
 # Rows of the shared array `vectors`, each of which has an entry for every factor and one for the bias.
-_VECTORS = ORIGIN, PRIOR, RIDGE, INVERSE_PIVOT, MEAN, LAST, ERROR, DISTANCE = range(8)
+ORIGIN = 0  # o
+PRIOR = 1  # m
+RIDGE = 2  # What the prior adds to the diagonal.
+INVERSE_PIVOT = 3
+MEAN = 4  # The mean change, times the pivot.
+LAST = 5  # The last change, times the pivot.
+ERROR = 6  # The terms that take the least objective to the squared error at the last change.
+DISTANCE = 7  # The terms of |x − m|².
+_VECTORS = 8
 
 
 class Problem(NamedTuple):
@@ -45,14 +57,14 @@ class Problem(NamedTuple):
     offsets: Any
     indexes: Any
     values: Any
-    gain: float32
+    gain: float32  # 1, or 0 if the targets are all in `terms`.
     weights: Any  # One for each rating, or one for all.
     table: Any  # (columns, width), zero beyond the rank.
     terms: Any  # (columns, 2)
-    lead: float32
+    lead: float32  # What multiplies the whitened bias: 0 if there is none.
     row_weights: Any
     means: Any  # (rows, width + 1), or one row for all.
-    origins: Any  # Likewise.
+    origins: Any  # (rows, width + 1), or one row for all.
     segment_offsets: Any  # Row i's further segments are segment_offsets[i] : segment_offsets[i + 1].
     segment_rows: Any  # The row of each of those.
     segment_sums: Any  # (segments, EDGE, EDGE, threads): scratch memory for their tiles.
@@ -131,10 +143,10 @@ def _stage(problem: Problem, row: int, first: int, count: int, stage: Any, vecto
 
 
 @inlined
-def _add_outer(tile: Any, source: Any, down: int, across: int, gain: float32) -> None:
-    """tile += gain · source[down:] · source[across:]ᵀ"""
+def _add_outer(tile: Any, source: Any, down: int, across: int, multiple: float32) -> None:
+    """tile += multiple · source[down:] · source[across:]ᵀ"""
     for r in range(EDGE):
-        scaled = gain * source[down + r]
+        scaled = multiple * source[down + r]
         for c in range(EDGE):
             tile[r, c] += scaled * source[across + c]
 
@@ -163,12 +175,13 @@ def _add_prior(tile: Any, vectors: Any, shape: Layout) -> None:
     """Add a ridge of 1 to the diagonal, with a little more against rounding. Add m − o to the right-hand side."""
     top, left = _corner(shape)
     size = shape.width + 1
+    has_right_side = top == size - size % EDGE  # It is row `size` of the matrix.
     for c in range(EDGE):
         if left + c < size and top == left:
             ridge = float32(1) + float32(FIRST_JITTER) * tile[c, c]
             vectors[RIDGE, left + c] = ridge
             tile[c, c] += ridge
-        if left + c < size and top == size - size % EDGE:
+        if left + c < size and has_right_side:
             tile[size % EDGE, c] += vectors[PRIOR, left + c] - vectors[ORIGIN, left + c]
 
 
@@ -204,7 +217,7 @@ def _eliminate(tile: Any, factor: Any, vectors: Any, shape: Layout) -> None:
 
 @inlined
 def _substitute(results: Results, row: int, factor: Any, vectors: Any, shape: Layout) -> None:
-    """Back-substitute for both changes, which are left in MEAN and LAST times their pivots.
+    """Back-substitute for the mean change and the last one.
 
     ERROR gets the squares of Lᵀ·(the last change − the mean one): what that step adds to the least objective.
     """
@@ -227,7 +240,7 @@ def _substitute(results: Results, row: int, factor: Any, vectors: Any, shape: La
 
 @inlined
 def _write(results: Results, row: int, factor: Any, vectors: Any, shape: Layout) -> None:
-    """The factor's last entry is the least objective. Taking the prior's part from the objective leaves the error."""
+    """Fill in the row's results. Its squared error is its objective less the prior's part."""
     size = shape.width + 1
     for k in range(cuda.threadIdx.x, size, shape.threads):
         change, prior = vectors[LAST, k] * vectors[INVERSE_PIVOT, k], vectors[PRIOR, k] - vectors[ORIGIN, k]
@@ -247,7 +260,7 @@ def _write(results: Results, row: int, factor: Any, vectors: Any, shape: Layout)
 @functools.cache
 def _kernels(shape: Layout) -> tuple[Any, Any]:
     side, staged = shape.tiles * EDGE, _WARP * shape.stride
-    scratch_size, vectors_shape = max(staged, side * (side + 1) // 2), (len(_VECTORS), shape.width + 1)
+    scratch_size, vectors_shape = max(staged, side * (side + 1) // 2), (_VECTORS, shape.width + 1)
 
     def sum_segments(problem: Problem) -> None:
         stage, vectors = cuda.shared.array(staged, float32), cuda.shared.array(vectors_shape, float32)
