@@ -12,6 +12,8 @@ from pmfkit.errors import PmfkitError
 
 MAX_FEATURES = 384
 
+_FEWEST_CATEGORIES = 64  # There is room for so many, however many numeric columns there are.
+
 _RIDGES = np.geomspace(0.01, 1000, 11)
 
 _SIZES = {"number_size": 0.1, "number_limit": 4.0, "category_size": 0.3}
@@ -60,7 +62,7 @@ class Attributes:
     has: np.ndarray
     """Which features each row has, as `presence` packs them. A label is forgotten with the last row that has it."""
     prior: AttributePrior | None = None
-    """Implicit feedback has none."""
+    """What the features say of the rating model's rows. Implicit feedback has no such rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,64 +77,84 @@ class FeatureTable:
 
     def of(self, ids: Ids) -> pl.DataFrame:
         """A row of attributes for each of `ids`, all blank where the table has none."""
-        places, rows = ids.find(self.ids), np.full(len(ids), len(self.frame))
+        places = ids.find(self.ids)
+        rows = np.full(len(ids), len(self.frame))  # That is the blank row that is put after the table's own.
         rows[places[places >= 0]] = np.flatnonzero(places >= 0)
         cells = self.frame.drop(self.ids.name)
         return pl.concat([cells, cells.clear(1)])[rows]
 
 
 def learn_columns(cells: pl.DataFrame) -> tuple[FeatureColumn, ...]:
-    """A category is kept if rows share it, commonest first. Names and other one-off texts thus drop out."""
+    """How to encode each usable column of `cells`. The numeric columns come first."""
     numeric = [column for column in cells if column.dtype != pl.String and column.drop_nulls().n_unique() > 1]
     if 2 * len(numeric) > 4 * MAX_FEATURES:
         raise PmfkitError(f"the features have {len(numeric):,} numeric columns: the most is {2 * MAX_FEATURES}")
-    columns = []
-    for column in numeric:
-        values = column.drop_nulls().to_numpy()
-        clipped = np.clip(values, *np.quantile(values, [0.01, 0.99]))
-        values = clipped if clipped.std() else values
-        columns.append(
-            FeatureColumn(column.name, float(values.mean()), float(values.std()), (), column.has_nulls(), **_SIZES)
-        )
+    most_categories = max(MAX_FEATURES - len(numeric), _FEWEST_CATEGORIES)
+    return (*map(_numeric_column, numeric), *_category_columns(cells, most_categories))
+
+
+def _numeric_column(column: pl.Series) -> FeatureColumn:
+    """The centre and the spread are those of the values clipped to their middle 98%, unless that leaves no spread."""
+    values = column.drop_nulls().to_numpy()
+    clipped = np.clip(values, *np.quantile(values, [0.01, 0.99]))
+    values = clipped if clipped.std() else values
+    return FeatureColumn(column.name, float(values.mean()), float(values.std()), (), column.has_nulls(), **_SIZES)
+
+
+def _category_columns(cells: pl.DataFrame, most: int) -> list[FeatureColumn]:
+    """The text columns, with the `most` commonest of their categories that some rows share and not all.
+
+    Names and other one-off texts thus drop out.
+    """
     counted = [
         (-count, column.name, tag)
         for column in cells.select(pl.col(pl.String))
         for tag, count in _tags(column)["tag"].value_counts().iter_rows()
         if 1 < count < len(cells)
     ]
-    kept = sorted(counted)[: max(MAX_FEATURES - len(columns), 64)]
+    kept, columns = sorted(counted)[:most], []
     for name in cells.columns:
         if tags := tuple(tag for _, own, tag in kept if own == name):
             columns.append(FeatureColumn(name, 0.0, 1.0, tags, False, **_SIZES))
-    return tuple(columns)
+    return columns
 
 
 def groups(columns: tuple[FeatureColumn, ...]) -> np.ndarray:
-    """Which column each feature comes from."""
-    return np.repeat(np.arange(len(columns)), [len(c.categories) or 1 + c.has_blanks for c in columns])
+    """For each feature, the place in `columns` of the column that it comes from."""
+    widths = [len(column.categories) or 1 + column.has_blanks for column in columns]
+    return np.repeat(np.arange(len(columns)), widths)
 
 
 def encode(columns: tuple[FeatureColumn, ...], cells: pl.DataFrame) -> np.ndarray:
-    """(rows, features) in float32. A blank, like a column that is not there, is an average cell."""
+    """The uncentred features of `cells`, as (rows, features) in float32."""
     parts = [np.empty((len(cells), 0))]
     for column in columns:
         if column.name not in cells.columns:
             raise PmfkitError(f"the features lack the column '{printable(column.name)}', which the model uses")
-        series = cells[column.name]
-        if column.categories:
-            tags = _tags(series).filter(pl.col("tag").is_in(column.categories))
-            part = np.zeros((len(cells), len(column.categories)), np.float32)
-            part[tags["row"].to_numpy(), tags["tag"].cast(pl.Enum(column.categories)).to_physical().to_numpy()] = 1
-            parts.append(column.category_size * part / np.sqrt(part.sum(axis=1, keepdims=True).clip(1)))
-            continue
-        numbers = series.cast(pl.Float64, strict=False)
-        if numbers.null_count() > series.null_count():
-            raise PmfkitError(f"the feature '{printable(column.name)}' held numbers in training, and now has text")
-        values = (numbers.fill_null(column.center).to_numpy() - column.center) / column.spread
-        parts.append(column.number_size * values.clip(-column.number_limit, column.number_limit)[:, None])
-        if column.has_blanks:
-            parts.append(column.category_size * series.is_null().to_numpy()[:, None])
+        encoder = _encode_categories if column.categories else _encode_numbers
+        parts.append(encoder(column, cells[column.name]))
     return np.hstack(parts, dtype=np.float32)
+
+
+def _encode_categories(column: FeatureColumn, series: pl.Series) -> np.ndarray:
+    """A feature for each category. A row's features have the same length however many categories it has, if any."""
+    tags = _tags(series).filter(pl.col("tag").is_in(column.categories))
+    places = tags["tag"].cast(pl.Enum(column.categories)).to_physical()
+    has = np.zeros((len(series), len(column.categories)), np.float32)
+    has[tags["row"].to_numpy(), places.to_numpy()] = 1
+    return column.category_size * has / np.sqrt(has.sum(axis=1, keepdims=True).clip(1))
+
+
+def _encode_numbers(column: FeatureColumn, series: pl.Series) -> np.ndarray:
+    """The standardised numbers, with a blank as average. If training had blanks, a second feature marks them."""
+    numbers = series.cast(pl.Float64, strict=False)
+    if numbers.null_count() > series.null_count():
+        raise PmfkitError(f"the feature '{printable(column.name)}' held numbers in training, and now has text")
+    standardized = (numbers.fill_null(column.center).to_numpy() - column.center) / column.spread
+    features = [column.number_size * standardized.clip(-column.number_limit, column.number_limit)]
+    if column.has_blanks:
+        features.append(column.category_size * series.is_null().to_numpy())
+    return np.column_stack(features)
 
 
 def presence(encoded: np.ndarray) -> np.ndarray:
@@ -163,7 +185,7 @@ def without_unused_labels(known: Attributes) -> Attributes:
 
 
 def of_vectors(cells: pl.DataFrame, vectors: np.ndarray) -> Attributes:
-    """For implicit feedback, where the attributes predict only the exposure `vectors`."""
+    """Learn how to encode `cells`, and how they predict the exposure `vectors`. The result has no `prior` yet."""
     columns = learn_columns(cells)
     encoded = encode(columns, cells)
     center = encoded.mean(axis=0, dtype=np.float64)
@@ -172,23 +194,28 @@ def of_vectors(cells: pl.DataFrame, vectors: np.ndarray) -> Attributes:
 
 
 def regression(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ridge on centred inputs, at the penalty of least leave-one-out error: intercept and slopes, and that error."""
+    """Ridge regression of `targets` on centred `inputs`, at the penalty with the least leave-one-out error.
+
+    Returns the coefficients, whose first row is the intercept, and the covariance of the leave-one-out errors.
+    """
     mean = targets.mean(axis=0)
     left, values, right = np.linalg.svd(inputs, full_matrices=False)
     projected = left.T @ (targets - mean)
 
-    def errors(ridge: float) -> np.ndarray:
+    def leave_one_out_errors(ridge: float) -> np.ndarray:
         kept = values**2 / (values**2 + ridge)
         residuals = targets - mean - left @ (kept[:, None] * projected)
-        return residuals / (1 - left**2 @ kept)[:, None]
+        leverages = left**2 @ kept
+        return residuals / (1 - leverages)[:, None]
 
-    ridge = min(_RIDGES, key=lambda ridge: float(np.square(errors(ridge)).sum()))
-    slopes, left_out = right.T @ ((values / (values**2 + ridge))[:, None] * projected), errors(ridge)
-    return np.vstack([mean, slopes]), left_out.T @ left_out / len(targets)
+    best = min(_RIDGES, key=lambda ridge: float(np.square(leave_one_out_errors(ridge)).sum()))
+    slopes = right.T @ ((values / (values**2 + best))[:, None] * projected)
+    errors = leave_one_out_errors(best)
+    return np.vstack([mean, slopes]), errors.T @ errors / len(targets)
 
 
 def _tags(column: pl.Series) -> pl.DataFrame:
-    """(row, tag) for each tag of each cell, whether it is written a|b or ['a', 'b']."""
+    """A frame with a (row, tag) for each tag of each cell, whether it is written a|b or ['a', 'b']."""
     text = pl.col("tag").cast(pl.String)
     text = text if column.dtype == pl.String else text.str.strip_suffix(".0")
     listed = text.str.extract(r"^\[(.*)\]$").str.replace_all(",", "|")

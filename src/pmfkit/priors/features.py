@@ -1,4 +1,4 @@
-"""Features from who rated what: what someone chose to rate says who they are."""
+"""Features of a row's prior mean that come from who rated what. What someone chose to rate says who they are."""
 
 from dataclasses import dataclass
 
@@ -12,22 +12,28 @@ class FeatureMap:
     """Turns a row's exposure vector and count into the features of its prior mean."""
 
     gain: float
+    """It multiplies the exposure vectors, so that their features have a mean squared length of 1."""
     count_weight: float
+    """It multiplies the log of the count."""
     center: np.ndarray
+    """Each feature's mean over the fitted rows, but 0 for the leading 1."""
 
 
 def learn(vectors: np.ndarray, counts: np.ndarray) -> FeatureMap:
-    gain = float(np.linalg.norm(vectors, axis=1).mean(dtype=np.float64) + 1e-20) ** -0.5
-    uncentered = features(FeatureMap(gain, _COUNT_WEIGHT, np.zeros(2 + vectors.shape[1], np.float32)), vectors, counts)
-    center = uncentered.mean(axis=0, dtype=np.float64).astype(np.float32)
+    """The map that scales and centres the features of rows with these exposure `vectors` and `counts` of ratings."""
+    mean_length = float(np.linalg.norm(vectors, axis=1).mean(dtype=np.float64))
+    gain = (mean_length + 1e-20) ** -0.5
+    uncentered = FeatureMap(gain, _COUNT_WEIGHT, np.zeros(2 + vectors.shape[1], np.float32))
+    center = features(uncentered, vectors, counts).mean(axis=0, dtype=np.float64).astype(np.float32)
     center[0] = 0
     return FeatureMap(gain, _COUNT_WEIGHT, center)
 
 
 def features(mapping: FeatureMap, vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(rows, 2 + the vectors' length): a 1, the log count and the exposure vector, the last two centred.
+    """The features of each row: a 1, its centred log count, and its centred exposure vector.
 
-    Taking the root of a vector's length keeps light rows in play without trusting them like heavy ones.
+    A vector is shortened to the root of its length. Rows with few ratings have short vectors, and that keeps them in
+    play without trusting them like rows with many.
     """
     table = np.ones((len(vectors), 2 + vectors.shape[1]), np.float32)
     table[:, 1] = mapping.count_weight * np.log1p(counts)

@@ -21,45 +21,56 @@ from pmfkit.inference.run import TOO_FEW, Task
 from pmfkit.kernels.placement import on_host
 from pmfkit.ranking import exposure
 
-_BLOCK = 10
-_FEWEST_KEPT = 30  # Shorter batches hide the slowest changes, in the priors.
+_BLOCK = 10  # Sweeps between two decisions about burn-in, the rank and stopping.
+_FEWEST_KEPT = 30  # Sweeps after burn-in. Fewer would hide the slowest changes, which are in the priors.
 _MOST_SWEEPS = 1000
-_SAMPLE = 30_000
+_SAMPLE = 30_000  # Ratings from which the likelihood's parameters and the unknown rows are learned.
 
 
 @dataclass
 class GibbsState:
+    """All that changes during a run, and so all that a checkpoint holds. Sweeps are counted from the run's start."""
+
     chains: list[Chain]
     averages: list[Average]
+    """One for each chain."""
     born: int
-    """The last sweep before these chains began."""
+    """The last sweep before these chains began. New chains begin whenever the rank grows."""
     burn_in: int
-    """The last sweep of it, as far as is known."""
+    """The last sweep of burn-in. It moves on for as long as the noise keeps falling."""
     sweep: int
     trace: Trace = field(default_factory=Trace)
     noise_sum: float = 0.0
-    """Of the noise variance over the open block."""
+    """The sum of the noise variance over the sweeps of the open block."""
     noise_before: float = math.inf
     """The noise variance as burn-in ended."""
     falling: bool = False
+    """Whether the noise was still falling in the last block."""
     error: float = math.inf
+    """The share by which Monte Carlo error raises the RMSE."""
     finished: bool = False
 
     def fits(self, start: "GibbsState") -> bool:
-        def shapes(chain: Chain) -> list[object]:
-            """Apart from the rank, which may have grown."""
-            found: list[object] = [chain.parameters.shape]
-            for side in chain.sides:
-                found += [len(side.rows), side.rows.dtype, side.noise.weights.shape, side.noise.weights.dtype]
-                found += [size - chain.rank for size in (*side.rows.shape[1:], *side.prior.precision.shape)]
-            return found
+        """Whether the chains' tables have the shapes and types of those of `start`, apart from a rank that grew."""
+        return list(map(_layout, self.chains)) == list(map(_layout, start.chains))
 
-        return list(map(shapes, self.chains)) == list(map(shapes, start.chains))
+
+def _layout(chain: Chain) -> list[object]:
+    """The shapes and types of a chain's tables. A size that follows the rank is given as its excess over the rank."""
+    layout: list[object] = [chain.parameters.shape]
+    for side in chain.sides:
+        layout += [len(side.rows), side.rows.dtype, side.noise.weights.shape, side.noise.weights.dtype]
+        layout += [type(side.prior)]
+        layout += [size - chain.rank for size in (*side.rows.shape[1:], *side.prior.precision.shape)]
+    return layout
 
 
 class GibbsRun:
+    """A fit by Gibbs sampling, which the training loop advances one sweep at a time."""
+
     def __init__(self, method: Gibbs, task: Task) -> None:
-        backend, self._method, self._task, self._threads = task.backend, method, task, task.backend.threads
+        backend = task.backend
+        self._method, self._task, self._threads = method, task, backend.threads
         self._counts = [backend.counts(side) for side in SIDES]
         self._shares = [backend.placed((counts / counts.sum()).astype(np.float32)) for counts in self._counts]
         self._draws = draws_kept(sum(map(len, self._counts)))
@@ -68,7 +79,8 @@ class GibbsRun:
 
         self._exposure = None
         if method.exposure_features or any(cells is not None for cells in task.attributes):
-            self._exposure = exposure.fit_exposure(backend, task.seed, min(exposure.SWEEPS, 1 + self._limit // 10))
+            exposure_sweeps = min(exposure.SWEEPS, 1 + self._limit // 10)
+            self._exposure = exposure.fit_exposure(backend, task.seed, exposure_sweeps)
         self._priors = [choose_prior(method, task, self._exposure, side) for side in SIDES]
 
         rng, ratings = np.random.default_rng([task.seed, 1]), int(self._counts[0].sum())
@@ -76,44 +88,48 @@ class GibbsRun:
         self._sample = backend.sample(at_random(ratings, _SAMPLE, rng))
         row_noise = method.user_noise, method.item_noise
         self._sampler = Sampler(backend, self._priors, row_noise, task.likelihood, self._sample)
-        rank = growth.FIRST_RANK if self._learns_rank or task.start else USUAL_RANK
-        rank = max(rank, task.start.rank if task.start else 0)
-        self.state = self._started(rank if method.rank is None else method.rank, 0, rng)
+        self.state = self._started(self._first_rank(), 0, rng)
+
+    def _first_rank(self) -> int:
+        if self._method.rank is not None:
+            return self._method.rank
+        if start := self._task.start:
+            return max(growth.FIRST_RANK, start.rank)
+        return growth.FIRST_RANK if self._learns_rank else USUAL_RANK
 
     def _started(self, rank: int, sweep: int, rng: np.random.Generator) -> GibbsState:
-        """New chains. A higher rank takes nothing from the lower one's: dimensions that join late never catch up."""
+        """The state in which new chains of this rank begin, after so many sweeps.
+
+        They take nothing from the chains of a lower rank, since dimensions that join late never catch up.
+        """
         method, start = self._method, self._task.start
         chains = [self._sampler.start(rank, method.biases, rng) for _ in range(method.chains)]
         if start is not None:
             for chain in chains:
-                rows = start.over(on_host([side.rows for side in chain.sides]))
+                rows = start.over(on_host(chain.rows))
                 self._sampler.move(chain, rows, start.noise_variance, rng)
-        usual = min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5)
-        burn_in = usual if method.burn_in is None else method.burn_in
-        return GibbsState(chains, [Average() for _ in chains], sweep, sweep + burn_in, sweep)
+        burn_in = method.burn_in
+        if burn_in is None:
+            burn_in = min(_BLOCK // 2 if start else _BLOCK, 2 * self._limit // 5)
+        return GibbsState(chains, [Average() for _ in chains], born=sweep, burn_in=sweep + burn_in, sweep=sweep)
 
     def step(self) -> Step:
-        state, first = self.state, self.state.averages[0]
+        """Sweep every chain once, and at the end of a block decide how to go on."""
+        state = self.state
         state.sweep += 1
-        rng, noises = np.random.default_rng([self._task.seed, 2, state.sweep]), []
-        held = self._sampler.held(state.sweep - state.born, state.burn_in - state.born, self._task.start is None)
-        for number, (chain, average) in enumerate(zip(state.chains, state.averages, strict=True)):
-            means = self._sampler.sweep(chain, rng, held)
-            noises.append(
-                typical_noise(1 / chain.level.precision, [s.noise.variances for s in chain.sides], self._shares)
-            )
-            if state.sweep > state.burn_in:
-                average.add(chain, means, 1 if number else self._draws, self._threads)
+        rng = np.random.default_rng([self._task.seed, 2, state.sweep])
+        self._sweep_chains(rng)
+        noises = [self._noise_variance(chain) for chain in state.chains]
         noise = float(np.mean(noises))
         if state.sweep <= state.burn_in:
             state.noise_before = noise
         else:
             state.noise_sum += noise
-            scores = [self._probe.scores([side.rows for side in chain.sides], TRACED_PAIRS) for chain in state.chains]
+            scores = [self._probe.scores(chain.rows, TRACED_PAIRS) for chain in state.chains]
             state.trace.add_sweep(np.column_stack([np.sqrt(noises), scores]))
-            if first.block_sweeps == _BLOCK or state.sweep == self._limit:
+            if state.averages[0].block_sweeps == _BLOCK or state.sweep == self._limit:
                 self._end_block(rng)
-        state = self.state
+        state = self.state  # It is a new one if the rank has grown.
         return Step(
             stage="sampling" if state.averages[0].sweeps else "burn-in",
             sweep=state.sweep,
@@ -122,35 +138,54 @@ class GibbsRun:
             monte_carlo_error=state.error if math.isfinite(state.error) else None,
         )
 
+    def _sweep_chains(self, rng: np.random.Generator) -> None:
+        state = self.state
+        age, burn_in = state.sweep - state.born, state.burn_in - state.born
+        held = self._sampler.held(age, burn_in, is_fresh=self._task.start is None)
+        for number, (chain, average) in enumerate(zip(state.chains, state.averages, strict=True)):
+            means = self._sampler.sweep(chain, rng, held)
+            if age > burn_in:
+                most_draws = self._draws if number == 0 else 1  # A model has only the first chain's draws.
+                average.add(chain, means, most_draws, self._threads)
+
+    def _noise_variance(self, chain: Chain) -> float:
+        row_variances = [side.noise.variances for side in chain.sides]
+        return typical_noise(1 / chain.level.precision, row_variances, self._shares)
+
     def _end_block(self, rng: np.random.Generator) -> None:
+        """Record the block. Then prolong burn-in if the noise is still falling, or else try a higher rank, once."""
         state, trace = self.state, self.state.trace
         trace.noise_variances.append(state.noise_sum / state.averages[0].block_sweeps)
         state.noise_sum = 0.0
         means = [self._probe.scores(average.close_block(self._threads)) for average in state.averages]
         trace.scores.append(np.add.reduce(means) / len(means))
-        trace.drawn_scores.append(self._probe.scores([side.rows for side in state.chains[0].sides]))
+        trace.drawn_scores.append(self._probe.scores(state.chains[0].rows))
         state.falling = trace.is_falling(state.noise_before, int(self._counts[0].sum()))
-        if state.falling and self._method.burn_in is None and 5 * state.sweep <= 4 * self._limit:
+        may_prolong = self._method.burn_in is None and 5 * state.sweep <= 4 * self._limit
+        may_grow = self._learns_rank and len(trace.scores) == 1 and 2 * state.sweep <= self._limit
+        if state.falling and may_prolong:
             state.averages, state.trace = [Average() for _ in state.chains], Trace()
             state.burn_in, state.noise_before = state.sweep, trace.noise_variances[-1]
-        elif self._learns_rank and len(trace.scores) == 1 and 2 * state.sweep <= self._limit:
+        elif may_grow:
             self._grow(rng)
         self.state.error = self.state.trace.error()
         self.state.finished = state.sweep >= self._expected_sweeps()
 
     def _grow(self, rng: np.random.Generator) -> None:
+        """Begin again at a higher rank, if that would predict better and there is memory for it."""
         state, method = self.state, self._method
-        noise, draw = state.trace.noise_variances[-1], [side.rows for side in state.chains[0].sides]
-        rank = growth.next_rank(state.averages[0].means, draw, self._counts, noise, method.biases, self._threads)
-        if rank == (old := state.chains[0].rank):
+        chain, means, noise = state.chains[0], state.averages[0].means, state.trace.noise_variances[-1]
+        rank = growth.next_rank(means, chain.rows, self._counts, noise, method.biases, self._threads)
+        if rank == chain.rank:
             return
         size = memory.for_rows(sum(map(len, self._counts)), method, rank)
         if memory.has_room(size) and self._task.backend.has_room(size):
             self.state = self._started(rank, state.sweep, rng)
         else:
-            warn(f"the rank stays at {old}: {rank} would predict better, but there is too little memory for it")
+            warn(f"the rank stays at {chain.rank}: {rank} would predict better, but there is too little memory for it")
 
     def _expected_sweeps(self) -> int:
+        """The sweep at which the run will end, if the Monte Carlo error falls in proportion to the sweeps kept."""
         state, average = self.state, self.state.averages[0]
         if self._method.sweeps:
             return self._method.sweeps
@@ -160,6 +195,7 @@ class GibbsRun:
         return min(state.burn_in + _BLOCK * blocks, self._limit)
 
     def convergence_problem(self) -> str | None:
+        """Why the finished run has not converged, if it has not."""
         if self.state.falling:
             return "the noise was still falling"
         if math.isinf(self.state.error):
@@ -169,6 +205,7 @@ class GibbsRun:
         return mixing_problem(self.trace()) if self._method.chains > 1 else None
 
     def trace(self) -> np.ndarray:
+        """The figures of every sweep since burn-in, as `Training.trace` describes them."""
         assert self.state.trace.sweeps is not None
         return self.state.trace.sweeps
 
