@@ -42,11 +42,10 @@ def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: i
                 precision,
                 mean[None],
                 fewest,
-                None,
-                excess,
-                penalty.per_rating,
-                penalty.l1,
-                penalty.pooled,
+                noise_excess=excess,
+                per_rating=penalty.per_rating,
+                l1=penalty.l1,
+                pooled=penalty.pooled,
                 nonnegative=nonnegative,
             )
         )
