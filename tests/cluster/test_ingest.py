@@ -5,8 +5,11 @@ import datetime
 import numpy as np
 import polars as pl
 import pytest
+import ray
+from extra_columns import EXTRA, with_extra_columns
 
 import pmfkit
+from pmfkit.data import declarations
 from pmfkit.data.spilling import is_on_disk
 
 ROW = pl.int_range(pl.len())
@@ -110,6 +113,31 @@ def test_same_purchases_returns_and_split_by_time(two, frame, as_folder):
     assert_same_ratings(got, wanted)
     for ours, theirs in zip(*(pmfkit.split(ratings, by="time") for ratings in (got, wanted)), strict=True):
         assert_same_ratings(ours, theirs)
+
+
+def test_a_newly_declared_column_is_read_by_the_workers(two, frame, as_folder, monkeypatch):
+    def on_workers(function):
+        ray.get([two.pool.call(worker, function) for worker in range(len(two.pool))])
+
+    def declare(worker):
+        declarations.DECLARATIONS.update(extra)
+
+    def undeclare(worker):
+        for name in extra:
+            del declarations.DECLARATIONS[name]
+
+    extra = EXTRA  # A local name travels to the workers by value.
+    for name, declaration in extra.items():
+        monkeypatch.setitem(declarations.DECLARATIONS, name, declaration)
+    table = blanked("bound", ROW < 3000)(with_extra_columns(repeated(frame)))
+    folder, options = as_folder(table), {"duplicates": "mean"} | {name: name for name in extra}
+    on_workers(declare)
+    try:
+        got = two.read_ratings(folder, **options)
+    finally:
+        on_workers(undeclare)
+    assert is_on_disk(got.columns["bound"].mask)
+    assert_same_ratings(got, pmfkit.read_ratings(folder, **options))
 
 
 def test_a_damaged_file(two, frame, as_folder):

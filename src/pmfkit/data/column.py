@@ -66,6 +66,14 @@ class Column:
         """Return the values of the rows that are not blank."""
         return self.values if self.mask is None else self.values[~self.mask]
 
+    def greatest(self) -> float | None:
+        """Return the greatest value that is not blank, or None if there is none."""
+        greatest: float = self.values.max(initial=0).item()
+        if greatest > 0:  # Blanks hold 0, so this is a known value, found without copying the known ones.
+            return greatest
+        known = self.known()
+        return known.max().item() if len(known) else None
+
     def filled(self, value: float) -> np.ndarray:
         """Return the values, with `value` in place of each blank."""
         return self.values if self.mask is None else np.where(self.mask, value, self.values)

@@ -33,16 +33,18 @@ class Declaration:
     """How one optional column is stored, and what becomes of it when ratings meet."""
 
     dtype: type[np.number]
-    """The type of its values. Its reader may give float64 instead, for values that this type cannot hold."""
+    """The type of its values."""
     combine: Combine
     """How the values of a repeated pair become one when its ratings are averaged or summed. Blanks are left out.
     When the last rating counts instead, it keeps its own value."""
     default: Callable[[np.ndarray], float] | None = None
     """The value for ratings that lack the column when they are merged with ratings that have it, given the values of
     those. With None they get blanks."""
-    allows: Callable[[np.ndarray], np.ndarray] = np.isfinite
-    """Which values are valid. A model file with any other is refused."""
+    allows: Callable[[np.ndarray], bool] | None = None
+    """Whether some values are all valid, if not every finite number is. A model file with others is refused."""
     may_be_blank: bool = True
+    may_be_float64: bool = False
+    """Whether its reader gives float64 where `dtype` cannot hold the values."""
     moves_factors: bool = True
     """Whether the factors depend on it, so that an update that changes it must solve the user and the item again."""
 
@@ -51,12 +53,12 @@ def _median_weight(weights: np.ndarray) -> float:
     return float(np.median(weights)) if len(weights) else 1.0
 
 
-def _is_weight(weights: np.ndarray) -> np.ndarray:
-    return np.asarray(np.isfinite(weights) & (weights > 0))
+def _are_positive(values: np.ndarray) -> bool:
+    return bool(values.min(initial=1) > 0)
 
 
 DECLARATIONS = {
-    "time": Declaration(np.int64, combine=greatest, moves_factors=False),
-    "weight": Declaration(np.float32, combine=mean, default=_median_weight, allows=_is_weight, may_be_blank=False),
+    "time": Declaration(np.int64, combine=greatest, may_be_float64=True, moves_factors=False),
+    "weight": Declaration(np.float32, combine=mean, default=_median_weight, allows=_are_positive, may_be_blank=False),
 }
 """Every optional column, in the order in which frames and reports show them."""

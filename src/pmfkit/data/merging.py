@@ -86,10 +86,8 @@ def _events(ratings: "Ratings", places: np.ndarray) -> Repeats:
 
 def _with_blank_times_as_latest(new: "Ratings", old_times: Column) -> "Ratings":
     """Give each new rating that has no time the latest of the old times, so that it replaces an old rating."""
-    has_blanks = new.event_times().mask is not None
-    if not has_blanks or not len(old_times) or old_times.is_all_blank():
+    if new.event_times().mask is None or (latest := old_times.greatest()) is None:
         return new
-    latest = old_times.known().max()
     return new.with_times_converted(lambda times: Column(times.filled(latest)))
 
 

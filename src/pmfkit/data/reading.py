@@ -206,4 +206,5 @@ def _as_read(ratings: Ratings, request: Request) -> Ratings:
             f"{ratings.source.name} was read as ratings, whose repeats do not add up: "
             f"read it with {option('implicit', True)}"
         )
-    return read_ratings(ratings.to_frame(), implicit=True)
+    columns: dict[str, Any] = {name: name for name in ratings.columns}
+    return read_ratings(ratings.to_frame(), implicit=True, **columns)

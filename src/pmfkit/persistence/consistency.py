@@ -67,7 +67,7 @@ def _check_rating_model(rating_model: RatingModel, model: ModelFile, sizes: Size
     features = 1 if rating_model.feature_maps is None else sizes["exposure_rank"] + 2
     require(sizes["features"] == features, "the priors' coefficients do not match the features")
     require(sizes.get("noise widths", 1) in (1, len(NOISE_WIDTHS)), "the noise shares do not match the noise widths")
-    require(not any(rating_model.drifts) or model.ratings.times is not None, "it has drifts but no times")
+    require(not any(rating_model.drifts) or "time" in model.ratings.columns, "it has drifts but no times")
 
 
 def _check_relevance(relevance: Relevance, exposure: Exposure) -> None:

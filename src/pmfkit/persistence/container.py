@@ -8,6 +8,7 @@ import json
 import mmap
 import struct
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _DTYPES = {
     "uint32": "U32",
     "float16": "F16",
     "uint16": "U16",
+    "int8": "I8",
     "uint8": "U8",
 }
 
@@ -58,7 +60,7 @@ def write(path: AnyPath, kind: str, version: int, tree: Tree) -> None:
 
 
 def read(path: AnyPath, kind: str, newest: int, mapped: Collection[str] = ()) -> Contents:
-    """The arrays whose paths are in `mapped` stay on disk."""
+    """The arrays whose paths match a pattern in `mapped` stay on disk."""
     location, shown = checked_path(path), printable(path)
     try:
         with open(location, "rb") as raw:
@@ -72,7 +74,8 @@ def read(path: AnyPath, kind: str, newest: int, mapped: Collection[str] = ()) ->
                     f"{shown} has format version {version}, and this pmfkit reads up to {newest}: upgrade pmfkit"
                 )
             names = file.keys()
-            arrays = {name: _map(location, name) if name in mapped else file.get_tensor(name) for name in names}
+            on_disk = {name for name in names for pattern in mapped if fnmatchcase(name, pattern)}
+            arrays = {name: _map(location, name) if name in on_disk else file.get_tensor(name) for name in names}
         if metadata["sha256"] != _checksum(metadata["record"], arrays) or version < 1:
             raise ValueError("its checksum does not match")
         tree = _joined(json.loads(metadata["record"]), "", arrays)

@@ -9,6 +9,9 @@ import numpy as np
 
 from pmfkit.persistence.container import Tree
 
+FORMER_PER_RATING = [".ratings.weights", ".ratings.times"]
+"""The tensors that had a number for each rating, and now have other names."""
+
 
 def migrated(tree: Tree, version: int) -> Tree:
     for step in (_from_1, _from_2, _from_3)[version - 1 :]:
@@ -77,8 +80,9 @@ def _from_3(tree: Tree) -> Tree:
         if attributes:
             has = np.full((len(attributes["shifts"]), len(attributes["center"])), side == "items")
             attributes["has"] = np.packbits(has, axis=1)
-    for drift in filter(None, posterior["drifts"].values()):
-        drift["blank"] = _time_of_blanks(tree["ratings"])
+    _name_columns(tree["ratings"])
+    if any(posterior["drifts"].values()):
+        _mask_blank_times(tree["ratings"]["columns"]["time"], posterior["relevance"]["trend"])
     tree["training"]["updates"] = []
     tree["parts"] = _parts(posterior)
     if tree["census"] and tree["parts"]["rating_model"] is None:
@@ -98,13 +102,33 @@ def _parts(posterior: Tree) -> Tree:
     return parts | {"rating_model": None, "count_scale": posterior["likelihood"]["scale"]}
 
 
-def _time_of_blanks(ratings: Tree) -> int:
-    """A blank was kept as the time just before the earliest, and told from a period's number by the gap after it."""
-    times = ratings["times"]
+def _name_columns(ratings: Tree) -> None:
+    """Weights and times were fields of the ratings. Times in uint32 counted from `first_time`."""
+    weights, times, first_time = (ratings.pop(name) for name in ("weights", "times", "first_time"))
+    columns = ratings["columns"] = {}
+    if weights is not None:
+        columns["weight"] = {"values": weights, "origin": None, "mask_bits": None}
+    if times is not None:
+        origin = first_time if times.dtype == np.uint32 else None
+        columns["time"] = {"values": times, "origin": origin, "mask_bits": None}
+
+
+def _mask_blank_times(column: Tree, trend: Tree) -> None:
+    """A blank was kept as the time just before the earliest, and nothing recorded whether there were any.
+
+    The time terms guessed: the first time was a blank if one more than it was a time too, and two more was not. This
+    repeats that guess, so it is only for a model whose time terms were fitted under it.
+    """
+    times = column["values"]
     first = int(times.min(initial=np.iinfo(times.dtype).max - 2))
     near = times[times <= first + 2]
-    has_blanks = len(near) < len(times) and near.max() == first + 1
-    return ratings["first_time"] + first if has_blanks else -(2**63)
+    if len(near) == len(times) or near.max() != first + 1:
+        return
+    mask = times == first
+    column |= {"values": np.where(mask, 0, times), "mask_bits": np.packbits(mask)}
+    if trend:  # Its clock holds quantiles of the times, in which a blank is now the least int64.
+        blank = (column["origin"] or 0) + first
+        trend["clock"] = np.where(trend["clock"] == blank, -(2**63), trend["clock"])
 
 
 def _fitted_axes(posterior: Tree) -> Tree:

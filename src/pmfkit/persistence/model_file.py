@@ -4,7 +4,7 @@ from pmfkit.data import Ratings
 from pmfkit.inference.posterior import Census, Parts, Training
 from pmfkit.io.files import AnyPath
 from pmfkit.persistence import consistency, container, records, schema
-from pmfkit.persistence.migrations import migrated
+from pmfkit.persistence.migrations import FORMER_PER_RATING, migrated
 
 
 def save(path: AnyPath, model: schema.ModelFile) -> None:
@@ -16,7 +16,8 @@ def load(path: AnyPath, on_disk: bool = False) -> tuple[Ratings, Parts, Training
 
     With `on_disk` the ratings stay in files, and may be larger than memory.
     """
-    tree, version, checksum = container.read(path, schema.KIND, schema.VERSION, schema.PER_RATING if on_disk else ())
+    mapped = schema.PER_RATING + FORMER_PER_RATING if on_disk else []
+    tree, version, checksum = container.read(path, schema.KIND, schema.VERSION, mapped)
     try:
         model, sizes = records.from_tree(migrated(tree, version), schema.ModelFileRecord)
         consistency.check(model, sizes)

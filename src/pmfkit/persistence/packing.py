@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.data import Ids, Ratings
-from pmfkit.data.clock import EARLIEST
 from pmfkit.data.column import Column, compact
+from pmfkit.data.declarations import DECLARATIONS
 from pmfkit.data.spilling import converted
 from pmfkit.persistence.arrays import require, require_sparse_rows
-
-_BLANK = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -26,51 +24,79 @@ class PackedIds:
 
 
 @dataclass(frozen=True)
-class PackedRatings:
-    """By user. Where `levels` is given, `values` are indexes into it.
+class PackedColumn:
+    """An optional column. A column of int64 whose range allows it is stored in uint32, counting from `origin`."""
 
-    In uint32, `times` count from `first_time`, and the greatest value is a blank.
-    """
+    values: np.ndarray
+    origin: int | None
+    mask_bits: np.ndarray | None
+    """One bit for each row, which is set for a blank."""
+
+    @classmethod
+    def of(cls, column: Column) -> "PackedColumn":
+        values, origin = column.values, None
+        if values.dtype == np.int64 and len(known := column.known()):
+            lowest, highest = int(known.min()), int(known.max())
+            if highest - lowest < 2**32:
+                origin = lowest
+                values = converted(values, np.uint32, lambda part: part.clip(lowest, highest) - lowest)
+        return cls(values, origin, None if column.mask is None else np.packbits(column.mask))
+
+    def unpacked(self, name: str) -> Column:
+        """Return the column, or raise a ValueError if it is not as the column called `name` is declared to be."""
+        require(name in DECLARATIONS, f"the ratings have an unknown column, {name!r}")
+        declared, values, mask = DECLARATIONS[name], self.values, None
+        if self.mask_bits is not None:
+            require(declared.may_be_blank, f"the column {name!r} has blanks")
+            require(len(self.mask_bits) == -(-len(values) // 8), f"the mask of {name!r} has the wrong length")
+            mask = np.unpackbits(self.mask_bits, count=len(values)).view(bool)
+        if self.origin is not None:
+            require(values.dtype == np.uint32, f"the column {name!r} has an origin, but is not of uint32")
+            origin = np.int64(self.origin)
+            values = converted(values, np.int64, lambda part: part + origin)
+            if mask is not None:
+                values[mask] = 0
+        has_fractions = declared.may_be_float64 and values.dtype == np.float64
+        require(values.dtype == declared.dtype or has_fractions, f"the column {name!r} cannot be of {values.dtype}")
+        column = Column(values, mask)
+        is_allowed = declared.allows is None or declared.allows(column.known())
+        require(is_allowed, f"the column {name!r} has a value that is not allowed")
+        return column
+
+
+@dataclass(frozen=True)
+class PackedRatings:
+    """Ratings, by user. Where `levels` is given, `values` are indexes into it."""
 
     ids: tuple[PackedIds, PackedIds]
     offsets: np.ndarray
     item_index: np.ndarray
     values: np.ndarray
     levels: np.ndarray | None
-    weights: np.ndarray | None
-    times: np.ndarray | None
-    first_time: int
+    columns: dict[str, PackedColumn]
     implicit: bool
 
     @classmethod
     def of(cls, ratings: Ratings, levels: np.ndarray | None) -> "PackedRatings":
-        values, item_index, times, first = ratings.values, ratings.item_index, ratings.times, 0
+        values, item_index = ratings.values, ratings.item_index
         if levels is not None:
             values = converted(values, np.uint8, levels.astype(values.dtype).searchsorted)
         if len(ratings.items) <= 1 << 16:
             item_index = converted(item_index, np.uint16)
-        if times is not None and len(times) and times.dtype == np.int64:
-            earliest = int(times.min(where=times > EARLIEST, initial=int(times.max())))
-            if int(times.max()) - earliest < _BLANK:
-                first = earliest
-                times = converted(times, np.uint32, lambda part: np.where(part > EARLIEST, part - first, _BLANK))
         ids = PackedIds(**ratings.users.to_arrays()), PackedIds(**ratings.items.to_arrays())
-        return cls(ids, ratings.offsets, item_index, values, levels, ratings.weights, times, first, ratings.implicit)
+        columns = {name: PackedColumn.of(ratings.columns[name]) for name in sorted(ratings.columns)}
+        return cls(ids, ratings.offsets, item_index, values, levels, columns, ratings.implicit)
 
     def unpacked(self) -> Ratings:
-        (users, items), offsets = (ids.unpacked() for ids in self.ids), self.offsets
-        item_index, values, times = self.item_index, self.values, self.times
-        require_sparse_rows(offsets, item_index, len(items), "the ratings")
+        """Return the ratings, or raise a ValueError if the arrays do not fit together."""
+        users, items = (ids.unpacked() for ids in self.ids)
+        item_index, values = self.item_index, self.values
+        require_sparse_rows(self.offsets, item_index, len(items), "the ratings")
         require((values.dtype == np.uint8) == (self.levels is not None), "the ratings do not match their levels")
         if self.levels is not None:
             levels = compact(self.levels)
             values = converted(values, levels.dtype, levels.take)
-        if times is not None and times.dtype == np.uint32:
-            first = np.int64(self.first_time)
-            times = converted(times, np.int64, lambda part: np.where(part < _BLANK, part + first, EARLIEST))
-        item_index = item_index if item_index.dtype == np.int32 else converted(item_index, np.int32)
-        columns = {} if self.weights is None else {"weight": Column(self.weights)}
-        if times is not None:
-            mask = times == EARLIEST
-            columns["time"] = Column(np.where(mask, 0, times) if mask.any() else times, mask)
-        return Ratings(users, items, offsets, item_index, values, columns, self.implicit)
+        if item_index.dtype != np.int32:
+            item_index = converted(item_index, np.int32)
+        columns = {name: column.unpacked(name) for name, column in self.columns.items()}
+        return Ratings(users, items, self.offsets, item_index, values, columns, self.implicit)

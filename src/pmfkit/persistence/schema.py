@@ -33,7 +33,7 @@ from pmfkit.persistence.arrays import (
     Rule,
     require_sparse_rows,
 )
-from pmfkit.persistence.packing import PackedIds, PackedRatings
+from pmfkit.persistence.packing import PackedColumn, PackedIds, PackedRatings
 from pmfkit.persistence.records import Record, Sides
 from pmfkit.priors.attributes import AttributePrior, Attributes, FeatureColumn
 from pmfkit.priors.drift import TERMS, Drift
@@ -49,8 +49,8 @@ from pmfkit.ranking.trend import Trend
 KIND = "pmfkit model"
 VERSION = 4
 
-PER_RATING = [f".ratings.{name}" for name in ("item_index", "values", "weights", "times")]
-"""The tensors that grow with the number of ratings."""
+PER_RATING = [".ratings.item_index", ".ratings.values", ".ratings.columns.*.values"]
+"""Patterns for the names of the large tensors, which have a number for each rating."""
 
 # A plain `float` may be infinite, and these may not. No number may be NaN.
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -72,6 +72,16 @@ class IdsRecord(Record):
     ends: Annotated[ndarray | None, Array("int64", "{side}")]
 
 
+class ColumnRecord(Record):
+    """One optional column. Its name, its type and its valid values are those in `data/declarations.py`."""
+
+    stands_for = PackedColumn
+
+    values: Annotated[ndarray, Array("int8 int32 uint32 int64 float32 float64", "ratings")]
+    origin: int | None
+    mask_bits: Annotated[ndarray | None, Array("uint8", "bytes of a mask")]
+
+
 class RatingsRecord(Record):
     stands_for = PackedRatings
 
@@ -80,9 +90,7 @@ class RatingsRecord(Record):
     item_index: Annotated[ndarray, Array("uint16 int32", "ratings")]
     values: Annotated[ndarray, Array("uint8 float32 float64", "ratings")]
     levels: Annotated[ndarray | None, Array("float64", "rated levels")]
-    weights: Annotated[ndarray | None, Array("float32", "ratings", rule=POSITIVE)]
-    times: Annotated[ndarray | None, Array("uint32 int64 float64", "ratings")]
-    first_time: int
+    columns: dict[str, ColumnRecord]
     implicit: bool
 
 
@@ -214,7 +222,6 @@ class DriftRecord(Record):
     noise_share: Annotated[float, Meta(gt=0, le=1)]
     explained: NotNegative
     present: Annotated[ndarray, Array("float32", "{side} + 1")]
-    blank: int | Finite
 
 
 class CertificateRecord(Record):

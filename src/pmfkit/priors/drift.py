@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmfkit.data.clock import EARLIEST
 from pmfkit.data.column import Column
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels import kalman
@@ -46,13 +45,11 @@ class Drift:
     """The share of the residuals' variance that they foresee. It is less: one rating of a session tells little."""
     present: np.ndarray
     """(rows + 1,) float32: the part of each bias that is drift, for predictions that are given no time."""
-    blank: float = EARLIEST
-    """A rating of this time or earlier has none, and is in no session."""
 
 
-def clock(times: Column, blank: float = EARLIEST) -> np.ndarray:
-    """Times as the terms take them: in float64, with `BLANK` for any that is no later than `blank`."""
-    return np.where(times.is_blank() | (times.values <= blank), BLANK, times.values)
+def clock(times: Column) -> np.ndarray:
+    """Return times as the terms take them: in float64, with `BLANK` for a blank."""
+    return times.filled(BLANK).astype(np.float64, copy=False)
 
 
 def trend_at(trend: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pmfkit.backends import USERS, Sample
 from pmfkit.backends.cpu import RowSolver, residuals
-from pmfkit.data.clock import EARLIEST, in_unit_of
+from pmfkit.data.clock import in_unit_of
 from pmfkit.data.column import Column
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
@@ -93,7 +93,6 @@ class TimeEffects:
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
         self._drifts = {side: drift for side, drift in enumerate(fitted.rating_model.drifts) if drift}
-        self._blank = max((drift.blank for drift in self._drifts.values()), default=EARLIEST)
 
     def scores(self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, exact: bool = True) -> Scores:
         """Of these pairs of rows. Where the time is known, its terms take the place of their part of the noise."""
@@ -146,7 +145,7 @@ class TimeEffects:
         found = self.fitted.places_of(side, known)
         found = dataclasses.replace(found, offsets=np.pad(found.offsets, (0, len(rows) - len(known)), "edge"))
         found = found.without(self.fitted.scale.outliers(ratings.values[found.values]))
-        return self.fitted.ratings_at(found), clock(ratings.columns["time"][found.values], self._blank)
+        return self.fitted.ratings_at(found), clock(ratings.columns["time"][found.values])
 
 
 class Events:
