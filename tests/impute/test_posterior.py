@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import pmfkit
-from pmfkit.impute import kinds
+from pmfkit.impute import kinds, sampler
 from pmfkit.impute.latent_rows import LatentRows, parameters_of
 from pmfkit.imputer import Imputer
 from pmfkit.priors import mixture
@@ -88,21 +88,28 @@ def missing_at_random(seed, shift=0):
     return gappy + shift, blank, design
 
 
-@pytest.mark.parametrize(("shift", "is_broken"), [(0, False), (5, False), (5, True)])
-def test_values_missing_at_random_leave_no_bias(shift, is_broken, monkeypatch):
-    """Least squares has no bias, so over fresh tables the fills must match its mean to within their standard error.
+def is_biased(tables):
+    """Whether the fills' mean is over 3.5 standard errors from that of least squares, which has no bias.
 
-    The observed cells' own mean is off by 0.55. With the shift, a warp could follow their skew: that is the breakage.
+    The observed cells' own mean is off by 0.55. The tables are shifted, so that a warp could follow their skew.
     """
-    if is_broken:
-        monkeypatch.setattr(kinds, "_POWERS", (0.5,))
+    error_std = 0.02  # Of one table's error, as measured.
     errors = []
-    for seed in range(12):
-        gappy, blank, design = missing_at_random(seed, shift)
+    for seed in range(tables):
+        gappy, blank, design = missing_at_random(seed, shift=5)
         least_squares = design[blank] @ np.linalg.lstsq(design[~blank], gappy[~blank, 0])[0]
         errors.append(pmfkit.complete(gappy, seed=seed).values[blank, 0].mean() - least_squares.mean())
-    assert (stats.ttest_1samp(errors, 0).pvalue < 1e-3) == is_broken
-    assert stats.sem(errors) < 0.01, "with fills this noisy, the test could miss a bias"
+    return abs(np.mean(errors)) > 3.5 * error_std / np.sqrt(tables)
+
+
+def test_values_missing_at_random_leave_no_bias():
+    assert not is_biased(tables=12)
+
+
+def test_a_bias_from_too_much_noise_is_caught(monkeypatch):
+    """Noise of three times the true variance pulls the fills towards the observed cells' mean, by about 0.18."""
+    monkeypatch.setattr(sampler, "_LEAST_NOISE", 0.6)
+    assert is_biased(tables=2)
 
 
 def test_blanks_in_one_column_do_not_warp_the_others():
