@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:not converged")
 GIBBS = Gibbs(rank=7, sweeps=14, burn_in=4, item_noise=False)
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("workers", [1, 3])  # The other tests have two.
 def test_any_number_of_workers(nodes, folder, workers, assert_same_model):
     with cluster.connect(nodes.address, workers, threads=1) as joined:
         for method in GIBBS, ALS(rank=5, sweeps=6, regularization=(4.0, 9.0)):
