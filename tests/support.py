@@ -62,6 +62,11 @@ def rmse(model, ratings):
     return np.sqrt(np.mean((quietly(predictions, model, table) - table["rating"].to_numpy()) ** 2))
 
 
+def accuracy(model, test, **options):
+    """`evaluate`, for a test of predictions. Lists by rating spare it the fit of the ranker."""
+    return pmfkit.evaluate(model, test, by="rating", **options)
+
+
 def factors(model):
     return [table.select("^factor_.*$").to_numpy() for table in (model.user_factors, model.item_factors)]
 

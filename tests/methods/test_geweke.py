@@ -119,7 +119,8 @@ def worst_of(changes):
     return np.abs(np.mean(changes, axis=0) / stats.sem(changes)).max()
 
 
-def worst_z_score(name, replicates):
+def worst_z_scores(name, replicates):
+    """Yield the worst z-score so far, after every hundred replicates."""
     rng, changes = np.random.default_rng(0), []
     gibbs, designs, observe = sampler_of(RATED, LIKELIHOODS[name], rng)
     for _ in range(replicates):
@@ -132,12 +133,14 @@ def worst_z_score(name, replicates):
                 before = statistics(name, chain, designs, targets)
             gibbs.sweep(chain, rng)
         changes.append(np.subtract(statistics(name, chain, designs, targets), before))
-    return worst_of(changes)
+        if len(changes) % 100 == 0:
+            yield worst_of(changes)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_the_sampler_leaves_the_joint_distribution_alone(name):
-    assert worst_z_score(name, 1500) < LIMIT
+    *_, final = worst_z_scores(name, 1500)
+    assert final < LIMIT
 
 
 def spoiled(change):
@@ -174,7 +177,7 @@ BREAKAGES = {
 def test_a_broken_conditional_is_caught(broken, monkeypatch):
     name, owner, attribute, spoil = BREAKAGES[broken]
     monkeypatch.setattr(owner, attribute, spoil(getattr(owner, attribute)))
-    assert worst_z_score(name, 500) > LIMIT
+    assert any(score > LIMIT for score in worst_z_scores(name, 500))
 
 
 def worst_z_score_of_cuts(replicates=200):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from support import BASE, predictions, quietly, rmse, stars
+from support import BASE, accuracy, predictions, quietly, rmse, stars
 
 import pmfkit
 from pmfkit import Gibbs
@@ -18,7 +18,7 @@ def test_noise_is_recovered_and_intervals_are_honest(noise):
     model = pmfkit.fit(train)
     assert model.summary().noise_std == pytest.approx(noise, rel=0.05)
     assert model.summary().rank == 16 or noise < 0.01
-    assert 0.88 < pmfkit.evaluate(model, test).coverage < 0.92
+    assert 0.88 < accuracy(model, test).coverage < 0.92
 
 
 @pytest.mark.parametrize("rank", [2, 8])
@@ -130,7 +130,7 @@ def test_each_term_earns_its_place():
     train, test = pmfkit.split(table.with_columns(pl.col("rating") + noise))
 
     def score(**options):
-        return pmfkit.evaluate(pmfkit.fit(train, Gibbs(rank=8, sweeps=100, **options)), test)
+        return accuracy(pmfkit.fit(train, Gibbs(rank=8, sweeps=100, **options)), test)
 
     full = score()
     assert full.rmse < score(exposure_features=False).rmse - 0.01
@@ -178,7 +178,7 @@ def test_ordinal_learns_uneven_stars():
     table = simulate(600, 200, 30_000, rank=3, noise_std=0.4, mean=0).ratings.to_frame()
     train, test = pmfkit.split(table.with_columns(rating=np.digitize(table["rating"], [-1.2, -1.0, 0.5, 0.7]) + 1))
     ordinal, gaussian = (pmfkit.fit(train, Gibbs(rank=8, likelihood=name)) for name in ("ordinal", "gaussian"))
-    assert pmfkit.evaluate(ordinal, test).log_loss < min(0.7, pmfkit.evaluate(gaussian, test).log_loss - 0.02)
+    assert accuracy(ordinal, test).log_loss < min(0.7, accuracy(gaussian, test).log_loss - 0.02)
     held = test.to_frame()
     chances = quietly(ordinal.probabilities, held["user"], held["item"]).drop("user", "item")
     np.testing.assert_allclose(chances.mean().row(0), np.bincount(held["rating"].cast(int))[1:] / len(held), atol=0.02)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import integrate, stats
-from support import METHODS, fitted, quietly, rmse, stars, unbiased
+from support import METHODS, accuracy, fitted, quietly, rmse, stars, unbiased
 
 import pmfkit
 from pmfkit import ALS, Gibbs, PmfkitError, PmfkitWarning
@@ -37,9 +37,9 @@ def shaped(shape, users=300, items=200):
 def test_slips_neither_sway_the_fit_nor_widen_the_scale(name, slip, every, offset, tmp_path):
     train, test = with_slips(slip, every, offset), stars()[1].to_frame().with_columns(pl.col("rating") + offset)
     with pytest.warns(PmfkitWarning, match="as outliers"):
-        pmfkit.fit(train, METHODS[name]).save(tmp_path / "model.pmf")
+        pmfkit.fit(train, METHODS[name]).save(tmp_path / "model.pmf", lists=False)
     model = pmfkit.load(tmp_path / "model.pmf")
-    result, clean = pmfkit.evaluate(model, test), pmfkit.evaluate(fitted(name), stars()[1])
+    result, clean = accuracy(model, test), accuracy(fitted(name), stars()[1])
     assert result.rmse < 1.03 * clean.rmse
     assert result.bias_rmse < 1.01 * clean.bias_rmse
     assert model.summary().scale == (1 + offset, 5 + offset)
@@ -149,9 +149,9 @@ AMOUNTS = {
 @pytest.mark.parametrize("name", AMOUNTS)
 def test_amounts_are_predicted_in_their_own_units_and_add_up(name, method, tmp_path):
     train, test = shaped(AMOUNTS[name][0], users=600)
-    quietly(pmfkit.fit, train, method).save(tmp_path / "model.pmf")
+    quietly(pmfkit.fit, train, method).save(tmp_path / "model.pmf", lists=False)
     model = pmfkit.load(tmp_path / "model.pmf")
-    result, table = pmfkit.evaluate(model, test), model.predict(test["user"], test["item"])
+    result, table = accuracy(model, test), model.predict(test["user"], test["item"])
     assert result.rmse < 0.9 * result.mean_rmse
     assert table["prediction"].sum() == pytest.approx(test["rating"].sum(), rel=0.05)
     assert (model.summary().scale, model.summary().outliers) == ((0, np.inf), 0)
@@ -220,9 +220,9 @@ def test_a_row_far_from_the_rest_is_predicted_within_its_interval(side, distance
     )
     model, far = pmfkit.fit(train, GIBBS), test.filter(pl.col(side) == 7)
     assert model.summary().heavy_tailed_prior
-    assert pmfkit.evaluate(model, far, level=0.99).coverage == 1
+    assert accuracy(model, far, level=0.99).coverage == 1
     assert rmse(model, far) < 1.5
-    assert pmfkit.evaluate(model, test.filter(pl.col(side) != 7)).rmse < 0.6
+    assert accuracy(model, test.filter(pl.col(side) != 7)).rmse < 0.6
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -251,7 +251,7 @@ def test_a_far_visitor_is_believed():
 )
 def test_ratings_piled_on_one_value(shape):
     train, test = unbiased(300, 200, 0.2, shape=shape)
-    result = pmfkit.evaluate(quietly(pmfkit.fit, train), test)
+    result = accuracy(quietly(pmfkit.fit, train), test)
     assert result.rmse < 0.9 * result.bias_rmse
     assert 0.88 < result.coverage < 0.98
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from support import fitted, quietly, rmse, unbiased
+from support import accuracy, fitted, quietly, rmse, unbiased
 
 import pmfkit
 from pmfkit import ALS, SGD, Gibbs
@@ -19,7 +19,7 @@ def test_the_search_goes_on_until_the_factors_come_alive(method):
 @pytest.mark.parametrize("sides", [["user"], ["item"], ["user", "item"]])
 def test_intervals_for_strangers_are_honest(method, sides):
     train, test = unbiased(400, 300, 0.15, noise=0.3)
-    result = quietly(pmfkit.evaluate, pmfkit.fit(train, method), test.with_columns(pl.col(sides) + 10**6))
+    result = quietly(accuracy, pmfkit.fit(train, method), test.with_columns(pl.col(sides) + 10**6))
     assert 0.86 < result.coverage < 0.94
 
 

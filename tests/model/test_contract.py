@@ -108,30 +108,34 @@ def test_saving_and_loading_change_nothing(name, tmp_path):
 def test_the_seed_and_not_the_thread_count_decides(name, tmp_path):
     data = pmfkit.datasets.simulate(4500, 300, 70_000, rank=2, stars=True).ratings
     method = dataclasses.replace(METHODS[name], **{METHODS[name].length_option: 24})
-    runs, files = [(1, 1), (1, 2), (1, 5), (2, 2)], []
-    models = [quietly(pmfkit.fit, data, method, seed=seed, threads=threads) for seed, threads in runs]
-    for model in models[:3]:
-        model.save(tmp_path / "model.pmf")
-        files.append((tmp_path / "model.pmf").read_bytes())
-    assert files[0] == files[1] == files[2]
-    assert not np.array_equal(predictions(models[0], data), predictions(models[3], data))
+    is_default = name in ("gibbs", "als", "sgd")  # The variants share their ranker's code with these.
+    files = set()
+    for threads in (1, 2, 5) if is_default else (1, 5):
+        quietly(pmfkit.fit, data, method, seed=1, threads=threads).save(tmp_path / "model.pmf", lists=is_default)
+        files.add((tmp_path / "model.pmf").read_bytes())
+    assert len(files) == 1
+    other_seed = quietly(pmfkit.fit, stars()[0], METHODS[name], seed=1)
+    assert not np.array_equal(predictions(other_seed, stars()[1]), predictions(fitted(name), stars()[1]))
 
 
-@pytest.mark.parametrize("stop", [1, 17, -1])
-def test_a_resumed_fit_is_the_uninterrupted_one(name, stop, tmp_path):
-    stop, seen = stop if stop > 0 else len(fitted(name).history) - 1, []
+def test_a_resumed_fit_is_the_uninterrupted_one(name, tmp_path):
+    """It is stopped after its first sweep, in the middle, and just before its last."""
+    sweeps, stops = [], {1, 17, len(fitted(name).history) - 1}
 
     def interrupt(step):
-        if step.sweep == stop:
+        sweeps.append(step.sweep)
+        if step.sweep in stops:
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        pmfkit.fit(stars()[0], METHODS[name], checkpoint=tmp_path / "state", progress=interrupt)
-    pmfkit.fit(stars()[0], METHODS[name], checkpoint=tmp_path / "state", progress=seen.append).save(
-        tmp_path / "resumed"
-    )
+    def run():
+        return pmfkit.fit(stars()[0], METHODS[name], checkpoint=tmp_path / "state", progress=interrupt)
+
+    for _ in stops:
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    run().save(tmp_path / "resumed")
     fitted(name).save(tmp_path / "whole")
-    assert seen[0].sweep == stop + 1
+    assert sweeps == fitted(name).history["sweep"].to_list()
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "whole").read_bytes()
 
 

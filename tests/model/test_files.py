@@ -156,7 +156,7 @@ for _ in range(50):
     if not (child := os.fork()):
         while True:
             container.write(target, schema.KIND, schema.VERSION, trees[random.getrandbits(1)])
-    time.sleep(random.uniform(0, 0.15))
+    time.sleep(random.uniform(0, 0.05))
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
     seen.add(whole.index(open(target, "rb").read()))

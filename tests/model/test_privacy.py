@@ -114,11 +114,12 @@ def test_no_array_of_the_item_side_rests_on_fewer_than_five_users(with_a_lone_us
     with_a_lone_user.save(tmp_path / "items.pmf", users=False)
     bare, table = pmfkit.load(tmp_path / "items.pmf").fitted, with_a_lone_user.ratings.to_frame()
     table = table.filter(pl.col("item").is_in(bare.ids[1].values.implode()))
-    has = np.zeros((5001, len(bare.ids[1])), int)
+    has = np.zeros((5001, len(bare.ids[1])))
     has[table["user"], bare.ids[1].find(table["item"])] = 1
     order = bare.relevance.order.tables if bare.relevance.order else {}
+    users_in_common = has.T @ has
     for direct in bare.relevance.neighbors.tables["neighbors"], *order.values():
-        assert (has.T @ has)[direct.row_index, direct.indexes].min() >= 5
+        assert users_in_common[direct.row_index, direct.indexes].min() >= 5
     # The other items' vectors account for all of the sum, which leaves nothing to solve for.
     damped = bare.exposure.vectors[1] * (bare.relevance.counts[:, None] + 1.0) ** -bare.exposure.settings.powers[1]
     rest = bare.exposure.precisions[0] - damped.T @ damped - bare.exposure.penalty * np.eye(damped.shape[1])
