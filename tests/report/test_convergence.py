@@ -15,6 +15,8 @@ from pmfkit.cli import run
 from pmfkit.report import report
 from pmfkit.summary import warnings_of
 
+pytestmark = pytest.mark.usefixtures("undrawn_charts")
+
 
 def account(model, tmp_path, capsys):
     """The summary's, once the command and the page are seen to give the same."""

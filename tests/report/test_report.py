@@ -73,6 +73,7 @@ def test_tiny_and_degenerate_models_have_every_answer(rows, method):
     assert not re.search(r"\b(nan|inf|None)\b", " ".join(said.values()))
 
 
+@pytest.mark.usefixtures("undrawn_charts")
 def test_a_run_cut_short_says_so_and_nothing_is_scored_without_a_test():
     page = report(quietly(pmfkit.fit, stars()[0], pmfkit.Gibbs(rank=5, sweeps=3))).html
     assert answers(page)["converge"].startswith("Not converged")
@@ -89,6 +90,7 @@ def test_a_run_cut_short_says_so_and_nothing_is_scored_without_a_test():
         (lambda test: test[:1], "1 rating, too few to tell"),
     ],
 )
+@pytest.mark.usefixtures("undrawn_charts")
 def test_a_test_in_doubt_gets_a_note_and_no_verdict(spoiled, note):
     page = quietly(report, fitted("als"), spoiled(stars()[1].to_frame())).html
     assert note in notes(page)
@@ -197,6 +199,7 @@ def test_a_model_without_its_users_is_refused(tmp_path):
             report(pmfkit.load(tmp_path / "items.pmf"), test)
 
 
+@pytest.mark.usefixtures("undrawn_charts")
 def test_titles_of_other_items_get_a_warning_and_a_note():
     with pytest.warns(pmfkit.PmfkitWarning, match="no id in the titles"):
         page = report(fitted("als"), titles=pl.DataFrame({"item": ["tt01"], "title": ["Other"]})).html

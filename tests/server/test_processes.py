@@ -115,7 +115,13 @@ def test_a_stalled_client_does_not_keep_the_server_from_stopping(scripted, model
 
 
 def test_a_script_that_starts_workers_is_told_of_the_guard_that_it_lacks(scripted, model_file):
-    script = "import sys, time, pmfkit.server; time.sleep(6); pmfkit.server.serve(sys.argv[1], port=0, workers=2)"
+    script = """
+        import sys, time, pmfkit.server
+
+        if __name__ != "__main__":  # Granian's own check sees only the failures that take under six seconds.
+            time.sleep(6)
+        pmfkit.server.serve(sys.argv[1], port=0, workers=2)
+    """
     with scripted(script, model_file) as server:
         assert "needs `if __name__ == '__main__':`" in server.stdout.read().splitlines()[-1]
 

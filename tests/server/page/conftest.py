@@ -3,8 +3,8 @@ import shutil
 import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from server.page.steps import BIG, MARKUP
-from support import METHODS, stars
+from server.page.steps import BIG, MARKUP, Server
+from support import METHODS, fitted, stars
 
 import pmfkit
 
@@ -51,3 +51,11 @@ def films(tmp_path_factory):
 def url(running, films):
     with running("serve", films[2] / "model.pmf", "--items", films[2] / "titles.parquet") as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def server(running, tmp_path_factory):
+    """One server for every test that brings its own model, since a reload is much quicker than a start."""
+    fitted("gibbs").save(path := tmp_path_factory.mktemp("served") / "model.pmf")
+    with running("serve", path) as url:
+        yield Server(url, path)

@@ -1,5 +1,10 @@
 """What a visitor does on the page and expects of it, in Playwright."""
 
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
 from playwright.sync_api import expect
 from server.page.defaults import listed
 
@@ -43,12 +48,31 @@ def fits_the_window(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def swap_model(page, url, model, path):
-    """Replaces the served model, and has the page meet it without moving the focus."""
-    generation = page.request.get(f"{url}/health").json()["generation"]
-    model.save(path)
-    while page.request.get(f"{url}/health").json()["generation"] == generation:
-        page.wait_for_timeout(100)
+@dataclass(frozen=True)
+class Server:
+    url: str
+    path: Path
+
+    def serve(self, model, **options):
+        """Replace the model's file, and wait until the server has taken it up."""
+        before = self._generation()
+        model.save(self.path, **options)
+        while self._generation() == before:
+            time.sleep(0.05)
+
+    def _generation(self):
+        return httpx2.get(f"{self.url}/health", trust_env=False, timeout=30).json()["generation"]
+
+
+def visit(page, server, model, **options):
+    """Serve a model, and open its page."""
+    server.serve(model, **options)
+    page.goto(server.url)
+
+
+def swap_model(page, server, model):
+    """Replace the served model, and have the page meet it without moving the focus."""
+    server.serve(model)
     with page.expect_response("**/info"):
         page.dispatch_event("#search", "input")
     expect(page.locator("#top")).not_to_have_attribute("aria-busy", "true")

@@ -18,6 +18,7 @@ from server.page.steps import (
     press,
     rate,
     search,
+    visit,
 )
 from support import METHODS, stars
 
@@ -65,59 +66,53 @@ def test_low_ratings_alone_give_no_reasons_but_advice(page, url):
     expect(page.locator("#list .reasons:visible")).to_have_count(0)
 
 
-def test_the_slider_works_for_ratings_just_under_the_mean(page, running, tmp_path):
+def test_the_slider_works_for_ratings_just_under_the_mean(page, server):
     table = stars()[0].to_frame()
     halves = table.with_columns(pl.col("rating") - pl.col("user") % 2 / 2)
-    (model := pmfkit.fit(halves, METHODS["als"])).save(tmp_path / "model.pmf")
+    model = pmfkit.fit(halves, METHODS["als"])
     ratings = dict.fromkeys([11, 13, 17], max(level for level in model.levels if level < model.summary().mean_rating))
     by_taste, by_popularity = (listed(model, ratings, novelty=novelty)["item"] for novelty in (0.9, 0))
     assert not by_taste.equals(by_popularity)
-    with running("serve", tmp_path / "model.pmf") as url:
-        page.goto(url)
-        rate(page, {item: f"{rating:g}" for item, rating in ratings.items()}, "{}")
-        expect(page.locator("#list .title")).to_have_text(list(map(str, by_taste)))
-        page.locator("#novelty").press("Home")
-        expect(page.locator("#list .title")).to_have_text(list(map(str, by_popularity)))
+    visit(page, server, model)
+    rate(page, {item: f"{rating:g}" for item, rating in ratings.items()}, "{}")
+    expect(page.locator("#list .title")).to_have_text(list(map(str, by_taste)))
+    page.locator("#novelty").press("Home")
+    expect(page.locator("#list .title")).to_have_text(list(map(str, by_popularity)))
 
 
-def test_the_list_follows_a_small_taste_until_it_is_turned_to_what_is_popular(page, running, tmp_path):
+def test_the_list_follows_a_small_taste_until_it_is_turned_to_what_is_popular(page, server):
     """Everyone has most of 30 bestsellers, and some of the 20 items of one taste in ten."""
     rng = np.random.default_rng(0)
     tastes = np.append(np.arange(200) // 20, [-1] * 30)
     own = tastes == np.arange(600)[:, None] % 10
     user, item = np.nonzero(rng.random(own.shape) < np.select([tastes < 0, own], [0.8, 0.3], 0.03))
     ratings = (3.6 + own[user, item] / 2 + rng.standard_normal(len(user))).round().clip(1, 5)
-    pmfkit.fit({"user": user, "item": item, "rating": ratings}, METHODS["gibbs"]).save(tmp_path / "model.pmf")
+    model = pmfkit.fit({"user": user, "item": item, "rating": ratings}, METHODS["gibbs"])
     of_the_taste = page.locator("#list .title", has_text=re.compile(r"^1[01]\d$"))
-    with running("serve", tmp_path / "model.pmf") as url:
-        page.goto(url)
-        rate(page, {101: 5, 105: 5, 112: 5}, "{}")
-        expect(page.locator("#basis")).to_contain_text("From your 3 ratings.")
-        assert of_the_taste.count() >= 8
-        with page.expect_response("**/recommend_for"):
-            page.locator("#novelty").press("Home")
-        expect(page.locator("#results")).not_to_have_attribute("aria-busy", "true")
-        assert of_the_taste.count() <= 4
-        page.reload()
-        expect(page.locator("#novelty")).to_have_value("0")
-        expect(page.locator("#recency")).to_be_hidden()
+    visit(page, server, model)
+    rate(page, {101: 5, 105: 5, 112: 5}, "{}")
+    expect(page.locator("#basis")).to_contain_text("From your 3 ratings.")
+    assert of_the_taste.count() >= 8
+    with page.expect_response("**/recommend_for"):
+        page.locator("#novelty").press("Home")
+    expect(page.locator("#results")).not_to_have_attribute("aria-busy", "true")
+    assert of_the_taste.count() <= 4
+    page.reload()
+    expect(page.locator("#novelty")).to_have_value("0")
+    expect(page.locator("#recency")).to_be_hidden()
 
 
-def test_a_file_without_users_follows_the_order_of_ones_ratings(page, running, timely, tmp_path):
-    timely.save(tmp_path / "items.pmf", users=False)
-    timely = pmfkit.load(tmp_path / "items.pmf")
+def test_a_file_without_users_follows_the_order_of_ones_ratings(page, server, timely):
+    visit(page, server, timely, users=False)
+    timely = pmfkit.load(server.path)
     forward, backward = (listed(timely, dict.fromkeys(ids, 5), recency=True)["item"] for ids in ([120, 60], [60, 120]))
     assert not forward.equals(backward)
-    with running("serve", tmp_path / "items.pmf") as url:
-        page.goto(url)
-        rate(page, {120: 5, 60: 5}, "{}")
-        page.get_by_label("Follow what people chose lately").check()
-        expect(page.locator("#recency")).to_have_accessible_description(re.compile("not by its age.*order of your"))
-        expect(page.locator("#list .title")).to_have_text(list(map(str, forward)))
-        press(page.locator("#list li").first, "Similar")
-        expect(page.locator("#neighbors .title")).to_have_text(
-            list(map(str, timely.similar_items(forward[0])["neighbor"]))
-        )
+    rate(page, {120: 5, 60: 5}, "{}")
+    page.get_by_label("Follow what people chose lately").check()
+    expect(page.locator("#recency")).to_have_accessible_description(re.compile("not by its age.*order of your"))
+    expect(page.locator("#list .title")).to_have_text(list(map(str, forward)))
+    press(page.locator("#list li").first, "Similar")
+    expect(page.locator("#neighbors .title")).to_have_text(list(map(str, timely.similar_items(forward[0])["neighbor"])))
 
 
 def test_a_title_is_text_wherever_it_shows(page, url):

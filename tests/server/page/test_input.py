@@ -14,8 +14,9 @@ from server.page.steps import (
     rate,
     search,
     swap_model,
+    visit,
 )
-from support import METHODS, stars
+from support import METHODS, fitted, stars
 
 import pmfkit
 
@@ -62,20 +63,18 @@ def test_one_gesture_rates_one_item(page, url, films, gesture):
 
 
 @pytest.mark.parametrize("page", [TOUCH], indirect=True)
-def test_on_a_phone_ones_own_ratings_are_a_tap_away_and_buttons_fit_a_finger(page, running, tmp_path):
+def test_on_a_phone_ones_own_ratings_are_a_tap_away_and_buttons_fit_a_finger(page, server):
     halves = stars()[0].to_frame().with_columns(pl.col("rating") - pl.col("user") % 2 / 2)
-    pmfkit.fit(halves, METHODS["als"]).save(tmp_path / "model.pmf")
-    with running("serve", tmp_path / "model.pmf") as url:
-        page.goto(url)
-        rate(page, {11: 4.5}, "{}")
-        sizes = "nodes => nodes.flatMap(node => [node.offsetWidth, node.offsetHeight])"
-        assert min(page.locator("button:visible, nav a").evaluate_all(sizes)) >= 44
-        assert fits_the_window(page)
-        expect(page.locator("#to-mine")).to_be_in_viewport()
-        page.tap("#to-mine")
-        expect(remove := page.get_by_role("button", name="Remove")).to_be_in_viewport()
-        remove.tap()
-        expect(page.locator("#mine")).to_be_hidden()
+    visit(page, server, pmfkit.fit(halves, METHODS["als"]))
+    rate(page, {11: 4.5}, "{}")
+    sizes = "nodes => nodes.flatMap(node => [node.offsetWidth, node.offsetHeight])"
+    assert min(page.locator("button:visible, nav a").evaluate_all(sizes)) >= 44
+    assert fits_the_window(page)
+    expect(page.locator("#to-mine")).to_be_in_viewport()
+    page.tap("#to-mine")
+    expect(remove := page.get_by_role("button", name="Remove")).to_be_in_viewport()
+    remove.tap()
+    expect(page.locator("#mine")).to_be_hidden()
 
 
 def button(row, name):
@@ -127,15 +126,14 @@ def test_the_focus_stays_near_as_ratings_are_cleared_and_removed(page, url):
     expect(page.locator("#find-heading")).to_be_focused()
 
 
-def test_the_focus_survives_a_new_model_and_the_news_of_it(page, running, model_file, picks):
-    with running("serve", model_file) as url:
-        page.goto(url)
-        expect(page.locator("#list li")).to_have_count(10)
-        page.focus("#by")  # A model of picks has no such control.
-        swap_model(page, url, picks, model_file)
-        expect(page.locator("#list-heading")).to_be_focused()
-        page.locator("#dismiss").press("Enter")
-        expect(page.locator("#find-heading")).to_be_focused()
+def test_the_focus_survives_a_new_model_and_the_news_of_it(page, server, picks):
+    visit(page, server, fitted("gibbs"))
+    expect(page.locator("#list li")).to_have_count(10)
+    page.focus("#by")  # A model of picks has no such control.
+    swap_model(page, server, picks)
+    expect(page.locator("#list-heading")).to_be_focused()
+    page.locator("#dismiss").press("Enter")
+    expect(page.locator("#find-heading")).to_be_focused()
 
 
 def test_a_focus_that_was_given_up_is_not_brought_back(page, url):

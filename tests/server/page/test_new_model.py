@@ -13,13 +13,14 @@ from server.page.steps import (
     rate,
     search,
     swap_model,
+    visit,
 )
 from support import METHODS, fitted, stars
 
 import pmfkit
 
 
-def test_the_page_takes_up_a_new_model_and_says_what_changed(page, running, model_file, picks):
+def test_the_page_takes_up_a_new_model_and_says_what_changed(page, server, picks):
     table = stars()[0].to_frame()
     tens = pmfkit.fit(table.with_columns(pl.col("rating") * 20), METHODS["als"])
     without = pmfkit.fit(table.filter(pl.col("item") != 11), METHODS["als"])
@@ -28,35 +29,33 @@ def test_the_page_takes_up_a_new_model_and_says_what_changed(page, running, mode
         (picks, "high ratings count as picks", ["Not for me", "Pick"], [11], [13]),
         (without, "It does not know 11.", ["2"], {13: 2}, None),
     ]
-    with running("serve", model_file) as url:
-        page.goto(url)
-        rate(page, {11: 5, 13: 2}, "{}")
-        page.select_option("#by", "rating")
-        for model, news, pressed, ratings, exclude in swaps:
-            swap_model(page, url, model, model_file)
-            expect(page.locator("#news")).to_contain_text(news)
-            expect_opinions(page, *pressed)
-            items = listed(model, ratings, exclude=exclude, by="rating" if model is tens else "relevance")
-            expect(page.locator("#list .title")).to_have_text(list(map(str, items["item"])))
-        expect(page.locator("#rated li").last).to_contain_text("Not in this model")
-        expect(page.get_by_role("alert")).to_have_count(0)
-        page.click("#dismiss")
-        expect(page.locator("#news")).to_be_hidden()
+    visit(page, server, fitted("gibbs"))
+    rate(page, {11: 5, 13: 2}, "{}")
+    page.select_option("#by", "rating")
+    for model, news, pressed, ratings, exclude in swaps:
+        swap_model(page, server, model)
+        expect(page.locator("#news")).to_contain_text(news)
+        expect_opinions(page, *pressed)
+        items = listed(model, ratings, exclude=exclude, by="rating" if model is tens else "relevance")
+        expect(page.locator("#list .title")).to_have_text(list(map(str, items["item"])))
+    expect(page.locator("#rated li").last).to_contain_text("Not in this model")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.click("#dismiss")
+    expect(page.locator("#news")).to_be_hidden()
 
 
-def test_the_news_is_of_what_was_given_and_not_of_the_model_before(page, running, model_file, picks):
-    with running("serve", model_file) as url:
-        page.goto(url)
-        rate(page, {11: 4}, "{}")
-        swap_model(page, url, picks, model_file)
-        swap_model(page, url, fitted("gibbs"), model_file)
-        expect_opinions(page, "4")
-        expect(page.locator("#news-text")).to_have_text("The server has a new model.")
-        swap_model(page, url, picks, model_file)
-        rate(page, {13: "Pick"}, "{}")
-        swap_model(page, url, fitted("gibbs"), model_file)
-        expect_opinions(page, "5", "4")
-        expect(page.locator("#news-text")).to_contain_text("your picks count as 5.")
+def test_the_news_is_of_what_was_given_and_not_of_the_model_before(page, server, picks):
+    visit(page, server, fitted("gibbs"))
+    rate(page, {11: 4}, "{}")
+    swap_model(page, server, picks)
+    swap_model(page, server, fitted("gibbs"))
+    expect_opinions(page, "4")
+    expect(page.locator("#news-text")).to_have_text("The server has a new model.")
+    swap_model(page, server, picks)
+    rate(page, {13: "Pick"}, "{}")
+    swap_model(page, server, fitted("gibbs"))
+    expect_opinions(page, "5", "4")
+    expect(page.locator("#news-text")).to_contain_text("your picks count as 5.")
 
 
 @pytest.fixture
@@ -120,13 +119,12 @@ def test_ratings_outlast_titles_that_are_added_and_then_a_refit(page, restart):
     expect_titles(page, "Film {}", fitted("als"), {11: 5})
 
 
-def test_the_dialog_outlasts_a_new_model_only_if_its_item_does(page, running, model_file):
+def test_the_dialog_outlasts_a_new_model_only_if_its_item_does(page, server):
     without = pmfkit.fit(stars()[0].to_frame().filter(pl.col("item") != 11), METHODS["als"])
-    with running("serve", model_file) as url:
-        page.goto(url)
-        press(search(page, "11", "11"), "Similar")
-        swap_model(page, url, fitted("als"), model_file)
-        neighbors = fitted("als").similar_items(11)["neighbor"]
-        expect(page.locator("#neighbors .title")).to_have_text(list(map(str, neighbors)))
-        swap_model(page, url, without, model_file)
-        expect(page.locator("#similar")).to_be_hidden()
+    visit(page, server, fitted("gibbs"))
+    press(search(page, "11", "11"), "Similar")
+    swap_model(page, server, fitted("als"))
+    neighbors = fitted("als").similar_items(11)["neighbor"]
+    expect(page.locator("#neighbors .title")).to_have_text(list(map(str, neighbors)))
+    swap_model(page, server, without)
+    expect(page.locator("#similar")).to_be_hidden()
