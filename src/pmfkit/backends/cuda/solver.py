@@ -38,7 +38,7 @@ class RowSolver:
         check_rank(rank)
         layout, rng = kernel.layout(rank), generator(conditional.key)
         whiten, unwhiten = _padded_whitening(conditional, layout.width)
-        # A firmer prior has the mean that lighter ratings would give, with less spread about it.
+        # A higher precision scale gives the mean that lighter ratings would give, with less spread about it.
         prior_weights = _floats(1.0 if conditional.prior_weights is None else conditional.prior_weights)
         previous = _floats(np.zeros((1, rank + 1)) if conditional.previous is None else conditional.previous)
         values, weights = drawn_targets(self.matrix, conditional, rng)
