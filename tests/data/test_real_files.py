@@ -110,7 +110,7 @@ class TestCodesForNotRated:
             np.random.default_rng(0).lognormal(3, 2, 2000).round().clip(0, 999),
         ],
     )
-    def test_real_scales_and_a_few_slips_are_read(self, values):
+    def test_real_scales_and_a_few_typing_errors_are_read(self, values):
         frame = pl.DataFrame(valued(values), ["user", "item", "rating"], orient="row")
         assert read_ratings(frame).values.tolist() == list(values)
 

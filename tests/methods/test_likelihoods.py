@@ -1,4 +1,4 @@
-"""The likelihood that is learned from the ratings: outliers, amounts, piles and rows that lie far out."""
+"""The likelihood that is learned from the ratings: outliers, amounts, point masses and rows that lie far out."""
 
 import numpy as np
 import polars as pl
@@ -22,8 +22,8 @@ def as_given(table):
     return pmfkit.read_ratings(table, missing="nan")
 
 
-def with_slips(slip, every=4000, offset=0):
-    rating = pl.when(pl.row_index() % every == 9).then(slip).otherwise(pl.col("rating") + offset)
+def with_outliers(outlier, every=4000, offset=0):
+    rating = pl.when(pl.row_index() % every == 9).then(outlier).otherwise(pl.col("rating") + offset)
     return as_given(stars()[0].to_frame().with_columns(rating=rating))
 
 
@@ -33,9 +33,11 @@ def shaped(shape, users=300, items=200):
 
 
 @pytest.mark.parametrize("name", ["gibbs", "ordinal", "als", "sgd", "hinge"])
-@pytest.mark.parametrize(("slip", "every", "offset"), [(999, 20_000, 0), (-1e30, 4000, 0), (99, 20, 0), (0, 20, 1000)])
-def test_slips_neither_sway_the_fit_nor_widen_the_scale(name, slip, every, offset, tmp_path):
-    train, test = with_slips(slip, every, offset), stars()[1].to_frame().with_columns(pl.col("rating") + offset)
+@pytest.mark.parametrize(
+    ("outlier", "every", "offset"), [(999, 20_000, 0), (-1e30, 4000, 0), (99, 20, 0), (0, 20, 1000)]
+)
+def test_outliers_neither_sway_the_fit_nor_widen_the_scale(name, outlier, every, offset, tmp_path):
+    train, test = with_outliers(outlier, every, offset), stars()[1].to_frame().with_columns(pl.col("rating") + offset)
     with pytest.warns(PmfkitWarning, match="as outliers"):
         pmfkit.fit(train, METHODS[name]).save(tmp_path / "model.pmf", lists=False)
     model = pmfkit.load(tmp_path / "model.pmf")
@@ -44,28 +46,28 @@ def test_slips_neither_sway_the_fit_nor_widen_the_scale(name, slip, every, offse
     assert result.bias_rmse < 1.01 * clean.bias_rmse
     assert model.summary().scale == (1 + offset, 5 + offset)
     assert model.probabilities(1, 2).width == 2 + 5
-    assert_frame_equal(model.outliers, train.to_frame().filter(rating=slip))
+    assert_frame_equal(model.outliers, train.to_frame().filter(rating=outlier))
     assert_frame_equal(model.ratings.to_frame(), train.to_frame())
 
 
-def test_slips_of_many_values_are_set_aside():
-    model = quietly(pmfkit.fit, with_slips(10 + pl.row_index() % 89, every=20), METHODS["gibbs"])
+def test_outliers_of_many_values_are_set_aside():
+    model = quietly(pmfkit.fit, with_outliers(10 + pl.row_index() % 89, every=20), METHODS["gibbs"])
     assert rmse(model, stars()[1]) < 1.03 * rmse(fitted("gibbs"), stars()[1])
     assert model.summary().scale == (1, 5)
 
 
 @pytest.mark.parametrize("count", [30, 90])
 @pytest.mark.parametrize("jitter", [0, 0.001])
-def test_a_slip_in_a_small_file_is_set_aside(count, jitter):
+def test_an_outlier_in_a_small_file_is_set_aside(count, jitter):
     rows = [(n % 10, n // 10, 1 + n % 4 + jitter * n * (count > 50)) for n in range(count)]
     assert quietly(pmfkit.fit, [*rows, (10, 0, 99999)], GIBBS).outliers["rating"].to_list() == [99999]
 
 
 @pytest.mark.parametrize("every", [10_000, 150])
-def test_slips_among_amounts_are_set_aside(every):
+def test_outliers_among_amounts_are_set_aside(every):
     train, _ = unbiased(150, 60, 0.4, shape=lambda y: (y + 0.5).clip(0))
-    slips = pl.when(pl.row_index() % every == 9).then(999 + pl.row_index() / 1000).otherwise("rating")
-    model = quietly(pmfkit.fit, as_given(train.with_columns(rating=slips)), GIBBS)
+    outliers = pl.when(pl.row_index() % every == 9).then(999 + pl.row_index() / 1000).otherwise("rating")
+    model = quietly(pmfkit.fit, as_given(train.with_columns(rating=outliers)), GIBBS)
     assert model.outliers["rating"].min() >= 999
     assert len(model.outliers) == -(-len(train) // every)
 
@@ -100,15 +102,15 @@ def moved_by(model, rating):
 
 
 @pytest.mark.parametrize("name", ["plain", "als"])
-@pytest.mark.parametrize("slip", [999, -999])
-def test_a_later_slip_counts_for_nothing(name, slip):
+@pytest.mark.parametrize("outlier", [999, -999])
+def test_a_later_outlier_counts_for_nothing(name, outlier):
     """These models learn nothing from who rated what, so only a rating's value can move them."""
     assert np.abs(moved_by(fitted(name), 1)).max(axis=1).min() > 0.1
-    np.testing.assert_allclose(moved_by(fitted(name), slip), 0, atol=1e-5)
+    np.testing.assert_allclose(moved_by(fitted(name), outlier), 0, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["gibbs", "ordinal"])
-def test_a_later_slip_says_only_that_its_item_was_rated(name):
+def test_a_later_outlier_says_only_that_its_item_was_rated(name):
     model = fitted(name)
     with pytest.warns(PmfkitWarning, match="1 rating as far out as 999"):
         assert model.update([(1, 149, 999)]).summary().scale == (1, 5)
@@ -120,13 +122,13 @@ def test_a_later_slip_says_only_that_its_item_was_rated(name):
     "options", [{"scale": (1, 1000)}, {"method": METHODS["textbook"]}, {"method": ALS(outliers=False)}]
 )
 def test_outliers_can_be_made_to_count(options):
-    ratings = with_slips(999)
+    ratings = with_outliers(999)
     model = quietly(pmfkit.fit, ratings, **options)
     assert model.summary().mean_rating == pytest.approx(ratings.values.mean(dtype=float))
     assert model.outliers.is_empty()
 
 
-def test_a_rare_low_rating_is_no_slip():
+def test_a_rare_low_rating_is_no_outlier():
     train, _ = unbiased(300, 200, 0.2, shape=lambda y: np.select([y > -0.5, y > -3.5], [5.0, 4.0], 1.0))
     assert 0.001 < (train["rating"] == 1).mean() < 0.01
     assert quietly(pmfkit.fit, train, GIBBS).summary().mean_rating == pytest.approx(train["rating"].mean())
@@ -158,7 +160,7 @@ def test_amounts_are_predicted_in_their_own_units_and_add_up(name, method, tmp_p
     assert table["low"].min() >= 0
     if method is GIBBS:
         assert AMOUNTS[name][1] in model.summary().likelihood
-        assert 0.87 < result.coverage < 0.97  # An interval that starts at a pile holds all of it.
+        assert 0.87 < result.coverage < 0.97  # An interval that starts at a point mass holds all of it.
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
@@ -249,14 +251,14 @@ def test_a_far_visitor_is_believed():
     [lambda y: (y > 1.5) * 1.0, lambda y: (y - 1.3).clip(0), lambda y: y - y.clip(-1.3, 1.3)],
     ids=["flags", "zeros", "middle"],
 )
-def test_ratings_piled_on_one_value(shape):
+def test_ratings_with_a_point_mass(shape):
     train, test = unbiased(300, 200, 0.2, shape=shape)
     result = accuracy(quietly(pmfkit.fit, train), test)
     assert result.rmse < 0.9 * result.bias_rmse
     assert 0.88 < result.coverage < 0.98
 
 
-def test_near_certainty_comes_true_on_stars_piled_at_the_top():
+def test_near_certainty_comes_true_on_stars_with_a_point_mass_at_the_top():
     train, test = unbiased(600, 300, 0.15, shape=lambda y: (y + 5.9).round().clip(1, 5))
     sure = quietly(pmfkit.fit, train).probabilities(test["user"], test["item"])["p_5"] > 0.99
     assert sure.mean() > 0.2

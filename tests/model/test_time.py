@@ -268,7 +268,7 @@ def test_every_likelihood_gains(data, rating, options):
 
 @pytest.mark.parametrize("seed", [0, 5, 6])
 def test_weights_and_outliers_are_heeded(model, data, seed):
-    """Each seed holds out only a few of the slips, and the others must go with their kind."""
+    """Each seed holds out only a few of the outliers, and the others must go with their kind."""
     train, test = data
     rating = pl.when(pl.int_range(pl.len()) % 500 == 0).then(9999 + 50 * pl.col("user") ** 2).otherwise("rating")
     with pytest.warns(UserWarning, match="set aside|outlier"):

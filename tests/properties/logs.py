@@ -85,7 +85,7 @@ RATINGS = {
     "stars": stars,
     "half stars": lambda rng, scores: (7 + 2 * scores).round().clip(1, 10) / 2,
     "mostly five stars": lambda rng, scores: stars(rng, scores + 2),
-    "stars with slips": lambda rng, scores: np.where(rng.random(len(scores)) < 0.01, 55, stars(rng, scores)),
+    "stars with outliers": lambda rng, scores: np.where(rng.random(len(scores)) < 0.01, 55, stars(rng, scores)),
     "thumbs": lambda rng, scores: np.where(scores > pick(rng, [0, -1.5]), 1.0, -1.0),
     "one value": lambda rng, scores: np.full(len(scores), 5.0),
     "prices": lambda rng, scores: np.exp(3 + 1.5 * scores).round(2),

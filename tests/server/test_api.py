@@ -339,7 +339,7 @@ def test_an_unknown_item_has_no_neighbors(client):
 
 
 @pytest.mark.parametrize("jitter", [0, 0.001])
-def test_a_slip_in_the_training_ratings_is_not_offered(jitter):
+def test_an_outlier_in_the_training_ratings_is_not_offered(jitter):
     rows = [(n % 10, n // 10, 1 + n % 4 + jitter * n) for n in range(90)]
     client = client_of(quietly(pmfkit.fit, [*rows, (10, 0, 99999)]))
     choices = client.get("/info").json()["choices"]

@@ -51,13 +51,13 @@ def _check_spellings(name: str, side: str, ids: pl.Series) -> None:
 
 
 def _check_codes(ratings: Ratings, sample: np.ndarray) -> None:
-    """A code for "not rated" is spelled like one, lies apart from the scale, and fills more than a few slips would."""
+    """A code for "not rated" is spelled like one, lies apart from the scale, and is too common for a typing error."""
     assert ratings.source.scale is not None
     if not any(map(_is_code, ratings.source.scale)) and len(np.unique(sample[:1000])) > 100:
         return
     levels = np.union1d(sample, ratings.source.scale).tolist()
     few = max(3, min(len(ratings) // 1000, 20))
-    # One slip beyond the code must not hide it, so each end loses its codes and the levels that are all but unused.
+    # A typing error beyond the code must not hide it, so each end loses its codes and its all but unused levels.
     ends = []
     for end in (0, -1):
         for _ in range(4):
@@ -91,7 +91,7 @@ def _is_stray(sample: np.ndarray, levels: list[float], end: int) -> bool:
 
 
 def _check_zeros(ratings: Ratings, sample: np.ndarray) -> None:
-    """Opinions thin out towards the bottom of a scale, so a pile at 0 is something else."""
+    """Opinions thin out towards the bottom of a scale, so a point mass at 0 is something else."""
     zeros, rest = np.count_nonzero(sample == 0), sample[sample != 0]
     if len(sample) < _ENOUGH or 5 * zeros < len(sample) or not _looks_like_stars(rest):
         return

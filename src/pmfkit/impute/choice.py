@@ -38,8 +38,8 @@ def modelled(
     kinds_asked = [
         f"making {each.title} {each.kind}" for each in grid.headings if each.kind not in (None, "continuous")
     ]
-    for wish in [*kinds_asked, *(name for name, value in needs.items() if value)]:
+    for option in [*kinds_asked, *(name for name, value in needs.items() if value)]:
         raise PmfkitError(
-            f"{wish} needs the default model of a table: leave out same_units, the method and fit's options"
+            f"{option} needs the default model of a table: leave out same_units, the method and fit's options"
         )
     return grid, RatingsModel.of(grid.matrix, method, same_units, folds_in, **options)

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from pmfkit.likelihoods.levels import plain_edges
 from pmfkit.likelihoods.warp import unwarped, warped
 
-_PILE_SHARE, _PILE_CELLS = 0.05, 3  # Fewer ties than this at an extreme come from rounding.
+_POINT_MASS_SHARE, _POINT_MASS_CELLS = 0.05, 3  # Fewer ties at an extreme come from rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,11 @@ class AmountColumn:
     @classmethod
     def of(cls, values: np.ndarray, is_count: bool, power: float) -> Self:
         distinct, counts = np.unique(values, return_counts=True)
-        piled = counts[[0, -1]] >= max(_PILE_CELLS, _PILE_SHARE * len(values))
-        floor = distinct[0] if piled[0] else 0.0 if distinct[0] >= 0 else -np.inf
-        ceiling = distinct[-1] if piled[1] else np.inf
+        has_point_mass = counts[[0, -1]] >= max(_POINT_MASS_CELLS, _POINT_MASS_SHARE * len(values))
+        floor = distinct[0] if has_point_mass[0] else 0.0 if distinct[0] >= 0 else -np.inf
+        ceiling = distinct[-1] if has_point_mass[1] else np.inf
         unit = float(np.ldexp(1.0, np.frexp(np.abs(distinct).max())[1]))
-        lowest = np.quantile(values[values > 0], _PILE_SHARE) if distinct[0] == 0 and power != 1 else distinct[0]
+        lowest = np.quantile(values[values > 0], _POINT_MASS_SHARE) if distinct[0] == 0 and power != 1 else distinct[0]
         column = cls(is_count, power, unit, np.array([lowest, distinct[-1]]) / unit, floor, ceiling)
         if len(distinct) < 3:  # Their size is all that says how far another might lie.
             return dataclasses.replace(column, center=column.latents(values).mean())

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
-from pmfkit.likelihoods.wishes import Wishes
+from pmfkit.likelihoods.options import LikelihoodOptions
 
 MAX_RANK = 512
 MAX_CHAINS = 16
@@ -50,7 +50,7 @@ class Gibbs:
         likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.
             "binary" is the same for two values. By default, ordinal where most ratings are one star, else gaussian.
         warp: The power that amounts are raised to before fitting: from 1, which is none, to 0, which is the log.
-        censoring: Take ratings that are piled on a bound, such as zeros, to lie anywhere beyond it.
+        censoring: Take a point mass of ratings on a bound, such as zeros, to lie anywhere beyond it.
         heavy_tails: Let some ratings have much more noise than the rest.
         heavy_tailed_prior: Let some users and items lie far from the rest. It is on, except in the plain model.
         outliers: Set aside far ratings that nothing foresees, such as 999 for 5.
@@ -112,10 +112,12 @@ class Gibbs:
         return not is_plain if self.heavy_tailed_prior == "auto" else self.heavy_tailed_prior
 
     @property
-    def wishes(self) -> Wishes:
+    def likelihood_options(self) -> LikelihoodOptions:
         values: list[Any] = [self.likelihood, self.warp, self.censoring, self.heavy_tails]
         name, power, censoring, heavy_tails = (None if value == "auto" else value for value in values)
-        return Wishes(name=name, power=power, censoring=censoring, heavy_tails=heavy_tails, outliers=self.outliers)
+        return LikelihoodOptions(
+            name=name, power=power, censoring=censoring, heavy_tails=heavy_tails, outliers=self.outliers
+        )
 
 
 Regularization = float | tuple[float, float] | Literal["auto"]
@@ -183,12 +185,12 @@ class PointEstimate:
                 raise PmfkitError(f"prior={self.prior!r} is not supported with {option}")
 
     @property
-    def wishes(self) -> Wishes:
+    def likelihood_options(self) -> LikelihoodOptions:
         """The textbook objective takes the ratings as they are, and a given λ is in their units."""
         name = "hinge" if getattr(self, "loss", "") == "hinge" else getattr(self, "link", "identity")
         power = (1 if self.penalties or not self.biases else None) if self.warp == "auto" else self.warp
         name, outliers = "gaussian" if name == "identity" else name, self.outliers and self.biases
-        return Wishes(
+        return LikelihoodOptions(
             name=name, centered=self.biases, power=power, censoring=False, heavy_tails=False, outliers=outliers
         )
 
@@ -284,8 +286,8 @@ class SGD(PointEstimate):
         checks.choice("loss", self.loss, ("squared", "hinge"))
         if self.loss == "hinge" and self.link == "logistic":
             raise PmfkitError("loss='hinge' is not supported with link='logistic': its thresholds are the link")
-        if self.warp not in ("auto", 1) and self.wishes.name != "gaussian":
-            raise PmfkitError(f"warp is not supported with the {self.wishes.name} model")
+        if self.warp not in ("auto", 1) and self.likelihood_options.name != "gaussian":
+            raise PmfkitError(f"warp is not supported with the {self.likelihood_options.name} model")
 
 
 @_checked_keywords

@@ -38,7 +38,7 @@ _ERROR_CAP = 0.998  # Errors count up to this quantile, or one huge amount would
 
 def selected(method: Gibbs | ALS | SGD, matrix: Sparse, bounds: Bounds, seed: int, threads: int) -> Likelihood:
     """Choose the likelihood for the ratings in `matrix`, among those that the method's options allow."""
-    candidates = Candidates(method.wishes, matrix, bounds)
+    candidates = Candidates(method.likelihood_options, matrix, bounds)
     ladder = candidates.ladder()
     plainest, strict = ladder[0]
     has_choice = len(ladder) > 1 or strict is not None

@@ -130,12 +130,12 @@ class Likelihood(ABC):
         """The rating's mean, not yet clipped to the scale, and its standard deviation."""
 
     @abstractmethod
-    def margins(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    def normal_scores(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         """z, where Φ(z) is the chance of a rating under `ratings`. Those are (pairs, any), or broadcast to it."""
 
     @abstractmethod
-    def ratings_at(self, scores: Scores, margins: np.ndarray) -> np.ndarray:
-        """The inverse of `margins`: the quantiles at Φ(margins), not yet clipped to the scale."""
+    def ratings_at(self, scores: Scores, normal_scores: np.ndarray) -> np.ndarray:
+        """The inverse of `normal_scores`: the quantiles at Φ(normal_scores), not yet clipped to the scale."""
 
     @abstractmethod
     def liked_above(self, users: np.ndarray) -> np.ndarray:
@@ -144,7 +144,7 @@ class Likelihood(ABC):
     def cdf(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr
 
-        return ndtr(self.margins(scores, ratings))
+        return ndtr(self.normal_scores(scores, ratings))
 
     def draws(self, scores: Scores, count: int, rng: np.random.Generator) -> np.ndarray:
         """(pairs, count) independent ratings, not yet clipped to the scale."""
@@ -152,12 +152,12 @@ class Likelihood(ABC):
 
     def interval(self, scores: Scores, reach: float) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds a rating with probability 2Φ(reach) − 1."""
-        low, high = (self.ratings_at(scores, np.array([margin]))[:, 0] for margin in (-reach, reach))
+        low, high = (self.ratings_at(scores, np.array([z]))[:, 0] for z in (-reach, reach))
         return low, high
 
     def log_chances(self, scores: Scores, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The log probability that each pair's rating lies between its `low` and its `high`."""
-        return _log_between(*self.margins(scores, np.column_stack([low, high])).T)
+        return _log_between(*self.normal_scores(scores, np.column_stack([low, high])).T)
 
     @abstractmethod
     def log_densities(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:

@@ -16,15 +16,15 @@ from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.continuous import Continuous
 from pmfkit.likelihoods.gaussian import Gaussian, Logistic
 from pmfkit.likelihoods.levels import is_stars
+from pmfkit.likelihoods.options import LikelihoodOptions
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
 from pmfkit.likelihoods.scale import OPEN, Bounds, Range, Scale, parsed_bounds
 from pmfkit.likelihoods.shape import Shape
-from pmfkit.likelihoods.wishes import Wishes
 
 POWERS = (1.0, 0.5, 0.25, 0.0)
 
 _SAMPLE, _TAIL_SAMPLE = 20_000, 2_000_000
-_MOST_NEGATIVE = 0.01  # More negative ratings than this are no slips among amounts.
+_MOST_NEGATIVE = 0.01  # More negative ratings than this are no typing errors among amounts.
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Form:
 
 
 class Candidates:
-    def __init__(self, wishes: Wishes, matrix: Sparse, bounds: Bounds) -> None:
-        self._wishes, self._bounds, values = wishes, None if bounds is None else parsed_bounds(bounds), matrix.values
+    def __init__(self, options: LikelihoodOptions, matrix: Sparse, bounds: Bounds) -> None:
+        self._options, self._bounds, values = options, None if bounds is None else parsed_bounds(bounds), matrix.values
         self._sample = _with_ends(_sample_of(values).astype(np.float64), Scale().range_of(values))
         self._weight = _typical_weight(matrix)
         # Finite bounds vouch for every rating within them.
-        self._sets_aside = wishes.outliers and not (self._bounds and np.isfinite(self._bounds).all())
+        self._sets_aside = options.outliers and not (self._bounds and np.isfinite(self._bounds).all())
         if self._bounds:
             Scale(low=self._bounds[0], high=self._bounds[1]).holding(self._sample)
         sample = self._sample
@@ -74,55 +74,55 @@ class Candidates:
                 return Ordinal.binned(scale, shape.sample)
             case "hinge":
                 return Hinge.of(scale, ratings, "loss='hinge'")
-        return Logistic.of(scale, self._wishes.centered)
+        return Logistic.of(scale, self._options.centered)
 
     def _powers(self) -> tuple[float, ...]:
-        sample, wishes = self._sample, self._wishes
-        if wishes.power not in (None, 1) and not self._can_warp:
+        sample, options = self._sample, self._options
+        if options.power not in (None, 1) and not self._can_warp:
             raise PmfkitError(
-                f"warp={wishes.power:g} needs ratings of 0 or more, with some above 0, and these run from "
+                f"warp={options.power:g} needs ratings of 0 or more, with some above 0, and these run from "
                 f"{sample.min():g} to {sample.max():g}: leave the warp out"
             )
-        if wishes.power is not None:
-            return (wishes.power,)
-        return POWERS if self._are_amounts and wishes.name in (None, "gaussian") else (1.0,)
+        if options.power is not None:
+            return (options.power,)
+        return POWERS if self._are_amounts and options.name in (None, "gaussian") else (1.0,)
 
     def _forms(self, power: float) -> tuple[Form, Form | None]:
-        """A warp has no place for negative ratings. A pile at the bottom is no suspect, and no part of the bulk."""
+        """A warp has no place for negative ratings. A point mass at the bottom is no outlier, nor in the bulk."""
         lowest = 0.0 if power != 1 and self._sample.min() < 0 else -math.inf
         keeping, kept = Form(power, (lowest, math.inf)), self._sample[self._sample >= lowest]
         if not self._sets_aside:
             return keeping, None
-        pile = -math.inf if is_stars(kept) else Shape(kept).piles[0]
-        low, high = outliers.suspected(kept[kept > pile], power) or OPEN
-        low = pile if math.isfinite(pile) else max(low, lowest)
+        point_mass = -math.inf if is_stars(kept) else Shape(kept).point_masses[0]
+        low, high = outliers.suspected(kept[kept > point_mass], power) or OPEN
+        low = point_mass if math.isfinite(point_mass) else max(low, lowest)
         high = self._tail_end if self._are_amounts else high
         return keeping, Form(power, (low, high)) if low > kept.min() or high < kept.max() else None
 
     def _name(self, shape: Shape, power: float) -> str:
-        wishes = self._wishes
-        if wishes.name or wishes.censoring is not None or power != 1 or shape.majority is None:
-            return wishes.name or "gaussian"
+        options = self._options
+        if options.name or options.censoring is not None or power != 1 or shape.majority is None:
+            return options.name or "gaussian"
         return "ordinal" if shape.is_scale else "gaussian" if shape.majority in shape.ends else "binned"
 
     def _gaussian(self, scale: Scale, shape: Shape, ratings: np.ndarray) -> Likelihood:
-        censoring, heavy = self._wishes.censoring, self._wishes.heavy_tails
-        if censoring is None:  # The ends of ordinary stars are no more of a pile than their middle is.
+        censoring, heavy = self._options.censoring, self._options.heavy_tails
+        if censoring is None:  # The ends of ordinary stars are no more of a point mass than their middle is.
             censoring = not shape.is_scale or shape.majority is not None
-        piles = shape.piles if censoring else OPEN
-        censored = piles != OPEN
+        point_masses = shape.point_masses if censoring else OPEN
+        censored = point_masses != OPEN
         if scale.power != 1:  # A warp ends at zero.
-            piles = max(piles[0], 0.0), piles[1]
+            point_masses = max(point_masses[0], 0.0), point_masses[1]
         if heavy is None:
-            is_odd = piles != OPEN or scale.usual != OPEN or outliers.has_heavy_tails(shape.sample)
-            heavy = is_odd and not shape.is_scale and not shape.has_ties(piles)
-        if piles == OPEN and not heavy:
+            is_odd = point_masses != OPEN or scale.usual != OPEN or outliers.has_heavy_tails(shape.sample)
+            heavy = is_odd and not shape.is_scale and not shape.has_ties(point_masses)
+        if point_masses == OPEN and not heavy:
             return Gaussian(self._measured(scale, ratings))
-        scale = self._measured(dataclasses.replace(scale, limits=shape.cuts(piles)), ratings)
-        return Continuous(scale, piles, censored, tails.PRIOR / tails.PRIOR.sum() if heavy else tails.GAUSSIAN)
+        scale = self._measured(dataclasses.replace(scale, limits=shape.cuts(point_masses)), ratings)
+        return Continuous(scale, point_masses, censored, tails.PRIOR / tails.PRIOR.sum() if heavy else tails.GAUSSIAN)
 
     def _measured(self, scale: Scale, ratings: np.ndarray) -> Scale:
-        scale = scale.measured(ratings, self._wishes.centered)
+        scale = scale.measured(ratings, self._options.centered)
         if not self._sets_aside:
             return scale
         low, high = outliers.plausible(scale, scale.range_of(ratings))

@@ -1,6 +1,7 @@
-"""Amounts and measurements: a warp, censoring where ratings pile up on a bound, and heavy-tailed noise.
+"""Amounts and measurements: a warp, censoring of a point mass on a bound, and heavy-tailed noise.
 
-z = score + noise       rating = piles[0] under the lower cut, piles[1] over the upper, and between them z restored
+z = score + noise
+rating = point_masses[0] under the lower cut, point_masses[1] over the upper, else z restored
 """
 
 import dataclasses
@@ -31,9 +32,9 @@ class Continuous(Likelihood):
 
     name: ClassVar[str] = "gaussian"
 
-    piles: Range = OPEN
+    point_masses: Range = OPEN
     censored: bool = False
-    """Whether fitting takes a rating on a pile to say only that z is beyond the cut, and not that it is on it."""
+    """Whether fitting takes a rating on a point mass to say only that z is beyond the cut, and not that it is on it."""
     shares: np.ndarray = dataclasses.field(default_factory=lambda: tails.GAUSSIAN)
     """Of each width of noise."""
     smearing: float = 1.0
@@ -57,7 +58,10 @@ class Continuous(Likelihood):
         if self.scale.power != 1:
             parts.append(f"after a power warp of {self.scale.power:g}" if self.scale.power else "after a log warp")
         if self.censored:
-            parts.append("censored at " + " and ".join(f"{pile:g}" for pile in self.piles if math.isfinite(pile)))
+            parts.append(
+                "censored at "
+                + " and ".join(f"{point_mass:g}" for point_mass in self.point_masses if math.isfinite(point_mass))
+            )
         return ", ".join(parts)
 
     @property
@@ -92,7 +96,7 @@ class Continuous(Likelihood):
         if self._is_plain:
             return self
         ratings = np.select(
-            [targets <= self._cuts[0], targets >= self._cuts[1]], self.piles, self.scale.restored(targets)
+            [targets <= self._cuts[0], targets >= self._cuts[1]], self.point_masses, self.scale.restored(targets)
         )
         means = [dataclasses.replace(self, smearing=each).moments(scores)[0] for each in _SMEARINGS]
         smearings = np.geomspace(_SMEARINGS[0], _SMEARINGS[-1], 61)
@@ -124,7 +128,7 @@ class Continuous(Likelihood):
         return NOISE_WIDTHS[: len(self.shares)] ** -2 @ tails.width_chances(self.shares, *distances)
 
     def _distances(self, means: np.ndarray, stds: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each target's residual in `stds`, and whether it is censored. If so, a positive one is toward its pile."""
+        """Each target's residual in `stds`, and whether it is censored. If so, positive is toward its point mass."""
         below, above = (self.censored & side for side in (targets <= self._cuts[0], targets >= self._cuts[1]))
         return np.where(below, means - targets, targets - means) / stds, below | above
 
@@ -152,7 +156,7 @@ class Continuous(Likelihood):
         return np.array([mean, np.sqrt(shares @ (own_stds**2 + (own_means - mean) ** 2))])
 
     def _integrated(self, means: np.ndarray, stds: np.ndarray) -> np.ndarray:
-        """The rating's mean and spread for a Gaussian z: the piles exactly, and what is between by quadrature."""
+        """The rating's mean and spread for a Gaussian z: point masses exactly, and what is between by quadrature."""
         from scipy.special import ndtr
 
         lower, upper = (self._cuts[:, None] - means) / stds
@@ -163,21 +167,29 @@ class Continuous(Likelihood):
         chances = _NODE_WEIGHTS * np.exp((np.square(start.clip(0))[:, None] - np.square(nodes)).clip(-700, 0) / 2)
         chances *= ((ndtr(-lower) - ndtr(-upper)) / chances.sum(axis=1))[:, None]
         chances = np.column_stack([ndtr(lower), ndtr(-upper), chances])
-        piles = np.tile(np.nan_to_num(self.piles, posinf=0, neginf=0), (len(means), 1))
-        values = np.hstack([piles, self.scale.restored(means[:, None] + stds[:, None] * nodes).clip(-1e150, 1e150)])
+        point_masses = np.tile(np.nan_to_num(self.point_masses, posinf=0, neginf=0), (len(means), 1))
+        values = np.hstack(
+            [point_masses, self.scale.restored(means[:, None] + stds[:, None] * nodes).clip(-1e150, 1e150)]
+        )
         mean = np.einsum("pn,pn->p", chances, values)
         return np.array([mean, np.sqrt(np.einsum("pn,pn->p", chances, np.square(values - mean[:, None])))])
 
-    def margins(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    def normal_scores(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         targets = (self.scale.warped(ratings) - self.scale.center) / self.scale.unit
         values = (targets - scores.means[:, None]) / np.sqrt(scores.variances)[:, None]
-        margins = tails.unstretched(self._mixture.margins(values, scores.noise_shares[:, None]), self.kurtosis)
-        return np.select([ratings <= self.piles[0], ratings > self.piles[1]], [-np.inf, np.inf], margins)
+        normal_scores = tails.unstretched(
+            self._mixture.normal_scores(values, scores.noise_shares[:, None]), self.kurtosis
+        )
+        return np.select(
+            [ratings <= self.point_masses[0], ratings > self.point_masses[1]], [-np.inf, np.inf], normal_scores
+        )
 
-    def ratings_at(self, scores: Scores, margins: np.ndarray) -> np.ndarray:
-        values = self._mixture.quantiles(tails.stretched(margins, self.kurtosis), scores.noise_shares[:, None])
+    def ratings_at(self, scores: Scores, normal_scores: np.ndarray) -> np.ndarray:
+        values = self._mixture.quantiles(tails.stretched(normal_scores, self.kurtosis), scores.noise_shares[:, None])
         values = scores.means[:, None] + np.sqrt(scores.variances, dtype=np.float64)[:, None] * values
-        return np.select([values <= self._cuts[0], values >= self._cuts[1]], self.piles, self.scale.restored(values))
+        return np.select(
+            [values <= self._cuts[0], values >= self._cuts[1]], self.point_masses, self.scale.restored(values)
+        )
 
     def draws(self, scores: Scores, count: int, rng: np.random.Generator) -> np.ndarray:
         """Through a warp, they reach no further than the integral that gives the mean."""
@@ -185,14 +197,16 @@ class Continuous(Likelihood):
         if self.scale.power == 1:
             return drawn
         reach = self.scale.restored(scores.means + _REACH * np.sqrt(scores.variances))
-        return np.minimum(drawn, np.maximum(reach, self.piles[0])[:, None])
+        return np.minimum(drawn, np.maximum(reach, self.point_masses[0])[:, None])
 
     def liked_above(self, users: np.ndarray) -> np.ndarray:
         return np.full(len(users), self.targets(np.array([self.scale.mean]))[0])
 
     def log_densities(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
-        """From the chance of a narrow stretch, which takes in the warp's Jacobian. A pile has its whole chance."""
+        """From the chance of a narrow stretch, which has the warp's Jacobian. A point mass has its whole chance."""
         reach = 1e-4 * np.abs(np.diff(self.ratings_at(scores, np.array([-1.0, 1.0]))))[:, 0] + 1e-9 * np.abs(ratings)
         reach = np.maximum(reach, 1e-300)
-        on_pile = (ratings <= self.piles[0]) | (ratings >= self.piles[1])
-        return self.log_chances(scores, ratings - reach, ratings + reach) - np.where(on_pile, 0, np.log(2 * reach))
+        on_point_mass = (ratings <= self.point_masses[0]) | (ratings >= self.point_masses[1])
+        return self.log_chances(scores, ratings - reach, ratings + reach) - np.where(
+            on_point_mass, 0, np.log(2 * reach)
+        )

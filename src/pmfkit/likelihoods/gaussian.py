@@ -21,13 +21,13 @@ class Gaussian(Likelihood):
     def moments(self, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
         return self.scale.restored(scores.means), self.scale.unit * np.sqrt(scores.variances, dtype=np.float64)
 
-    def margins(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    def normal_scores(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         means, stds = self.moments(scores)
         return tails.unstretched((ratings - means[:, None]) / stds[:, None], self.kurtosis)
 
-    def ratings_at(self, scores: Scores, margins: np.ndarray) -> np.ndarray:
+    def ratings_at(self, scores: Scores, normal_scores: np.ndarray) -> np.ndarray:
         means, stds = self.moments(scores)
-        return means[:, None] + stds[:, None] * tails.stretched(margins, self.kurtosis)
+        return means[:, None] + stds[:, None] * tails.stretched(normal_scores, self.kurtosis)
 
     def liked_above(self, users: np.ndarray) -> np.ndarray:
         return np.full(len(users), (self.scale.mean - self.scale.center) / self.scale.unit)

@@ -43,10 +43,10 @@ class Ordinal(Likelihood):
 
     @classmethod
     def binned(cls, scale: Scale, sample: np.ndarray) -> Self:
-        """For many values, of which the middle one is a pile. Each level is the mean of the ratings nearest to it."""
-        pile = np.median(sample)
+        """For many values, whose median is a point mass. Each level is the mean of the ratings nearest to it."""
+        point_mass = np.median(sample)
         levels = np.union1d(
-            [pile], np.quantile(sample[sample != pile], np.linspace(0.005, 0.995, MAX_ORDINAL_LEVELS - 1))
+            [point_mass], np.quantile(sample[sample != point_mass], np.linspace(0.005, 0.995, MAX_ORDINAL_LEVELS - 1))
         )
         for _ in range(_LLOYD_ROUNDS):
             places = level_indexes(levels, sample).astype(np.int64)
@@ -90,7 +90,7 @@ class Ordinal(Likelihood):
     def residuals(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         """The mean of the latent, truncated to the rating's stretch, less the score."""
         low, high = bins(self.levels, plain_edges(self.levels), ratings)
-        return np.sqrt(scores.variances) * truncated_means(*self.margins(scores, np.column_stack([low, high])).T)
+        return np.sqrt(scores.variances) * truncated_means(*self.normal_scores(scores, np.column_stack([low, high])).T)
 
     def errors(self, scores: Scores, targets: np.ndarray) -> np.ndarray:
         return (self.moments(scores)[0] - self.levels[targets.astype(np.int64)]) / self.scale.unit
@@ -107,12 +107,12 @@ class Ordinal(Likelihood):
         means, squares = (above * np.diff(heights)).sum(axis=1), (above * np.diff(heights**2)).sum(axis=1)
         return self.levels[0] + means, np.sqrt(np.maximum(squares - means**2, (1e-6 * self.scale.unit) ** 2))
 
-    def margins(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    def normal_scores(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         edges = np.pad(self._standard_cuts(scores), ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         return np.take_along_axis(edges, np.atleast_2d(self.levels.searchsorted(ratings)), axis=1)
 
-    def ratings_at(self, scores: Scores, margins: np.ndarray) -> np.ndarray:
-        return self.levels[sum(cut[:, None] < margins for cut in self._standard_cuts(scores).T)]
+    def ratings_at(self, scores: Scores, normal_scores: np.ndarray) -> np.ndarray:
+        return self.levels[sum(cut[:, None] < normal_scores for cut in self._standard_cuts(scores).T)]
 
     def interval(self, scores: Scores, reach: float) -> tuple[np.ndarray, np.ndarray]:
         """That of a Gaussian with the same moments. One from star to star would hold far more than its share."""

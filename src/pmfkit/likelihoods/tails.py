@@ -16,7 +16,7 @@ from pmfkit.backends import NOISE_WIDTHS as WIDTHS
 PRIOR = np.array([10, 0.5, 0.1, 0.05])
 GAUSSIAN = np.array([1.0])
 
-_MARGINS = np.linspace(0, 8, 161)
+_NORMAL_SCORES = np.linspace(0, 8, 161)
 _NOISE_SHARES = np.linspace(0, 1, 65) ** 4  # Close together where the widest Gaussian first tells.
 
 
@@ -52,7 +52,7 @@ class Mixture:
     def variances(self, noise: np.ndarray) -> np.ndarray:
         return 1 + noise * float(self.shares @ WIDTHS[: len(self.shares)] ** 2 - 1)
 
-    def margins(self, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def normal_scores(self, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """z, where Φ(z) is the chance of less than `values`."""
         from scipy.special import ndtr, ndtri
 
@@ -62,25 +62,27 @@ class Mixture:
         tails = sum(share * ndtr(-np.abs(values) / np.sqrt(1 + noise * (width**2 - 1))) for share, width in parts)
         return np.copysign(ndtri(tails), values)
 
-    def quantiles(self, margins: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """The inverse of `margins`."""
+    def quantiles(self, normal_scores: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The inverse of `normal_scores`."""
         from scipy.ndimage import map_coordinates
 
         if len(self.shares) == 1:
-            return margins
-        places = np.broadcast_arrays(noise**0.25 * (len(_NOISE_SHARES) - 1), np.abs(margins) / _MARGINS[1])
-        return np.copysign(map_coordinates(self._quantiles, places, order=1, mode="nearest"), margins)
+            return normal_scores
+        places = np.broadcast_arrays(noise**0.25 * (len(_NOISE_SHARES) - 1), np.abs(normal_scores) / _NORMAL_SCORES[1])
+        return np.copysign(map_coordinates(self._quantiles, places, order=1, mode="nearest"), normal_scores)
 
     @functools.cached_property
     def _quantiles(self) -> np.ndarray:
         values = np.append(0, np.geomspace(0.01, 9 * WIDTHS[-1], 500))
-        return np.array([np.interp(_MARGINS, self.margins(values, noise), values) for noise in _NOISE_SHARES[:, None]])
+        return np.array(
+            [np.interp(_NORMAL_SCORES, self.normal_scores(values, noise), values) for noise in _NOISE_SHARES[:, None]]
+        )
 
 
-def stretched(margins: np.ndarray, kurtosis: float) -> np.ndarray:
+def stretched(normal_scores: np.ndarray, kurtosis: float) -> np.ndarray:
     """sinh(c·z) at unit variance, with the c that gives a standard normal z this excess kurtosis."""
     c, spread = _stretch(kurtosis)
-    return np.sinh(c * margins) / spread if c else margins
+    return np.sinh(c * normal_scores) / spread if c else normal_scores
 
 
 def unstretched(values: np.ndarray, kurtosis: float) -> np.ndarray:

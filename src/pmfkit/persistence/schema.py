@@ -136,7 +136,7 @@ class ContinuousRecord(LikelihoodRecord, tag="continuous"):
 
     stands_for = Continuous
 
-    piles: tuple[float, float]
+    point_masses: tuple[float, float] = field(name="piles")
     censored: bool
     shares: Annotated[ndarray, Array("float64", "noise widths", rule=POSITIVE)] = field(name="noise_shares")
     smearing: Positive

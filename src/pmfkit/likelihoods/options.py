@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class LikelihoodOptions:
     """None leaves the choice to the data."""
 
     name: str | None = None
