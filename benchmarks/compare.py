@@ -19,7 +19,7 @@ OURS = {
     "pmfkit `ALS(nonnegative=True)`": pmfkit.ALS(nonnegative=True),
 }
 PEERS = {
-    "myFM SVD++": functools.partial(peers.myfm, picks=True),
+    "myFM SVD++": functools.partial(peers.myfm, implicit=True),
     "SMURFF": peers.smurff,
     "cmfrec": peers.cmfrec,
     "LensKit": functools.partial(peers.lenskit, embedding_size=32, epochs=10),

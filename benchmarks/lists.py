@@ -94,10 +94,12 @@ def beside_peers(sets: list[Split]) -> None:
         lists, listing = timed(model.recommend, n=n, repeats=2)
         ours = split.train.items.find(lists["item"]).reshape(-1, n)
         table.row(split.name, "pmfkit", *judged(split, users, ours), duration(seconds), duration(listing))
-        other, picks, seconds = peers.implicit_als(split, **ALS_SETTINGS)
+        other, interactions, seconds = peers.implicit_als(split, **ALS_SETTINGS)
         with threadpool_limits(1, "blas"):
-            single = timed(other.recommend, users, picks, N=n)
-        (lists, _), listing = min(single, timed(other.recommend, users, picks, N=n), key=lambda result: result[1])
+            single = timed(other.recommend, users, interactions, N=n)
+        (lists, _), listing = min(
+            single, timed(other.recommend, users, interactions, N=n), key=lambda result: result[1]
+        )
         table.row("", "`implicit` ALS, rank 256", *judged(split, users, lists), duration(seconds), duration(listing))
         some = users[:: 1 + len(users) // _SAMPLE]
         table.row("", "pmfkit, on the sample", *judged(split, some, ours[some]), "", "")

@@ -103,9 +103,9 @@ def cold_items(split: Split, attributes: pl.DataFrame) -> None:
 
 def implicit_ndcg(split: Split, **options: float) -> tuple[float, float]:
     """As `evaluate` measures it: every test item is relevant, and an unknown user gets the most popular."""
-    model, picks, seconds = peers.implicit_als(split, **options)
-    lists, _ = model.recommend(np.arange(split.shape[0]), picks, N=10)
-    lists = np.vstack([lists, np.argsort(-picks.getnnz(axis=0), kind="stable")[:10]])
+    model, interactions, seconds = peers.implicit_als(split, **options)
+    lists, _ = model.recommend(np.arange(split.shape[0]), interactions, N=10)
+    lists = np.vstack([lists, np.argsort(-interactions.getnnz(axis=0), kind="stable")[:10]])
     (users, items), discounts = split.pairs, 1 / np.log2(np.arange(2, 12))
     gains = np.bincount(split.test.user_index, (lists[users] == items[:, None]) @ discounts)
     return float(np.mean(gains / discounts.cumsum()[np.diff(split.test.offsets).clip(max=10) - 1])), seconds

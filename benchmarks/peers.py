@@ -88,8 +88,8 @@ def smurff(split: Split, sweeps: int = 200) -> Result:
     return mean + std * np.array([found[key] for key in keys])[places], seconds
 
 
-def myfm(split: Split, picks: bool, features: Sequence[Any] = ()) -> Result:
-    """Rank 32 and 200 sweeps. With `picks`, each side also has a block of who rated what: "SVD++".
+def myfm(split: Split, implicit: bool, features: Sequence[Any] = ()) -> Result:
+    """Rank 32 and 200 sweeps. With `implicit`, each side also has a block of who rated what: "SVD++".
 
     Each of `features` is a sparse matrix with a row for every training rating, and then for every test rating.
     """
@@ -103,7 +103,7 @@ def myfm(split: Split, picks: bool, features: Sequence[Any] = ()) -> Result:
     known, asked = (None, None) if table is None else (table[:count], table[count:])
     for side in rated, rated.T.tocsr():
         parts = [scipy.sparse.identity(side.shape[0])]
-        parts += [scipy.sparse.diags(np.diff(side.indptr).clip(1) ** -0.5) @ side] * picks
+        parts += [scipy.sparse.diags(np.diff(side.indptr).clip(1) ** -0.5) @ side] * implicit
         blocks.append(scipy.sparse.hstack(parts, "csr"))
         groups += [part.shape[1] for part in parts]
 
@@ -119,12 +119,12 @@ def myfm(split: Split, picks: bool, features: Sequence[Any] = ()) -> Result:
 def implicit_als(split: Split, **options: Any) -> Any:
     from implicit.cpu.als import AlternatingLeastSquares
 
-    picks = split.matrix.astype(np.float32)
-    picks.data[:] = 1
+    interactions = split.matrix.astype(np.float32)
+    interactions.data[:] = 1
     with threadpool_limits(1, "blas"):
         model = AlternatingLeastSquares(num_threads=THREADS, random_state=0, **options)
-        _, seconds = timed(model.fit, picks, show_progress=False)
-    return model, picks, seconds
+        _, seconds = timed(model.fit, interactions, show_progress=False)
+    return model, interactions, seconds
 
 
 def _structure(**fields: Any) -> Any:

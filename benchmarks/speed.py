@@ -99,11 +99,11 @@ class Benchmarks:
     def lists(self) -> None:
         shelf = Split.simulated("10,000 users × 100,000 items", 10_000, 110_000, 2_000_000)
         for split, model in (self.dense, self.model), (shelf, fit(shelf, Gibbs(sweeps=25))[0]):
-            other, picks, _ = peers.implicit_als(split, factors=32, regularization=30, alpha=3, iterations=5)
+            other, interactions, _ = peers.implicit_als(split, factors=32, regularization=30, alpha=3, iterations=5)
             times = []
             for threads in 1, THREADS:
                 with threadpool_limits(threads, "blas"):
-                    times.append(timed(other.recommend, np.arange(split.shape[0]), picks, N=10, repeats=2)[1])
+                    times.append(timed(other.recommend, np.arange(split.shape[0]), interactions, N=10, repeats=2)[1])
             for by in "rating", "relevance":
                 ours = timed(model.recommend, by=by, repeats=4)[1]
                 self.row(f"top 10 for all by {by}, {split.name}", ours, "`implicit`", min(times))

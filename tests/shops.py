@@ -1,4 +1,4 @@
-"""Picks with a known structure: genres, series that are picked in order, and a late hit."""
+"""Interactions with a known structure: genres, series that are taken in order, and a late hit."""
 
 import functools
 
@@ -12,7 +12,7 @@ GENRES, SIZE, HIT = 10, 30, 17
 
 @functools.cache
 def log():
-    """A user mostly picks within one genre, and often the item after their last. Late users add the hit."""
+    """A user mostly stays within one genre, and often the item after their last. Late users add the hit."""
     rng, rows = np.random.default_rng(0), []
     chances = 1 / np.arange(3, SIZE + 3)
     for user in range(900):

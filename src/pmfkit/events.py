@@ -151,7 +151,7 @@ def _evidence(history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     rng = np.random.default_rng(0)
     users = rng.permutation(np.flatnonzero(history.counts > 1))[:_MOST_VALIDATION_USERS]
-    holdout = hold_out(history, one_per_user(history.picks.offsets, users, rng))
+    holdout = hold_out(history, one_per_user(history.interactions.offsets, users, rng))
     own_items = holdout.held_out.items[holdout.held_out.users.searchsorted(users)]
     strangers_items = np.roll(own_items, 1)  # The users are in random order.
 

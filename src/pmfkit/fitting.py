@@ -178,9 +178,9 @@ def _trained(
 
 def _with_ranker(fitted: Fitted, workers: Backend) -> Fitted:
     """A cluster needs the ranker at once, since its workers will be gone when a list is first asked for."""
-    picks = fitted.parts.exposure or exposure.fit_exposure(workers, fitted.training.seed)
-    fitted = fitted.with_parts(exposure=picks)
-    return fitted.with_parts(relevance=fitted.fit_relevance(workers))
+    exposure_model = fitted.parts.exposure or exposure.fit_exposure(workers, fitted.training.seed)
+    fitted = fitted.with_parts(exposure=exposure_model)
+    return fitted.with_parts(ranker=fitted.fit_ranker(workers))
 
 
 def _task(job: _Job, machines: Machines) -> tuple[Task | ImplicitTask, Backend]:
@@ -191,7 +191,7 @@ def _task(job: _Job, machines: Machines) -> tuple[Task | ImplicitTask, Backend]:
     )
     if isinstance(method, Implicit):
         scale, unit = count_scale(data.by_user, bounds), exposure.typical_count(data.values) if data.implicit else None
-        held = machines.hold(data, functools.partial(_picks, scale, unit))
+        held = machines.hold(data, functools.partial(_interactions, scale, unit))
         earlier = None if start is None else exposure_start(start.fitted, data, method.rank)
         return ImplicitTask(held, scale, seed, (users, items), earlier, unit), held
     likelihood = selected(method, data.by_user, bounds, seed, machines.threads)
@@ -278,6 +278,6 @@ def _matched(method: Method | None, ratings: Ratings) -> tuple[Method, Ratings]:
     )
 
 
-def _picks(scale: Scale, count_unit: float | None, matrix: Sparse) -> Sparse:
-    """What a fit of implicit feedback takes: who picked what, and how much each pick weighs."""
-    return exposure.picks(dataclasses.replace(matrix, weights=scale.relative(matrix.weights)), count_unit)
+def _interactions(scale: Scale, count_unit: float | None, matrix: Sparse) -> Sparse:
+    """What a fit of implicit feedback takes: who interacted with what, and how much each interaction weighs."""
+    return exposure.interactions(dataclasses.replace(matrix, weights=scale.relative(matrix.weights)), count_unit)

@@ -24,7 +24,7 @@ from pmfkit.io.files import AnyPath
 from pmfkit.lists import pairs
 from pmfkit.lists.audience import Audience
 from pmfkit.lists.candidates import Limits
-from pmfkit.lists.listing import Ranker
+from pmfkit.lists.listing import Lister
 from pmfkit.lists.options import ListOptions, Order
 from pmfkit.lists.similar import Similarity
 from pmfkit.online import fold_in, privacy
@@ -174,9 +174,9 @@ class Model:
         if not (lists or (users and self.fitted.census is None)):
             raise PmfkitError("a file without users has no ratings to fit a ranker to: leave out lists=False")
         fitted = self.fitted if users else privacy.item_side(self.fitted, thread_count(None))
-        relevance = fitted.relevance if lists else None
+        ranker = fitted.ranker if lists else None
         exposure = fitted.exposure if lists or fitted.parts.needs_exposure else None
-        parts = dataclasses.replace(fitted.parts, exposure=exposure, relevance=relevance, axes=fitted.axes)
+        parts = dataclasses.replace(fitted.parts, exposure=exposure, ranker=ranker, axes=fitted.axes)
         ratings = PackedRatings.of(fitted.ratings, fitted.levels)
         model_file.save(path, ModelFile(ratings, parts, fitted.training, fitted.census))
 
@@ -245,14 +245,14 @@ class Model:
         Args:
             users: None is all of them, or all who have their own `candidates`. An unknown user gets what is
                 popular and liked.
-            by: "relevance" scores how likely the user is to pick an item and to rate it above the mean.
+            by: "relevance" scores how likely the user is to interact with an item and to rate it above the mean.
                 "rating" scores the predicted rating, before it is clipped to the scale.
             candidates: Choose only among these items: one list for all, or each user's own, as a dict or as a
                 table or file of user and item.
             exclude: Never list these. It takes the same forms.
             explore: Thompson sampling: rank by a draw from the posterior, so that uncertain items get their chance.
                 True makes a fresh draw, and a whole number is a seed.
-            recency: If the ratings have times, rank what the user will pick next. False ranks for any time.
+            recency: If the ratings have times, rank what the user will interact with next. False ranks for any time.
             novelty: From 0 to 1: how far to trade popularity for personal taste.
             repeats: Allow the items that the user already has.
             reasons: Add a column of up to this many of the user's own items, which raised the entry's score most.
@@ -267,7 +267,7 @@ class Model:
 
     def recommend_batches(self, users: Any = None, n: int = 10, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `recommend`, a frame at a time, so that any number of users takes bounded memory."""
-        listing = self._ranker.listing(n, "Model.recommend_batches", **options)
+        listing = self._lister.listing(n, "Model.recommend_batches", **options)
         own = listing.limits.candidates
         asked = lookup.ask(self.fitted, USERS, own.users.values if own and users is None else users)
         each = (
@@ -293,7 +293,7 @@ class Model:
         >>> model.recommend_for({10: 5, 20: 1}, n=3).columns
         ['position', 'item', 'score', 'prediction', 'std', 'low', 'high']
         """
-        listing = self._ranker.listing(n, "Model.recommend_for", **options)
+        listing = self._lister.listing(n, "Model.recommend_for", **options)
         listing.limits.for_anyone("recommend_for")
         with serial_blas():
             visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings), listing.options.by)
@@ -303,7 +303,7 @@ class Model:
     def recommend_users(self, items: Any, n: int = 10, *, recency: bool = True, repeats: bool = False) -> pl.DataFrame:
         """The `n` users to whom each item is most relevant, of those who lack it: item, position, user, score."""
         asked = lookup.ask(self.fitted.with_users(), ITEMS, items, must_know=True)
-        listing = self._ranker.listing(n, recency=recency, repeats=repeats)
+        listing = self._lister.listing(n, recency=recency, repeats=repeats)
         lists = pairs.best_users(listing, asked.indexes, checks.whole_number("n", n, 1))
         columns = {"item": taken(asked.ids, lists.queries), "position": lists.positions}
         return pl.DataFrame(
@@ -321,7 +321,7 @@ class Model:
         Returns user, item, score, known_user and known_item. An unknown item scores 0.
         """
         user, item = lookup.pairs(self.fitted, users, items)
-        scores = pairs.scores(self._ranker.listing(1, recency=recency, novelty=novelty), user.indexes, item.indexes)
+        scores = pairs.scores(self._lister.listing(1, recency=recency, novelty=novelty), user.indexes, item.indexes)
         known = {"known_user": user.known, "known_item": item.known}
         return pl.DataFrame({"user": user.ids, "item": item.ids, "score": scores, **known})
 
@@ -365,7 +365,7 @@ class Model:
     def similar_items(
         self, items: Any = None, n: int = 10, *, candidates: Any = None, exclude: Any = None
     ) -> pl.DataFrame:
-        """The items that the same people pick and like: item, position, neighbor, similarity and support.
+        """The items that the same people interact with and like: item, position, neighbor, similarity and support.
 
         The similarity is a cosine, shrunk for items with few ratings. The support is how many users have both.
 
@@ -425,8 +425,8 @@ class Model:
             return Model(privacy.without(fitted, [each.indexes for each in asked], thread_count(None)))
 
     @functools.cached_property
-    def _ranker(self) -> Ranker:
-        return Ranker(self.fitted)
+    def _lister(self) -> Lister:
+        return Lister(self.fitted)
 
     @functools.cached_property
     def _rounding(self) -> Rounding:

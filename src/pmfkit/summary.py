@@ -14,7 +14,7 @@ from pmfkit.inference.gibbs import diagnostics
 from pmfkit.inference.posterior import Census, Certificate
 from pmfkit.inference.verdict import Convergence
 from pmfkit.likelihoods.outliers import outlier_note
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 from pmfkit.temporal.effects import explained_share, term_stds
 
 _SAMPLE = 100_000
@@ -82,15 +82,15 @@ class Summary:
     fitted_at: str | None
     """The day of the fit in UTC, as YYYY-MM-DD, if its file says."""
     notes: tuple[str, ...]
-    ranker: InitVar[Callable[[], Relevance] | None] = None
+    ranker: InitVar[Callable[[], Ranker] | None] = None
     """What gives the model's ranker. It is called only if `terms` or `has_recency` is read."""
 
-    def __post_init__(self, ranker: Callable[[], Relevance] | None) -> None:
+    def __post_init__(self, ranker: Callable[[], Ranker] | None) -> None:
         object.__setattr__(self, "_ranker", ranker)
 
     @property
     def terms(self) -> dict[str, float]:
-        """What each ranking term adds to the log likelihood of a held-out pick, given the others, in nats.
+        """What each ranking term adds to the log likelihood of a held-out interaction, given the others, in nats.
 
         One that earned nothing is left out. With too little data to hold out it is empty, and lists use the exposure
         model alone.
@@ -121,7 +121,7 @@ def summarize(fitted: Fitted) -> Summary:
         warp=scale.power,
         outliers=census.outliers,
         ratings=census.ratings,
-        users=fitted.relevance.users if fitted.census else len(fitted.ratings.users),
+        users=fitted.ranker.users if fitted.census else len(fitted.ratings.users),
         items=len(fitted.ratings.items),
         scale=(scale.low, scale.high),
         mean_rating=scale.mean,
@@ -136,7 +136,7 @@ def summarize(fitted: Fitted) -> Summary:
         r_hat=None if trace is None else diagnostics.r_hat(trace[:, :, 1:]),
         effective_sample_size=None if trace is None else diagnostics.effective_sample_size(trace[:, :, 1:]),
         convergence_problem=convergence.problem,
-        ranker=lambda: fitted.relevance,
+        ranker=lambda: fitted.ranker,
         seed=training.seed,
         fitted_at=training.date,
         notes=_notes(fitted, with_convergence=True),

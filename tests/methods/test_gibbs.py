@@ -114,7 +114,7 @@ def test_a_small_matrix_is_filled_to_near_its_noise():
 
 @pytest.mark.parametrize("size", [4, 12, 60])
 def test_exposure_stands_on_small_data(size):
-    """Two crowds pick from their own halves of the shelf and rate alike, so only the picks tell them apart."""
+    """Two crowds choose from their own halves of the shelf and rate alike, so only the interactions tell them apart."""
     rng, ids = np.random.default_rng(0), range(2 * size)
     rows = [(u, i, rng.integers(1, 6)) for u in ids for i in ids if u // size == i // size and u != i]
     best = quietly(pmfkit.fit, rows).recommend(n=3)
@@ -123,7 +123,7 @@ def test_exposure_stands_on_small_data(size):
 
 
 def test_each_term_earns_its_place():
-    """On data where people pick by taste, rate few items, and differ in how noisy they are."""
+    """On data where people choose by taste, rate few items, and differ in how noisy they are."""
     table = simulate(4000, 300, 40_000, rank=3, noise_std=0.1).ratings.to_frame()
     rng = np.random.default_rng(0)
     noise = np.where(table["user"].to_numpy() % 2, 1.2, 0.2) * rng.standard_normal(len(table))

@@ -180,7 +180,7 @@ def test_early_stopping_saves_an_under_regularised_fit():
 
 
 def test_constrained_pmf_helps_users_with_few_ratings():
-    """Two crowds pick from their own shelves, and disagree about the one shelf that both pick from."""
+    """Two crowds choose from their own shelves, and disagree about the one shelf that both choose from."""
     rng = np.random.default_rng(0)
     own = [(u, 100 + 20 * (u % 2) + i, rng.normal()) for u in range(1500) for i in rng.choice(20, 3, replace=False)]
     shared = [

@@ -133,10 +133,10 @@ def test_clicks_alone_can_recommend(counted, tmp_path):
     result = pmfkit.evaluate(model, test)
     assert result.ndcg > 1.05 * result.popularity_ndcg
     assert result.rmse is None
-    picked = train.filter(user=5)
-    visitor = model.recommend_for(dict(picked.select("item", "plays").iter_rows()) if counted else picked["item"])
+    own = train.filter(user=5)
+    visitor = model.recommend_for(dict(own.select("item", "plays").iter_rows()) if counted else own["item"])
     assert_frame_equal(visitor, model.recommend(5).drop("user", "known_user"), rel_tol=1e-3)
-    joined = model.update(picked.with_columns(user=10**6))
+    joined = model.update(own.with_columns(user=10**6))
     assert len(set(joined.recommend(10**6)["item"]) & set(visitor["item"])) >= 9
     assert model.similar_items(3)["similarity"].min() > 0
     with pytest.raises(PmfkitError, match="no ratings to predict"):
@@ -145,7 +145,7 @@ def test_clicks_alone_can_recommend(counted, tmp_path):
         pmfkit.fit(train, ALS())
 
 
-def test_ratings_can_be_taken_as_picks():
+def test_ratings_can_be_taken_as_interactions():
     model = quietly(pmfkit.fit, stars()[0], pmfkit.Implicit(rank=8))
     assert model.summary().rank == 8
     assert model.update([(1, 9999, 2)]).recommend(2).columns == ["user", "position", "item", "score", "known_user"]
@@ -184,7 +184,7 @@ def test_ratings_beyond_the_scale_are_pointed_out_or_refused():
             ask(fitted("gibbs"))
 
 
-def test_counts_add_up_and_zero_is_no_pick():
+def test_counts_add_up_and_zero_is_no_interaction():
     model = pmfkit.fit(stars()[0].to_frame().select("user", "item", plays=3))
     first = model.ratings.to_frame().head(1)
     assert model.update(first.drop("count")).ratings.to_frame()["count"][0] == 4

@@ -116,12 +116,12 @@ def test_no_array_of_the_item_side_rests_on_fewer_than_five_users(with_a_lone_us
     table = table.filter(pl.col("item").is_in(bare.ids[1].values.implode()))
     has = np.zeros((5001, len(bare.ids[1])))
     has[table["user"], bare.ids[1].find(table["item"])] = 1
-    order = bare.relevance.order.tables if bare.relevance.order else {}
+    order = bare.ranker.order.tables if bare.ranker.order else {}
     users_in_common = has.T @ has
-    for direct in bare.relevance.neighbors.tables["neighbors"], *order.values():
+    for direct in bare.ranker.neighbors.tables["neighbors"], *order.values():
         assert users_in_common[direct.row_index, direct.indexes].min() >= 5
     # The other items' vectors account for all of the sum, which leaves nothing to solve for.
-    damped = bare.exposure.vectors[1] * (bare.relevance.counts[:, None] + 1.0) ** -bare.exposure.settings.powers[1]
+    damped = bare.exposure.vectors[1] * (bare.ranker.counts[:, None] + 1.0) ** -bare.exposure.settings.powers[1]
     rest = bare.exposure.precisions[0] - damped.T @ damped - bare.exposure.penalty * np.eye(damped.shape[1])
     assert np.abs(rest).max() < 1e-5 * bare.exposure.precisions[0].max()
     times = set(table["time"])
@@ -153,10 +153,10 @@ def test_no_trend_is_one_users_last_session(tmp_path):
     )
     model.save(tmp_path / "items.pmf", users=False)
     bare = pmfkit.load(tmp_path / "items.pmf")
-    whole, kept = (m.fitted.relevance.trend.counts[0, m.fitted.ids[1].find(THEIR_ITEMS)] for m in (model, bare))
+    whole, kept = (m.fitted.ranker.trend.counts[0, m.fitted.ids[1].find(THEIR_ITEMS)] for m in (model, bare))
     assert (whole >= 1).all()
     assert not kept.any()
-    assert bare.fitted.relevance.trend.counts[0, bare.fitted.ids[1].find(shops.HIT)] > 0
+    assert bare.fitted.ranker.trend.counts[0, bare.fitted.ids[1].find(shops.HIT)] > 0
 
 
 def test_an_older_file_loses_its_users_labels_and_keeps_its_items():

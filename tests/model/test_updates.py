@@ -37,7 +37,7 @@ def test_small_requests_take_no_memory_in_step_with_the_model():
 def test_a_sample_of_long_histories_moves_exposure_nearly_as_they_do(monkeypatch):
     model, newer = fitted("gibbs"), stars()[1].to_frame()[::8]
     exact = model.update(newer).item_vectors.to_numpy()
-    monkeypatch.setattr(exposure_change, "_MANY_PICKS", 0)
+    monkeypatch.setattr(exposure_change, "_MANY_INTERACTIONS", 0)
     error, change = (np.linalg.norm(m.item_vectors.to_numpy() - exact) for m in (model.update(newer), model))
     assert 0 < error < 0.15 * change
 

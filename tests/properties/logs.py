@@ -57,7 +57,7 @@ USERS = {
 }
 
 
-def picked_items(rng, users):
+def interacted_items(rng, users):
     """Each user has a taste for one stretch of the items, and may work through a series. `users` ascend."""
     size = len(users)
     count = pick(rng, [rng.integers(1, 12), 5 + size // 30, 10 + size // 5, 10 + size // 5, 2 * size])
@@ -144,7 +144,7 @@ def log_of(seed):
         kind = "stars"
 
     users = np.sort(USERS[histories](rng, size))
-    items = picked_items(rng, users)
+    items = interacted_items(rng, users)
     rows = pl.DataFrame({"user": users, "item": items}).with_columns(
         IDS[spelling](pl.col(side)).alias(side) for side in ("user", "item")
     )

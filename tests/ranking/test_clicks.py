@@ -26,12 +26,12 @@ def test_threads_files_and_interruptions_change_nothing(tmp_path):
         if step.sweep == 3:
             raise KeyboardInterrupt
 
-    picks = log().drop("rating")
+    interactions = log().drop("rating")
     with pytest.raises(KeyboardInterrupt):
-        pmfkit.fit(picks, checkpoint=tmp_path / "state", progress=interrupt)
-    model = pmfkit.fit(picks, threads=1)
+        pmfkit.fit(interactions, checkpoint=tmp_path / "state", progress=interrupt)
+    model = pmfkit.fit(interactions, threads=1)
     model.save(tmp_path / "one")
-    pmfkit.fit(picks, threads=3, checkpoint=tmp_path / "state").save(tmp_path / "three")
+    pmfkit.fit(interactions, threads=3, checkpoint=tmp_path / "state").save(tmp_path / "three")
     assert (tmp_path / "one").read_bytes() == (tmp_path / "three").read_bytes()
     assert_frame_equal(pmfkit.load(tmp_path / "one").recommend(reasons=1), model.recommend(reasons=1), check_exact=True)
 
@@ -41,12 +41,12 @@ def test_features_place_new_items_and_users(tmp_path):
         genre=pl.format("g{}", pl.col("item") // SIZE)
     )
     users = pl.DataFrame({"user": np.arange(1000)}).with_columns(town=pl.format("t{}", pl.col("user") % GENRES))
-    picks, cold = log().select("user", "item").filter(pl.col("item") % SIZE != 9), np.arange(GENRES) * SIZE + 9
-    pmfkit.fit(picks, Implicit(rank=12), item_features=items, user_features=users).save(tmp_path / "model.pmf")
+    interactions, cold = log().select("user", "item").filter(pl.col("item") % SIZE != 9), np.arange(GENRES) * SIZE + 9
+    pmfkit.fit(interactions, Implicit(rank=12), item_features=items, user_features=users).save(tmp_path / "model.pmf")
     model = pmfkit.load(tmp_path / "model.pmf")
     for lists in model.recommend(range(900), n=1, candidates=cold), model.recommend(range(900, 1000), n=3):
         assert (lists["item"] // SIZE == lists["user"] % GENRES).mean() > 0.7, "chance gives 0.1"
-        assert lists["score"].max() < 100, "the blend must not run away on items with no picks"
+        assert lists["score"].max() < 100, "the blend must not run away on items with no interactions"
     later = model.update(item_features=pl.DataFrame({"item": [5000], "genre": ["g3"]}))
     assert (later.recommend_users(5000)["user"] % GENRES == 3).all()
     assert (later.similar_items(5000, n=5)["neighbor"] // SIZE == 3).all()

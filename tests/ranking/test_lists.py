@@ -1,4 +1,4 @@
-"""What lists mean and what their options do, on picks whose structure is known."""
+"""What lists mean and what their options do, on interactions whose structure is known."""
 
 import numpy as np
 import polars as pl
@@ -26,16 +26,18 @@ def test_with_times_a_list_is_what_comes_next():
     assert not pmfkit.evaluate(pmfkit.fit(train, Implicit(rank=12)), test).recency
 
 
-def test_the_latest_pick_leads_for_visitors_and_after_an_update():
+def test_the_latest_interaction_leads_for_visitors_and_after_an_update():
     model, last = clicks(), log()["time"].max()
-    visits = [picks[::way] for picks in np.arange(5, 60, 6)[:, None] + [0, 60, 130] for way in (1, -1)]
+    visits = [interactions[::way] for interactions in np.arange(5, 60, 6)[:, None] + [0, 60, 130] for way in (1, -1)]
     users = np.arange(len(visits)) + 9000
     news = {"user": users.repeat(3), "item": np.concatenate(visits), "time": last + np.tile([1, 2, 3], len(visits))}
     known = model.update(pl.DataFrame(news)).recommend(users, n=2).partition_by("user")
-    for lists in known, [model.recommend_for(picks.tolist(), n=2) for picks in visits]:
-        follows = np.mean([np.isin(picks + 1, own["item"]) for picks, own in zip(visits, lists, strict=True)], axis=0)
+    for lists in known, [model.recommend_for(interactions.tolist(), n=2) for interactions in visits]:
+        follows = np.mean(
+            [np.isin(interactions + 1, own["item"]) for interactions, own in zip(visits, lists, strict=True)], axis=0
+        )
         assert follows[0] < 0.3 < 0.7 < follows[-1]
-    assert_frame_equal(*(model.recommend_for(picks, recency=False) for picks in ([40, 100], [100, 40])))
+    assert_frame_equal(*(model.recommend_for(interactions, recency=False) for interactions in ([40, 100], [100, 40])))
 
 
 def test_an_update_brings_a_new_item_into_lists_and_forgetting_takes_it_out():
@@ -129,11 +131,11 @@ def test_vectors_retrieve_most_of_a_list(make):
 
 def test_similar_items_need_and_carry_their_support():
     rare = pl.DataFrame({"user": [1, 2, 1, 2], "item": [900, 900, 901, 901]})
-    picks = pl.concat([log().select("user", "item"), rare])
-    table = pmfkit.fit(picks, Implicit(rank=12)).similar_items(n=5)
+    interactions = pl.concat([log().select("user", "item"), rare])
+    table = pmfkit.fit(interactions, Implicit(rank=12)).similar_items(n=5)
     assert table.filter(item=900)["similarity"].max() < 0.3 < 0.5 < table["similarity"].max()
     assert (table["item"] // SIZE == table["neighbor"] // SIZE).mean() > 0.95
-    both = picks.join(picks.rename({"item": "neighbor"}), on="user").group_by("item", "neighbor").len()
+    both = interactions.join(interactions.rename({"item": "neighbor"}), on="user").group_by("item", "neighbor").len()
     counted = table.join(both, on=["item", "neighbor"], how="left")
     assert (counted["support"] == counted["len"].fill_null(0)).all()
 
@@ -171,7 +173,7 @@ def test_a_visitors_order_counts_where_times_teach_nothing_of_what_comes_next():
     table = log().filter(pl.col("user") < 500).with_columns(pl.col("time").clip(0, pl.col("time").median().cast(int)))
     model = quietly(pmfkit.fit, table, pmfkit.ALS(rank=3))
     assert not model.summary().has_recency
-    assert "recent neighbors" in model.fitted.relevance.anytime.signals
+    assert "recent neighbors" in model.fitted.ranker.anytime.signals
     assert (model.recommend_for({1: 5, 2: 5}, n=3, reasons=1)["item"] < SIZE).all()
 
 

@@ -20,13 +20,13 @@ RATED = [Gibbs(rank=3, sweeps=100), Gibbs(rank=3, sweeps=20, exposure_features=F
 @pytest.fixture
 def fits(monkeypatch):
     """The number of threads of each fit of a ranker."""
-    seen, fit_relevance = [], state.fit_relevance
+    seen, fit_ranker = [], state.fit_ranker
 
     def counted(history, exposure, backend, *others):
         seen.append(backend.threads)
-        return fit_relevance(history, exposure, backend, *others)
+        return fit_ranker(history, exposure, backend, *others)
 
-    monkeypatch.setattr(state, "fit_relevance", counted)
+    monkeypatch.setattr(state, "fit_ranker", counted)
     return seen
 
 

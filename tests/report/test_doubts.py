@@ -43,8 +43,8 @@ def test_each_doubt_and_what_it_rules_out(spoiled, message, predictions, lists):
 
 
 def test_a_pair_that_recurs_after_a_split_by_time_is_no_overlap():
-    picks = stars()[0].to_frame().drop("rating").sample(6000, shuffle=True, seed=0)
-    events = pl.concat([picks, picks[:1000]]).with_columns(time=pl.row_index() + 10**9)
+    interactions = stars()[0].to_frame().drop("rating").sample(6000, shuffle=True, seed=0)
+    events = pl.concat([interactions, interactions[:1000]]).with_columns(time=pl.row_index() + 10**9)
     train, test = pmfkit.split(events, test=0.2, by="time")
     model = pmfkit.fit(train, pmfkit.Implicit(rank=4))
     assert train.places_of(test)[1].sum() == 1000
@@ -58,8 +58,8 @@ def test_a_pair_that_recurs_after_a_split_by_time_is_no_overlap():
 
 def purchases(dated):
     """A model of 3,000 purchases, and a test in which 1,000 of them are made again."""
-    picks = stars()[0].to_frame().drop("rating").sample(3000, shuffle=True, seed=0)
-    events = pl.concat([picks, picks[:1000]])
+    interactions = stars()[0].to_frame().drop("rating").sample(3000, shuffle=True, seed=0)
+    events = pl.concat([interactions, interactions[:1000]])
     events = events.with_columns(time=pl.row_index() + 10**9) if dated else events
     return pmfkit.fit(events[:3000], pmfkit.Implicit(rank=4)), events[3000:]
 

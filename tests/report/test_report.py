@@ -46,7 +46,7 @@ def test_it_gives_the_librarys_figures(method):
     assert ("latent scale" in page) == (method in ("ordinal", "hinge"))
 
 
-def test_a_model_of_picks_is_judged_by_its_lists():
+def test_a_model_of_interactions_is_judged_by_its_lists():
     page = report(pmfkit.fit(stars()[0], pmfkit.Implicit(rank=8)), stars()[1]).html
     assert "predicts no ratings" in answers(page)["honest"]
     assert "nDCG@10" in page
@@ -143,7 +143,7 @@ def test_known_and_new_users_are_scored_apart_and_each_term_has_its_worth():
     assert f"{result.known_users} known users it is {figure(result.known_ndcg)}" in answers(page)["recommendations"]
     assert f"{result.new_users} new users it is {figure(result.new_ndcg)}" in answers(page)["recommendations"]
     assert terms
-    assert {*terms, *map(figure, terms.values())} <= set(texts(page, "Worth, in nats for each pick"))
+    assert {*terms, *map(figure, terms.values())} <= set(texts(page, "Worth, in nats for each interaction"))
 
 
 def test_amounts_have_a_log_axis_and_their_noise_is_said_to_be_warped():

@@ -16,7 +16,7 @@ import pmfkit
 
 
 @pytest.fixture(scope="session")
-def picks():
+def clicks():
     return pmfkit.fit(stars()[0], pmfkit.Implicit(rank=8))
 
 

@@ -114,7 +114,7 @@ def test_a_visitors_ratings_count_in_the_order_given(timely):
     assert seen[0] != seen[1]
 
 
-def test_a_list_of_picks_counts_as_typical_picks():
+def test_a_list_of_interactions_counts_as_typical_interactions():
     minutes = pmfkit.fit(stars()[0].to_frame().with_columns(pl.col("rating") * 60), pmfkit.Implicit(rank=8))
     answer = client_of(minutes).post("/recommend_for", json={"ratings": [1, "2", "nothing"], "explain": 1}).json()
     assert [row["score"] for row in answer["items"]] == minutes.recommend_for([1, 2])["score"].to_list()
@@ -132,8 +132,8 @@ def test_text_is_never_taken_for_a_file(client, tmp_path, path, body):
 
 
 @pytest.mark.parametrize("has_ratings", [True, False])
-def test_a_file_without_users_serves_visitors_and_refuses_the_rest_by_name(picks, titles, tmp_path, has_ratings):
-    model = fitted("gibbs") if has_ratings else picks
+def test_a_file_without_users_serves_visitors_and_refuses_the_rest_by_name(clicks, titles, tmp_path, has_ratings):
+    model = fitted("gibbs") if has_ratings else clicks
     model.save(tmp_path / "items.pmf", users=False)
     whole, client = client_of(model, titles), client_of(tmp_path / "items.pmf", titles)
     visitor = {"ratings": RATINGS, "reasons": 2, "explain": 2, "novelty": 0.5}
@@ -168,11 +168,11 @@ def test_reasons_have_titles_or_else_ids():
     assert client.post("/recommend", json={"user": 1, "reasons": 1, "candidates": []}).json()["items"] == []
 
 
-def test_a_model_with_no_ratings_recommends_and_says_what_it_cannot_do(picks, titles):
-    client = client_of(picks, titles)
+def test_a_model_with_no_ratings_recommends_and_says_what_it_cannot_do(clicks, titles):
+    client = client_of(clicks, titles)
     answer = client.post("/recommend_for", json={"ratings": {"1": 1, "2": 3}, "explain": 1})
     items = checked(answer, schemas.VisitorRecommendations)["items"]
-    assert [int(row["item"]) for row in items] == picks.recommend_for({1: 1, 2: 3})["item"].to_list()
+    assert [int(row["item"]) for row in items] == clicks.recommend_for({1: 1, 2: 3})["item"].to_list()
     assert {row["because"][0]["rated_title"] for row in items} <= {"Film 1", "Film 2"}
     assert len(checked(client.get("/recommend?user=1"), schemas.Recommendations)["items"]) == 10
     assert client.get("/recommend?user=1&by=rating").json()["field"] == "by"

@@ -43,8 +43,8 @@ def test_every_operation_has_an_example_that_works(named):
     assert without_examples(TestClient(create_app(named), base_url=LOCAL)) == set()
 
 
-def test_only_what_a_model_cannot_answer_has_no_example(named, picks, tmp_path):
-    assert without_examples(TestClient(create_app(picks), base_url=LOCAL)) == {"post /predict"}
+def test_only_what_a_model_cannot_answer_has_no_example(named, clicks, tmp_path):
+    assert without_examples(TestClient(create_app(clicks), base_url=LOCAL)) == {"post /predict"}
     named.save(tmp_path / "items.pmf", users=False)
     assert without_examples(TestClient(create_app(tmp_path / "items.pmf"), base_url=LOCAL)) == NEED_USERS
 

@@ -20,7 +20,7 @@ def similar(
     items: Items = None,
     n: Count = 10,
 ) -> None:
-    """List the items that the same people pick and like."""
+    """List the items that the same people interact with and like."""
     output.check(model, titles.titles_path)
     fitted = pmfkit.load(model)
     output.table([fitted.similar_items([*(named or ()), *(items or ())] or None, n)], titles.read_for(fitted))

@@ -20,7 +20,7 @@ _CELLS_PER_BLOCK = 1 << 22
 class Simulation:
     """rating = mean + user_biases[u] + item_biases[i] + user_factors[u] · item_factors[i] + noise
 
-    Ids are the indexes u and i, counted from 0. An item that nobody picked is not in `ratings`.
+    Ids are the indexes u and i, counted from 0. An item that nobody interacted with is not in `ratings`.
     """
 
     ratings: Ratings
@@ -55,7 +55,7 @@ def simulate(
     stars: bool = False,
     seed: int = 0,
 ) -> Simulation:
-    """Skewed like real data: a few users and items have most ratings, and people pick what they tend to like.
+    """Skewed like real data: a few users and items have most ratings, and people choose what they tend to like.
 
     Args:
         signal_std: The spread of u·v. Each factor then has the spread (signal_std² / rank)^¼.
@@ -72,7 +72,7 @@ def simulate(
     tastes, traits = (rng.standard_normal((count, rank), np.float32) for count in (users, items))
     user_biases, item_biases = (bias_std * rng.standard_normal(count) for count in (users, items))
     offsets = offsets_of(_activity(users, items, ratings, rng))
-    item_index = _picks(tastes, traits, offsets, rng)
+    item_index = _chosen_items(tastes, traits, offsets, rng)
 
     values = np.empty(ratings, np.float32)
     for block in blocks(ratings, _CELLS_PER_BLOCK // rank):
@@ -80,11 +80,11 @@ def simulate(
         score = mean + user_biases[u] + item_biases[i] + prior_std**2 * np.einsum("pk,pk->p", tastes[u], traits[i])
         score += noise_std * rng.standard_normal(len(score))
         values[block] = score.round().clip(1, 5) if stars else score
-    picked = np.zeros(items, bool)
-    picked[item_index] = True
-    item_index = (picked.cumsum(dtype=np.int32) - 1)[item_index]
+    is_rated = np.zeros(items, bool)
+    is_rated[item_index] = True
+    item_index = (is_rated.cumsum(dtype=np.int32) - 1)[item_index]
     return Simulation(
-        ratings=Ratings(Ids.of(np.arange(users)), Ids.of(np.flatnonzero(picked)), offsets, item_index, values),
+        ratings=Ratings(Ids.of(np.arange(users)), Ids.of(np.flatnonzero(is_rated)), offsets, item_index, values),
         mean=mean,
         noise_std=noise_std,
         prior_std=prior_std,
@@ -104,20 +104,20 @@ def _activity(users: int, items: int, ratings: int, rng: np.random.Generator) ->
     return counts
 
 
-def _picks(tastes: np.ndarray, traits: np.ndarray, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _chosen_items(tastes: np.ndarray, traits: np.ndarray, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each user's items, ascending. Users fall into crowds by taste, and each crowd has its own charts."""
     items, rank = traits.shape
     centers = rng.standard_normal((_CROWDS, rank), np.float32)
     centers /= np.linalg.norm(centers, axis=1, keepdims=True)
     crowds, appeal = (tastes @ centers.T).argmax(axis=1), _ITEM_SKEW * rng.standard_normal(items)
-    picks, counts = np.empty(offsets[-1], np.int32), np.diff(offsets)
+    chosen, counts = np.empty(offsets[-1], np.int32), np.diff(offsets)
     for crowd, center in enumerate(centers):
         members = np.flatnonzero(crowds == crowd)
         charts = np.exp(appeal + traits @ center * min(1, 2 / math.sqrt(rank)))
         keys = _distinct_draws(counts[members], charts / charts.sum(), rng)
         starts = np.repeat(offsets[members] - offsets_of(counts[members])[:-1], counts[members])
-        picks[starts + np.arange(len(keys))] = keys % items
-    return picks
+        chosen[starts + np.arange(len(keys))] = keys % items
+    return chosen
 
 
 def _distinct_draws(counts: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:

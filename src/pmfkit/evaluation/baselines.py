@@ -33,7 +33,7 @@ def bias_predictions(fitted: Fitted, users: np.ndarray, items: np.ndarray) -> np
 
 
 class Charts:
-    """The same list for everyone: the items with the most ratings above the mean, or the most picks."""
+    """The same list for everyone: the items with the most ratings above the mean, or the most interactions."""
 
     def __init__(self, counts: np.ndarray) -> None:
         self._catalogue = top.catalogue(np.zeros((len(counts), 1), np.float32), counts, 0, counts)

@@ -84,11 +84,11 @@ def _known_pairs(
     enough = math.sqrt(len(test))  # Fewer move a mean by less than its standard error.
     overlap = f"{seen:,} of the {len(test):,} test ratings are of pairs that the model was fitted to"
     allow = f"judge lists that may hold them with {option('repeats', True)}"
-    may_be_new = not is_dated and not fitted.has_ratings  # Picks recur, and only times could tell that they did.
+    may_be_new = not is_dated and not fitted.has_ratings  # Interactions recur, and only times could tell that they did.
     if 0 < seen < enough:
         yield _Doubt(f"{overlap}, too few to sway the figures", voids_predictions=False, voids_lists=False, warns=True)
     elif seen and may_be_new and repeats:
-        message = f"{overlap}. With no times to tell by, they are taken for repeats, and not for the same picks"
+        message = f"{overlap}. With no times to tell by, they are taken for repeats, and not for the same interactions"
         yield _Doubt(message, voids_predictions=False, voids_lists=False)
     elif seen:
         effect = "errors will look too good, and " * fitted.has_ratings + "lists will mislead"

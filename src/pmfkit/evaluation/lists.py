@@ -37,12 +37,12 @@ def standard_error(values: np.ndarray) -> float | None:
 
 
 def relevant_ratings(fitted: Fitted, test: Ratings) -> np.ndarray:
-    """The places of the test ratings that a list should hit: those above the training mean, or all picks."""
+    """The places of the test ratings that a list should hit: those above the training mean, or all interactions."""
     return np.flatnonzero(test.values > fitted.scale.mean) if fitted.has_ratings else np.arange(len(test))
 
 
 def list_figures(listing: Listing, test: Ratings, indexes: list[np.ndarray], n: int) -> dict[str, Any]:
-    fitted = listing.ranker.fitted
+    fitted = listing.lister.fitted
     relevant = relevant_ratings(fitted, test)
     _, firsts, members, wanted = np.unique(
         test.user_index[relevant], return_index=True, return_inverse=True, return_counts=True

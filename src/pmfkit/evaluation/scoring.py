@@ -20,7 +20,7 @@ from pmfkit.fitted.state import Fitted
 from pmfkit.fitting import fit
 from pmfkit.inference.options import Method
 from pmfkit.io.options import option
-from pmfkit.lists.listing import Ranker
+from pmfkit.lists.listing import Lister
 from pmfkit.model import Model
 from pmfkit.prediction.probabilities import Rounding
 from pmfkit.temporal.effects import TimeEffects, on_clock
@@ -145,9 +145,9 @@ def evaluate(
     ]
     counts = [np.append(fitted.counts[side], 0)[indexes[side]] for side in SIDES]
     checks.choice("recency", recency, (None, True, False))
-    can_tell = by == "relevance" and fitted.relevance.upcoming is not None
+    can_tell = by == "relevance" and fitted.ranker.upcoming is not None
     recency = can_tell and (is_later(fitted, test, indexes[USERS]) if recency is None else recency)
-    listing = Ranker(fitted).listing(n, by=by, recency=recency, novelty=novelty, repeats=repeats)
+    listing = Lister(fitted).listing(n, by=by, recency=recency, novelty=novelty, repeats=repeats)
     figures = list_figures(listing, test, indexes, n)
     if fitted.has_ratings:
         figures |= _accuracy(fitted, test, indexes, counts, level)

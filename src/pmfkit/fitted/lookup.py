@@ -64,7 +64,7 @@ def pairs(fitted: Fitted, users: Any, items: Any) -> list[Asked]:
 def visitor_ratings(fitted: Fitted, ratings: Any) -> tuple[Sparse, np.ndarray]:
     """One row, from {item: rating}, and the order in which its entries were given. Unknown items say nothing.
 
-    A model with no ratings also takes a list of items, each of which is a typical pick.
+    A model with no ratings also takes a list of items, each of which is a typical interaction.
     """
     ratings = _by_item(fitted, ratings)
     values = list(ratings.values())

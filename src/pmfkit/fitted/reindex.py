@@ -27,7 +27,7 @@ def reindexed(fitted: Fitted, ratings: Ratings) -> Fitted:
         parts,
         rating_model=parts.rating_model and _rating_model_of(parts.rating_model, sources),
         exposure=parts.exposure and dataclasses.replace(parts.exposure, vectors=(users, items)),
-        relevance=parts.relevance and parts.relevance.reindexed(sources[ITEMS][:-1]),
+        ranker=parts.ranker and parts.ranker.reindexed(sources[ITEMS][:-1]),
         attributes=(of_users, of_items),
         axes=fitted.axes,
     )

@@ -25,9 +25,9 @@ from pmfkit.likelihoods.levels import levels_of
 from pmfkit.likelihoods.scale import Scale
 from pmfkit.ranking import exposure
 from pmfkit.ranking.exposure import Exposure
-from pmfkit.ranking.fitting import fit_relevance
+from pmfkit.ranking.fitting import fit_ranker
 from pmfkit.ranking.history import History, entries_of
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 from pmfkit.threads import serial_blas, thread_count
 
 _ON_DEMAND = threading.RLock()
@@ -77,7 +77,7 @@ class Fitted:
 
     @property
     def has_ratings(self) -> bool:
-        """False for a model of who picked what alone."""
+        """False for a model of who interacted with what alone."""
         return self.parts.rating_model is not None
 
     def with_parts(self, **parts: Any) -> "Fitted":
@@ -110,9 +110,9 @@ class Fitted:
         """Ratings with their weights in units of the typical training rating's."""
         return dataclasses.replace(matrix, weights=self.scale.relative(matrix.weights))
 
-    def picks(self, matrix: Sparse) -> Sparse:
+    def interactions(self, matrix: Sparse) -> Sparse:
         """Ratings as the exposure model and the ranking terms take them."""
-        return exposure.picks(self.relative(matrix), self.exposure.count_unit if self.ratings.implicit else None)
+        return exposure.interactions(self.relative(matrix), self.exposure.count_unit if self.ratings.implicit else None)
 
     def approvals(self, values: np.ndarray) -> np.ndarray:
         """How far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
@@ -130,7 +130,7 @@ class Fitted:
         weights = None if ratings.weights is None else ratings.weights[places]
         times = blanks_first(ratings.columns["time"][places]) if "time" in ratings.columns else None
         matrix = Sparse(offsets, ratings.item_index[places], ratings.values[places], weights, len(ratings.items))
-        return History(self.picks(matrix), matrix.values, times)
+        return History(self.interactions(matrix), matrix.values, times)
 
     def places_of(self, side: int, rows: np.ndarray) -> Sparse:
         """The ratings of these rows of one side, each with its place among all ratings as its value."""
@@ -155,7 +155,7 @@ class Fitted:
     @functools.cached_property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         users = np.diff(self.ratings.offsets)
-        items = self.relevance.counts if self.census else self.ratings.by_user.column_counts()
+        items = self.ranker.counts if self.census else self.ratings.by_user.column_counts()
         return users, items
 
     @functools.cached_property
@@ -183,7 +183,7 @@ class Fitted:
 
     @property
     def exposure(self) -> Exposure:
-        """Who picks what. Unless the method needed it too, it is fitted with the ranker, when that is first needed."""
+        """The exposure model. Unless the method needed it, it is fitted with the ranker, when that is first needed."""
         if self.parts.exposure is None:
             with self._fitting():
                 self._keep(exposure=self.parts.exposure or exposure.fit_exposure(self._backend(), self.training.seed))
@@ -191,13 +191,13 @@ class Fitted:
         return self.parts.exposure
 
     @property
-    def relevance(self) -> Relevance:
+    def ranker(self) -> Ranker:
         """The ranker: the ranking terms and their blends. It is fitted when it is first needed."""
-        if self.parts.relevance is None:
+        if self.parts.ranker is None:
             with self._fitting():
-                self._keep(relevance=self.parts.relevance or self.fit_relevance())
-        assert self.parts.relevance is not None
-        return self.parts.relevance
+                self._keep(ranker=self.parts.ranker or self.fit_ranker())
+        assert self.parts.ranker is not None
+        return self.parts.ranker
 
     def vectors_so_far(self, side: int) -> np.ndarray:
         """The side's exposure vectors, which have no columns if nothing has needed them yet."""
@@ -205,7 +205,7 @@ class Fitted:
             return np.empty((len(self.ids[side]), 0), np.float32)
         return self.parts.exposure.vectors[side]
 
-    def fit_relevance(self, backend: Backend | None = None, support: int = 1) -> Relevance:
+    def fit_ranker(self, backend: Backend | None = None, support: int = 1) -> Ranker:
         """A new ranker for these ratings. A `backend` is one that holds them already.
 
         Ids that have no ratings, such as those that features placed, join it afterwards: they have nothing to teach it.
@@ -215,11 +215,11 @@ class Fitted:
             users, items = (self.exposure.vectors[side][is_rated[side]] for side in SIDES)
             rated = dataclasses.replace(self, ratings=self.ratings.without_unrated_ids())
             rated = rated.with_parts(exposure=dataclasses.replace(self.exposure, vectors=(users, items)))
-            return rated.fit_relevance(support=support).reindexed(rated.indexes(ITEMS, self.ids[ITEMS].values))
+            return rated.fit_ranker(support=support).reindexed(rated.indexes(ITEMS, self.ids[ITEMS].values))
         cold_users = self.parts.attributes[USERS] is not None
         backend = backend or self._backend()
         with serial_blas():
-            return fit_relevance(self.history, self.exposure, backend, self.training.seed, cold_users, support)
+            return fit_ranker(self.history, self.exposure, backend, self.training.seed, cold_users, support)
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
@@ -232,4 +232,4 @@ class Fitted:
         object.__setattr__(self, "parts", dataclasses.replace(self.parts, **parts))
 
     def _backend(self) -> CpuBackend:
-        return CpuBackend(self.picks(self.ratings.by_user), thread_count(self.threads))
+        return CpuBackend(self.interactions(self.ratings.by_user), thread_count(self.threads))

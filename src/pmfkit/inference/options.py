@@ -296,8 +296,8 @@ class Implicit:
     """For implicit feedback: clicks, purchases or plays. It recommends, and predicts no ratings.
 
     Args:
-        rank: Of the exposure model. By default it is chosen on held-out picks.
-        sweeps: How many to run once its settings have been chosen on held-out picks.
+        rank: Of the exposure model. By default it is chosen on held-out interactions.
+        sweeps: How many to run once its settings have been chosen on held-out interactions.
     """
 
     name: ClassVar[str] = "implicit"

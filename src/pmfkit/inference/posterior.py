@@ -12,7 +12,7 @@ from pmfkit.priors.drift import Drift
 from pmfkit.priors.features import FeatureMap
 from pmfkit.priors.row_prior import RowPrior
 from pmfkit.ranking.exposure import Exposure
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +98,8 @@ class Parts:
     count_scale: Scale | None = None
     """Where there is no rating model: the range, the mean and the typical weight of the values."""
     exposure: Exposure | None = None
-    """Who picks what. It is the ranker's first term, and the rating model's priors may read it too."""
-    relevance: Relevance | None = None
+    """Who interacts with what. It is the ranker's first term, and the rating model's priors may read it too."""
+    ranker: Ranker | None = None
     """The ranker."""
     attributes: tuple[Attributes | None, Attributes | None] = (None, None)
     axes: Axes | None = None

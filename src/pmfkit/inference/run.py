@@ -47,7 +47,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class ImplicitTask:
-    """What a fit of implicit feedback is given. The back end holds who picked what."""
+    """What a fit of implicit feedback is given. The back end holds who interacted with what."""
 
     backend: Backend
     scale: Scale

@@ -41,28 +41,28 @@ class Audience:
     def known(cls, fitted: Fitted, indexes: np.ndarray) -> "Audience":
         """The unknown user has rated nothing."""
         history = fitted.history(indexes)
-        rated = dataclasses.replace(history.picks, values=history.values)
+        rated = dataclasses.replace(history.interactions, values=history.values)
         return cls(fitted.rating_model.rows[USERS] if fitted.has_ratings else None, indexes, indexes, rated, history)
 
     @classmethod
     def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray, by: Order) -> "Audience":
         """Their ratings come after all of the model's, in the `order` given. A list `by` rating needs no ranker."""
         first, unknown = np.zeros(1, np.int32), np.array([len(fitted.ids[USERS])])
-        interests = History(fitted.picks(rated), rated.values, order)
+        interests = History(fitted.interactions(rated), rated.values, order)
         if by == "rating":
             return cls(fold_in.visitors(fitted, rated, 1).rows, first, unknown, rated, interests)
-        relevance = fitted.relevance
-        if relevance.trend is not None:
-            interests = dataclasses.replace(interests, times=relevance.trend.clock[-1] + order)
-        # Two rows cost no more than one: the first has every pick, and the second those that show interest.
-        both = interests.picks.take(np.zeros(2, np.int64))
+        ranker = fitted.ranker
+        if ranker.trend is not None:
+            interests = dataclasses.replace(interests, times=ranker.trend.clock[-1] + order)
+        # Two rows cost no more than one: the first has every interaction, and the second those that show interest.
+        both = interests.interactions.take(np.zeros(2, np.int64))
         was_asked = fitted.has_ratings and len(order) > 0
         if was_asked:  # They did not choose these items, so each shows interest only as far as they liked it.
             approvals = fitted.approvals(rated.values)
-            weighted = dataclasses.replace(interests.picks, weights=approvals)
-            interests = dataclasses.replace(interests, picks=weighted).only(approvals > 0)
+            weighted = dataclasses.replace(interests.interactions, weights=approvals)
+            interests = dataclasses.replace(interests, interactions=weighted).only(approvals > 0)
             both = dataclasses.replace(both, weights=np.append(np.ones_like(approvals), approvals))
-        every, vectors = np.split(exposure.folded_in(fitted.exposure, relevance.counts, both, threads=1), 2)
+        every, vectors = np.split(exposure.folded_in(fitted.exposure, ranker.counts, both, threads=1), 2)
         rows = fold_in.visitors(fitted, rated, 1, every).rows if fitted.has_ratings else None
         leaning = (2 * vectors - every)[0] if was_asked else None
         interests = dataclasses.replace(interests, vectors=vectors)

@@ -40,8 +40,8 @@ class Draw:
         return drawn
 
     def log_rates(self, items: np.ndarray) -> np.ndarray:
-        """For a model of picks. After n of them, an item's rate has a gamma posterior of shape n + 1."""
-        counts = self._fitted.relevance.counts
+        """For a model of interactions. After n of them, an item's rate has a gamma posterior of shape n + 1."""
+        counts = self._fitted.ranker.counts
         needed, places = np.unique(items // _BLOCK, return_inverse=True)
         rates = np.ones((len(needed), _BLOCK), np.float32)
         for row, block in zip(rates, needed.tolist(), strict=True):

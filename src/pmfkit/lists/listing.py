@@ -30,16 +30,16 @@ from pmfkit.threads import thread_count
 _SCANNED_PER_PAIR = 100  # The scan gets through about this many items in the time that one pair takes by itself.
 
 
-class Ranker:
+class Lister:
     """Keeps the items laid out for scanning."""
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted, self._scorers = fitted, dict[int, Scorer]()
 
     def scorer(self, recency: bool) -> Scorer:
-        blend = self.fitted.relevance.blend(recency)
+        blend = self.fitted.ranker.blend(recency)
         if id(blend) not in self._scorers:
-            self._scorers[id(blend)] = Scorer(self.fitted.relevance, self.fitted.exposure, blend)
+            self._scorers[id(blend)] = Scorer(self.fitted.ranker, self.fitted.exposure, blend)
         return self._scorers[id(blend)]
 
     def listing(self, n: int, asker: str = "Model.recommend", /, **given: Any) -> "Listing":
@@ -82,10 +82,10 @@ class Ranker:
 class Listing:
     """One request's checked options, ready to serve any audience.
 
-    By rating, a score here is u·v plus the item's bias. By relevance it is log(P(picked) · P(liked)).
+    By rating, a score here is u·v plus the item's bias. By relevance it is log(P(interaction) · P(liked)).
     """
 
-    ranker: Ranker
+    lister: Lister
     n: int
     options: ListOptions
     scorer: Scorer | None
@@ -101,9 +101,9 @@ class Listing:
         """
         if not self.options.novelty:
             return self
-        taste = min(1.0, float(self.ranker.fitted.approvals(visitor.rated.values).sum()))
+        taste = min(1.0, float(self.lister.fitted.approvals(visitor.rated.values).sum()))
         options = dataclasses.replace(self.options, novelty=taste * self.options.novelty)
-        return dataclasses.replace(self, options=options, scorer=self.ranker.scorer_for(options))
+        return dataclasses.replace(self, options=options, scorer=self.lister.scorer_for(options))
 
     @functools.cached_property
     def few(self) -> np.ndarray | None:
@@ -116,7 +116,7 @@ class Listing:
     @functools.cached_property
     def shifts(self) -> np.ndarray:
         """What is added to each item's score: for novelty, to explore, or −∞ to rule it out."""
-        count = len(self.ranker.fitted.ids[ITEMS])
+        count = len(self.lister.fitted.ids[ITEMS])
         is_plain = not (self.options.novelty or self.draw) and self.limits.allowed is None
         return np.zeros(count, np.float32) if is_plain else self._shifts(np.arange(count))
 
@@ -137,7 +137,7 @@ class Listing:
             skipped = side_by_side([dataclasses.replace(part, weights=None, columns=0) for part in skips])
         if self.scorer is None:
             return top_lists(self._rows(audience)[:, :-1].copy(), self._catalogue, skipped, self.n, limits.allowed)
-        history, shifts = audience.history(self.ranker.fitted), self._leaned(audience, self.shifts, slice(None))
+        history, shifts = audience.history(self.lister.fitted), self._leaned(audience, self.shifts, slice(None))
         return self.scorer.top(history, skipped, self.n, shifts, self._liking(audience), thread_count(None))
 
     def skips(self, audience: Audience) -> Sparse:
@@ -154,7 +154,7 @@ class Listing:
             rows, means = self._rows(audience), np.empty(len(members), np.float32)
             pair_scores(rows, self._item_rows(items), members, places, means)
             return means - rows[members, -1] + shifts
-        scores = self.scorer.log_scores(audience.history(self.ranker.fitted), pairs, thread_count(None))
+        scores = self.scorer.log_scores(audience.history(self.lister.fitted), pairs, thread_count(None))
         if len((liking := self._liking(audience, items)).users):
             blending.add_log_likings(liking, members, places, scores)
         return scores + self._leaned(audience, shifts, pairs.indexes)
@@ -163,7 +163,7 @@ class Listing:
         self, audience: Audience, ids: pl.Series | None = None, level: float | None = None
     ) -> tuple[np.ndarray, dict[str, np.ndarray | pl.Series]]:
         """Which member each entry is for, and the entries. With a `level`, predictions come with intervals."""
-        fitted, lists = self.ranker.fitted, self.lists(audience, ids)
+        fitted, lists = self.lister.fitted, self.lists(audience, ids)
         columns: dict[str, np.ndarray | pl.Series] = {
             "position": lists.positions,
             "item": fitted.ids[ITEMS].take(lists.items),
@@ -181,7 +181,7 @@ class Listing:
         return lists.queries, columns
 
     def _predictions(self, audience: Audience, lists: Lists, level: float | None) -> dict[str, np.ndarray]:
-        fitted, users, columns = self.ranker.fitted, audience.indexes[lists.queries], {}
+        fitted, users, columns = self.lister.fitted, audience.indexes[lists.queries], {}
         likelihood = fitted.likelihood
         scores = predict.scores(
             fitted, audience.rows, users, lists.items, level is not None or not likelihood.is_linear
@@ -196,17 +196,17 @@ class Listing:
         return {**columns, **predict.intervals(fitted, scores, level)}
 
     def _shifts(self, items: np.ndarray) -> np.ndarray:
-        ranker, shifts = self.ranker, np.zeros(len(items), np.float32)
+        lister, shifts = self.lister, np.zeros(len(items), np.float32)
         if self.options.novelty:
-            shifts += ranker.taste.shifts(self.options.novelty, items)
-        if self.draw and not ranker.fitted.has_ratings:
+            shifts += lister.taste.shifts(self.options.novelty, items)
+        if self.draw and not lister.fitted.has_ratings:
             shifts += self.draw.log_rates(items)
         if self.limits.allowed is not None:
             shifts[~self.limits.allowed[items]] = -np.inf
         return shifts
 
     def _leaned(self, audience: Audience, shifts: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
-        """A visitor's answer says more than the picks that the blend knows, above all while there are few of them."""
+        """A visitor's answer says more than the interactions that the blend knows, above all while they are few."""
         if self.scorer is None or (leaning := audience.leaning) is None:
             return shifts
         ups, downs = self.scorer.lifts(leaning, items)
@@ -217,23 +217,23 @@ class Listing:
 
     def _item_rows(self, items: np.ndarray | None) -> np.ndarray:
         """None is all of them."""
-        rows = self.ranker.fitted.rating_model.rows[ITEMS]
+        rows = self.lister.fitted.rating_model.rows[ITEMS]
         if self.draw is None:
             return rows.means
         return self._drawn_items if items is None else self.draw.rows(rows, items)
 
     def _liking(self, audience: Audience, items: np.ndarray | None = None) -> Liking:
         """Of all items or, to explore, of just these."""
-        fitted = self.ranker.fitted
+        fitted = self.lister.fitted
         if (rating_model := fitted.parts.rating_model) is None:
             return NO_LIKING
         thresholds = np.asarray(fitted.likelihood.liked_above(audience.users), np.float32)
         # The noise that spare dimensions stand in for is most of what the draws would add, at no cost.
         variance = max(rating_model.noise_variance, rating_model.spreads.noise**2 * bool(audience.rows.draws.size))
         stds = np.sqrt(np.float32(variance) * audience.rows.noise[audience.indexes])
-        which, taste = slice(None) if items is None else items, self.ranker.taste
+        which, taste = slice(None) if items is None else items, self.lister.taste
         rows = self._item_rows(items)
-        liking = Liking(self._rows(audience), rows, thresholds, stds, self.ranker.item_stds[which])
+        liking = Liking(self._rows(audience), rows, thresholds, stds, self.lister.item_stds[which])
         if not self.options.novelty:
             return liking
         longer = taste.longer(rows, which) if self.draw else taste.items
@@ -241,11 +241,11 @@ class Listing:
 
     @functools.cached_property
     def _drawn_items(self) -> np.ndarray:
-        return self._item_rows(np.arange(len(self.ranker.item_stds)))
+        return self._item_rows(np.arange(len(self.lister.item_stds)))
 
     @functools.cached_property
     def _catalogue(self) -> top.Catalogue:
-        return self.ranker.catalogue(self._drawn_items) if self.draw else self.ranker.by_rating
+        return self.lister.catalogue(self._drawn_items) if self.draw else self.lister.by_rating
 
 
 def every_pair(rows: int, items: np.ndarray, columns: int) -> Sparse:

@@ -21,7 +21,7 @@ _USERS_PER_BATCH = 20_000
 
 def scores(listing: Listing, users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """An unknown item scores 0."""
-    fitted, found = listing.ranker.fitted, np.zeros(len(users))
+    fitted, found = listing.lister.fitted, np.zeros(len(users))
     count = len(fitted.ids[ITEMS])
     order = np.flatnonzero(items < count)
     order = order[np.argsort(users[order], kind="stable")]
@@ -39,7 +39,7 @@ def scores(listing: Listing, users: np.ndarray, items: np.ndarray) -> np.ndarray
 def best_users(listing: Listing, items: np.ndarray, n: int) -> Lists:
     """Lists whose queries are `items`, and whose entries are users, with their log scores."""
     fitted, listing = (
-        listing.ranker.fitted,
+        listing.lister.fitted,
         dataclasses.replace(listing, scorer=listing.scorer and listing.scorer.among(items)),
     )
     best = dataclasses.replace(tables.empty(0), offsets=np.zeros(len(items) + 1, np.int64))
@@ -56,6 +56,6 @@ def best_users(listing: Listing, items: np.ndarray, n: int) -> Lists:
 
 def vectors(fitted: Fitted, side: int) -> np.ndarray:
     """Their dot product is the exposure model's propensity."""
-    own, relevance = fitted.exposure.vectors[side], fitted.relevance
-    levels = Propensity(fitted.exposure, relevance.counts, relevance.users).levels
+    own, ranker = fitted.exposure.vectors[side], fitted.ranker
+    levels = Propensity(fitted.exposure, ranker.counts, ranker.users).levels
     return np.column_stack([own, levels if side == ITEMS else np.ones(len(own), np.float32)])

@@ -1,4 +1,4 @@
-"""Similar items: those that the same people pick, and like or dislike."""
+"""Similar items: those that the same people interact with, and like or dislike."""
 
 import dataclasses
 import functools
@@ -15,18 +15,18 @@ from pmfkit.ranking.top_n import Lists, best_of, top_lists
 from pmfkit.threads import blocks, run, thread_count
 
 _ITEMS_PER_TASK = 1024
-_HALF_TRUST = 5  # An item with this many picks keeps half of its similarity to one like it.
+_HALF_TRUST = 5  # An item with this many interactions keeps half of its similarity to one like it.
 
 
 class Similarity:
-    """The mean of two cosines, of the items' factors and of who picked them, times the trust in each item."""
+    """The mean of two cosines, of the items' factors and of who interacted with them, times the trust in each item."""
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
 
     def nearest(self, items: np.ndarray, n: int, allowed: np.ndarray | None) -> Lists:
         """The second cosine is never negative, so a neighbour is near by its factors or is in the table's row."""
-        neighbors, count = self._fitted.relevance.neighbors, len(self._trust)
+        neighbors, count = self._fitted.ranker.neighbors, len(self._trust)
         selves = Sparse(np.arange(len(items) + 1), items, np.zeros(len(items), np.float32), None, 0)
         if neighbors is None:
             return top_lists(self.directions[items], self._catalogue, selves, n, allowed)
@@ -41,7 +41,7 @@ class Similarity:
         return dataclasses.replace(lists, scores=lists.scores / 2)
 
     def support(self, items: np.ndarray, lists: Lists) -> np.ndarray:
-        """How many users picked or rated both items of each entry."""
+        """How many users have both items of each entry."""
         pairs, by_user = lists.pairs(len(items), len(self._trust)), self._ones
 
         def part(block: slice) -> np.ndarray:
@@ -59,8 +59,8 @@ class Similarity:
 
     @functools.cached_property
     def _trust(self) -> np.ndarray:
-        """Two ratings can put an item anywhere. One that has only attributes counts as having half a pick."""
-        counts = self._fitted.relevance.counts.clip(0.5)
+        """Two ratings can put an item anywhere. One that has only attributes counts as having half an interaction."""
+        counts = self._fitted.ranker.counts.clip(0.5)
         return np.sqrt(counts / (counts + _HALF_TRUST), dtype=np.float32)
 
     @functools.cached_property
@@ -75,5 +75,5 @@ class Similarity:
 
     @functools.cached_property
     def _catalogue(self) -> top.Catalogue:
-        counts = self._fitted.relevance.counts
+        counts = self._fitted.ranker.counts
         return top.catalogue(self.directions, np.zeros(len(counts)), -np.inf, counts)

@@ -1,13 +1,13 @@
 """What `novelty` moves a list toward: personal taste, whatever is popular or acclaimed.
 
-    score = P(picked)^(1 − ν) · lift^ν · Φ((1 − ν) z + ν · _SHARPNESS · affinity)
+    score = P(interaction)^(1 − ν) · lift^ν · Φ((1 − ν) z + ν · _SHARPNESS · affinity)
 
 ν is the novelty, and Φ(z) is P(liked). The lift is the exposure model's propensity over the item's count. The affinity
 is the mean cosine between the item's factors and those of the user's items, each times the user's opinion of that item,
 from −1 to 1.
 
-Dividing P(picked) by a power of the count would not do. It can rise far faster than the count, so bestsellers stay on
-top until the power is so high that items with one pick take over.
+Dividing P(interaction) by a power of the count would not do. It can rise far faster than the count, so hits stay on
+top until the power is so high that items with one interaction take over.
 """
 
 import functools
@@ -21,7 +21,7 @@ from pmfkit.kernels.blend_layout import Liking
 from pmfkit.lists.audience import Audience
 from pmfkit.lists.similar import Similarity
 
-_EXTRA_PICKS = 10  # Added to each count, since the lift of an item with a few picks is mostly luck.
+_EXTRA_INTERACTIONS = 10  # Added to each count, since the lift of an item with a few interactions is mostly luck.
 _SHARPNESS = 2  # The cosines' range, from −1 to 1, then spans nearly all of Φ's.
 
 
@@ -31,7 +31,7 @@ class Taste:
 
     def shifts(self, novelty: float, items: np.ndarray) -> np.ndarray:
         """The log of the lift's denominator."""
-        return -novelty * np.log(self._fitted.relevance.counts[items] + _EXTRA_PICKS, dtype=np.float32)
+        return -novelty * np.log(self._fitted.ranker.counts[items] + _EXTRA_INTERACTIONS, dtype=np.float32)
 
     def longer(self, rows: np.ndarray, items: np.ndarray | slice) -> np.ndarray:
         """These `rows` of `items`, as `liking` needs them. The bias is now a factor."""

@@ -10,8 +10,8 @@ from pmfkit.fitted.state import Fitted
 from pmfkit.online.histories import Histories
 from pmfkit.ranking import exposure
 
-_MANY_PICKS = 100_000  # Fewer take no time worth saving.
-_MOST_OLD_PICKS = 48
+_MANY_INTERACTIONS = 100_000  # Fewer take no time worth saving.
+_MOST_OLD_INTERACTIONS = 48
 
 
 def moved_vectors(
@@ -28,32 +28,36 @@ def moved_vectors(
 def _change(
     fitted: Fitted, histories: Histories, vectors: np.ndarray, other_vectors: np.ndarray, threads: int
 ) -> np.ndarray:
-    """The correction to `vectors` for the pending picks, as `fold_in` makes one to a row."""
+    """The correction to `vectors` for the pending interactions, as `fold_in` makes one to a row."""
     side, (columns, matrix) = histories.side, histories.compacted
-    picks = fitted.picks(matrix)
+    interactions = fitted.interactions(matrix)
     damping = exposure.damping(fitted.exposure.settings, 1 - side, fitted.counts[1 - side][columns])
     others = exposure.damped(other_vectors[columns], damping)
     conditional = exposure.conditional(fitted.exposure.settings, others, damping, fitted.exposure.precisions[side])
     assert conditional.target is not None
-    new = picks.only(histories.pending)
+    new = interactions.only(histories.pending)
     new = dataclasses.replace(new, values=conditional.target[new.indexes])
-    picks.values[histories.pending] = residuals(new, exposure.damped(vectors, np.ones(1, np.float32)), others, threads)
+    interactions.values[histories.pending] = residuals(
+        new, exposure.damped(vectors, np.ones(1, np.float32)), others, threads
+    )
     solver = RowSolver(
-        _thinned(picks, histories) if len(picks.values) > _MANY_PICKS else picks, vectors.shape[1], threads
+        _thinned(interactions, histories) if len(interactions.values) > _MANY_INTERACTIONS else interactions,
+        vectors.shape[1],
+        threads,
     )
     return solver.solve(dataclasses.replace(conditional, target=None)).rows[0, :, :-1]
 
 
-def _thinned(picks: Sparse, histories: Histories) -> Sparse:
-    """The pending picks, and a few of each row's others, evenly spaced and weighted to stand for all.
+def _thinned(interactions: Sparse, histories: Histories) -> Sparse:
+    """The pending interactions, and a few of each row's others, evenly spaced and weighted to stand for all.
 
-    Those only add to a precision that the unpicked cells already give a good part of, so a sample is enough.
+    Those only add to a precision that the empty cells already give a good part of, so a sample is enough.
     """
     counts, pending = histories.counts, histories.pending
-    steps = (counts - 1).clip(0) // _MOST_OLD_PICKS + 1
+    steps = (counts - 1).clip(0) // _MOST_OLD_INTERACTIONS + 1
     kept = -(-counts // steps)
-    spaced = np.repeat(picks.offsets[:-1], kept) + np.repeat(steps, kept) * stretches(np.zeros_like(kept), kept)
-    shares = np.zeros(len(picks.values), np.float32)
+    spaced = np.repeat(interactions.offsets[:-1], kept) + np.repeat(steps, kept) * stretches(np.zeros_like(kept), kept)
+    shares = np.zeros(len(interactions.values), np.float32)
     shares[spaced], shares[pending] = np.repeat(counts / kept.clip(1), kept), 1
-    shares = shares if picks.weights is None else shares * picks.weights
-    return dataclasses.replace(picks, weights=shares).only(np.flatnonzero(shares))
+    shares = shares if interactions.weights is None else shares * interactions.weights
+    return dataclasses.replace(interactions, weights=shares).only(np.flatnonzero(shares))

@@ -65,7 +65,7 @@ def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray |
     if fitted.rating_model.feature_maps is None:  # The prior does not read them.
         vectors = np.empty((matrix.rows, 0), np.float32)
     elif vectors is None:
-        vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.picks(matrix), threads)
+        vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.interactions(matrix), threads)
     users, items = fitted.rating_model.rows
     unknown, unchanged = np.full(matrix.rows, len(users.means) - 1), np.zeros(matrix.rows, bool)
     histories = Histories(USERS, unknown, matrix, np.arange(len(matrix.values)), unchanged)

@@ -72,8 +72,8 @@ def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
             f"and no item here has more than {fitted.counts[ITEMS].max()}"
         )
     # The blend is fitted again too, since it has to learn what the thinner tables are worth.
-    relevance = fitted.fit_relevance(support=FEWEST_USERS)
-    thinner = fitted.with_parts(relevance=relevance)
+    ranker = fitted.fit_ranker(support=FEWEST_USERS)
+    thinner = fitted.with_parts(ranker=ranker)
     common = reindexed(thinner, fitted.ratings.select(is_common[fitted.ratings.item_index]))
     # The precisions are sums over the items. Less the items that are left, they would give away the others.
     vectors = exposure.with_vectors(common.exposure, common.exposure.vectors, common.counts, threads)
@@ -82,11 +82,11 @@ def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
 
 def _for_visitors(parts: Parts) -> Parts:
     """`parts` without what only an update reads, and without any one rating's value or time."""
-    relevance = parts.relevance
-    if relevance and relevance.trend:  # A visitor comes after every tick of its clock, and so needs none of them.
-        relevance = dataclasses.replace(relevance, trend=dataclasses.replace(relevance.trend, clock=np.zeros(1, int)))
+    ranker = parts.ranker
+    if ranker and ranker.trend:  # A visitor comes after every tick of its clock, and so needs none of them.
+        ranker = dataclasses.replace(ranker, trend=dataclasses.replace(ranker.trend, clock=np.zeros(1, int)))
     rating_model = parts.rating_model and _blurred(parts.rating_model)
-    return dataclasses.replace(parts, rating_model=rating_model, relevance=relevance, attributes=(None, None))
+    return dataclasses.replace(parts, rating_model=rating_model, ranker=ranker, attributes=(None, None))
 
 
 def _blurred(whole: RatingModel) -> RatingModel:

@@ -21,7 +21,7 @@ from pmfkit.online.exposure_change import moved_vectors
 from pmfkit.online.fold_in import fold_in
 from pmfkit.online.histories import Histories
 from pmfkit.ranking import exposure
-from pmfkit.ranking.relevance import passes_rung
+from pmfkit.ranking.ranker import passes_rung
 
 _MUCH_GROWTH = 1.2  # A row whose count grows by more than this has a narrower posterior, and gets new draws.
 _ROUNDS = 4
@@ -55,7 +55,7 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
     """`old` with the rows that `newer` touches solved again."""
     older, newer = _with_same_columns(old, newer)
     base = widened(old, _merged(older, newer), tables)
-    rating_model, picks = base.parts.rating_model, base.parts.exposure
+    rating_model, exposure_model = base.parts.rating_model, base.parts.exposure
     if rating_model:  # `base` keeps the rows as they were, and these copies move.
         users, items = (Rows(own.means.copy(), own.draws, own.noise.copy()) for own in rating_model.rows)
         likelihood = _covering(rating_model.likelihood, newer.values)
@@ -72,18 +72,20 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
         if rating_model and (drift := rating_model.drifts[histories.side]):
             # New ratings dilute the part of a bias that is drift.
             drift.present[histories.rows] *= ~histories.afresh * histories.old_counts / histories.counts.clip(1)
-    return base.with_parts(rating_model=rating_model, exposure=picks and dataclasses.replace(picks, vectors=vectors))
+    return base.with_parts(
+        rating_model=rating_model, exposure=exposure_model and dataclasses.replace(exposure_model, vectors=vectors)
+    )
 
 
 def recounted(fitted: Fitted, threads: int) -> Fitted:
     """`fitted`, with the exposure model and the ranker brought up to date, as far as they have been fitted."""
-    picks, relevance, users = fitted.parts.exposure, fitted.parts.relevance, len(fitted.ids[USERS])
-    if picks is not None:
-        picks = exposure.with_vectors(picks, picks.vectors, fitted.counts, threads)
-    if relevance is not None:
-        sample = fitted.history(np.arange(0, users, relevance.stride))
-        relevance = relevance.updated(sample, fitted.counts[ITEMS], users, threads)
-    return fitted.with_parts(exposure=picks, relevance=relevance)
+    exposure_model, ranker, users = fitted.parts.exposure, fitted.parts.ranker, len(fitted.ids[USERS])
+    if exposure_model is not None:
+        exposure_model = exposure.with_vectors(exposure_model, exposure_model.vectors, fitted.counts, threads)
+    if ranker is not None:
+        sample = fitted.history(np.arange(0, users, ranker.stride))
+        ranker = ranker.updated(sample, fitted.counts[ITEMS], users, threads)
+    return fitted.with_parts(exposure=exposure_model, ranker=ranker)
 
 
 def _with_same_columns(old: Fitted, newer: Ratings) -> tuple[Ratings, Ratings]:

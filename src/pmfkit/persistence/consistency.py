@@ -13,7 +13,7 @@ from pmfkit.persistence.arrays import Sizes, require
 from pmfkit.persistence.schema import ModelFile
 from pmfkit.priors.attributes import Attributes, groups
 from pmfkit.ranking.exposure import Exposure
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 from pmfkit.ranking.terms import Shared
 
 
@@ -29,8 +29,8 @@ def check(model: ModelFile, sizes: Sizes) -> None:
         _check_attributes(attributes, parts)
     if parts.rating_model:
         _check_rating_model(parts.rating_model, model, sizes)
-    if parts.relevance and parts.exposure:
-        _check_relevance(parts.relevance, parts.exposure)
+    if parts.ranker and parts.exposure:
+        _check_ranker(parts.ranker, parts.exposure)
 
 
 def _check_which_parts_exist(model: ModelFile, sizes: Sizes) -> None:
@@ -41,8 +41,8 @@ def _check_which_parts_exist(model: ModelFile, sizes: Sizes) -> None:
 
     has_census = model.census is not None
     require(has_census == (sizes["ratings"] == 0), "it must hold either ratings or a census of them")
-    require(parts.relevance is not None or not has_census, "it has neither a ranker nor the ratings to fit one")
-    needs_exposure = parts.needs_exposure or parts.relevance is not None
+    require(parts.ranker is not None or not has_census, "it has neither a ranker nor the ratings to fit one")
+    needs_exposure = parts.needs_exposure or parts.ranker is not None
     require(parts.exposure is not None or not needs_exposure, "the exposure model is missing")
 
 
@@ -70,10 +70,10 @@ def _check_rating_model(rating_model: RatingModel, model: ModelFile, sizes: Size
     require(not any(rating_model.drifts) or "time" in model.ratings.columns, "it has drifts but no times")
 
 
-def _check_relevance(relevance: Relevance, exposure: Exposure) -> None:
-    require((relevance.upcoming is None) == (relevance.trend is None), "the trend and its blend must come together")
-    signals = {name: signal for term in relevance.signals(exposure).values() for name, signal in term.items()}
-    for blend in relevance.anytime, relevance.blend(recency=True):
+def _check_ranker(ranker: Ranker, exposure: Exposure) -> None:
+    require((ranker.upcoming is None) == (ranker.trend is None), "the trend and its blend must come together")
+    signals = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
+    for blend in ranker.anytime, ranker.blend(recency=True):
         require(len(blend.signals) == len(blend.gains), "a blend's signals do not match its arrays")
 
         # The kernel takes the exposure model first, then the item-item signals, and then the shared ones.

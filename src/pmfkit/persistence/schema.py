@@ -43,7 +43,7 @@ from pmfkit.ranking.blend import Blend
 from pmfkit.ranking.exposure import Exposure, Settings
 from pmfkit.ranking.neighbors import Neighbors
 from pmfkit.ranking.order import Order
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 from pmfkit.ranking.trend import Trend
 
 KIND = "pmfkit model"
@@ -364,8 +364,8 @@ class BlendRecord(Record):
     earned: dict[Literal["exposure", "popularity", "neighbors", "order", "trend"], Finite]
 
 
-class RelevanceRecord(Record):
-    stands_for = Relevance
+class RankerRecord(Record):
+    stands_for = Ranker
 
     counts: Annotated[ndarray, Array("int64", "items", rule=_COUNTS)]
     users: Annotated[int, Meta(ge=0)]
@@ -480,7 +480,7 @@ class PartsRecord(Record):
     rating_model: RatingModelRecord | None
     count_scale: ScaleRecord | None
     exposure: ExposureRecord | None
-    relevance: RelevanceRecord | None
+    ranker: RankerRecord | None = field(name="relevance")
     attributes: Sides[AttributesRecord | None]
     axes: AxesRecord
 

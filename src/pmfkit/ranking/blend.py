@@ -1,4 +1,4 @@
-"""The blend: the log of the chance that a user picks an item, as a quadratic in the logs of the signals.
+"""The blend: the log of the chance that a user interacts with an item, as a quadratic in the logs of the signals.
 
 With z_t = log(gain_t · x_t + floor_t), and c a few numbers that describe the user,
 
@@ -30,7 +30,7 @@ class Blend:
     least: np.ndarray
     """A signal's lower values count as this, or an item rarer than any in the fit could get any score."""
     earned: dict[str, float] = dataclasses.field(default_factory=dict)
-    """What each term adds to the log likelihood of a held-out pick, given the others."""
+    """What each term adds to the log likelihood of a held-out interaction, given the others."""
 
     @classmethod
     def plain(cls, signals: Sequence[str] = ("exposure",)) -> Self:
@@ -47,7 +47,7 @@ class Blend:
         return np.log(np.maximum(values, self.least[:, None]) * self.gains[:, None] + self.floors[:, None])
 
     def context(self, traits: np.ndarray) -> np.ndarray:
-        """c, of (users, 2) traits: how many picks each has made, and how long ago the last was."""
+        """c, of (users, 2) traits: how many interactions each has made, and how long ago the last was."""
         (low, high), context = self.ranges, np.ones((len(traits), CONTEXT), np.float32)
         context[:, 1::2] = (2 * np.minimum(np.maximum(traits, low), high) - (low + high)) / np.maximum(high - low, 1)
         context[:, 2] = np.square(context[:, 1])

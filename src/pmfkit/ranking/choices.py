@@ -14,19 +14,19 @@ from pmfkit.threads import blocks, run
 _PARTS = 4
 _USERS_IN_CACHE = 17  # A power of two would put all the rows of their features in the same sets of it.
 _MOST_STEPS = 12
-_SETTLED = 3e-4  # Nats for each pick.
+_SETTLED = 3e-4  # Nats for each interaction.
 _CELLS_PER_WEIGHT = 800  # The Hessian only steers the steps, so a sample of the users will do.
 
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    """Some users, each with as many candidates, of which they went on to pick a few."""
+    """Some users, each with as many candidates, of which they went on to choose a few."""
 
     logs: np.ndarray
     """(users, signals, candidates), where the candidates are a multiple of 32."""
     context: np.ndarray
-    picked: np.ndarray
-    """(users, candidates): the weight of each pick."""
+    chosen: np.ndarray
+    """(users, candidates): the weight of each interaction."""
     bases: np.ndarray
     """(users, candidates): 0, or far below it where a user has run out of them."""
 
@@ -46,9 +46,9 @@ class Choices:
         """The log likelihood, and what went into it."""
         users, signals, _ = self.logs.shape
         normalizers, pulls = np.empty(users, np.float32), np.empty((users, signals), np.float32)
-        out = logit.Softmax(np.empty_like(self.picked), normalizers, pulls, aligned_zeros(signals, signals, WIDTH))
+        out = logit.Softmax(np.empty_like(self.chosen), normalizers, pulls, aligned_zeros(signals, signals, WIDTH))
         slopes = self.context @ weights[:, -CONTEXT:].T
-        return logit.softmax(self.logs, weights, slopes, self.bases, self.picked, out), out
+        return logit.softmax(self.logs, weights, slopes, self.bases, self.chosen, out), out
 
     def likelihood(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """Its log, and the gradient of that."""
@@ -58,7 +58,7 @@ class Choices:
     def curvature(self, weights: np.ndarray) -> np.ndarray:
         """Minus the Hessian, over the upper triangle of the weights."""
         chances, count = self.softmax(weights)[1].chances, len(_upper(weights)[0])
-        roots, total = np.sqrt(chances * self.picked.sum(axis=1, keepdims=True)), np.zeros((count, count))
+        roots, total = np.sqrt(chances * self.chosen.sum(axis=1, keepdims=True)), np.zeros((count, count))
         for b in blocks(len(self), _USERS_IN_CACHE):
             features = np.empty((count, roots[b].size), np.float32)
             logit.deviations(self.logs[b], self.context[b], chances[b], roots[b], features)
@@ -71,15 +71,15 @@ class Estimate:
     weights: np.ndarray
     precision: np.ndarray
     """Of their upper triangle."""
-    picks: float
+    interactions: float
     luck: float
-    """What a useless weight adds to Wald's statistic: 1, if every pick weighs 1."""
+    """What a useless weight adds to Wald's statistic: 1, if every interaction weighs 1."""
 
     def worth(self, signals: np.ndarray) -> float:
-        """The nats for each pick that the `signals` of a mask add, beyond what chance would: Wald's test."""
+        """The nats for each interaction that the `signals` of a mask add, beyond what chance would: Wald's test."""
         own = self._weights_of(signals)
         values, covariance = self.weights[_upper(self.weights)][own], np.linalg.inv(self.precision)[np.ix_(own, own)]
-        return float(values @ np.linalg.solve(covariance, values) - self.luck * own.sum()) / 2 / self.picks
+        return float(values @ np.linalg.solve(covariance, values) - self.luck * own.sum()) / 2 / self.interactions
 
     def without(self, signals: np.ndarray) -> "Estimate":
         """The other weights make up for these as well as they can."""
@@ -88,7 +88,7 @@ class Estimate:
         weights = np.zeros((count, count + CONTEXT), np.float32)
         shift = np.linalg.solve(precision, self.precision[np.ix_(~own, own)] @ values[own])
         weights[_upper(weights)] = values[~own] + shift
-        return Estimate(weights, precision, self.picks, self.luck)
+        return Estimate(weights, precision, self.interactions, self.luck)
 
     def _weights_of(self, signals: np.ndarray) -> np.ndarray:
         rows, columns = _upper(self.weights)
@@ -99,8 +99,8 @@ def fit_weights(choices: Choices, weights: np.ndarray, ridge: float, threads: in
     """The posterior's mode, by Newton's method from `weights`. A signal's own weight has a twentieth of the `ridge`."""
     upper = _upper(weights)
     ridges = np.where(upper[1] == len(weights), ridge / 20, ridge)
-    sample = choices.take(slice(None, None, 1 + choices.picked.size // (_CELLS_PER_WEIGHT * max(len(ridges), 50))))
-    picks, parts, samples = float(choices.picked.sum()), _parts(choices), _parts(sample)
+    sample = choices.take(slice(None, None, 1 + choices.chosen.size // (_CELLS_PER_WEIGHT * max(len(ridges), 50))))
+    interactions, parts, samples = float(choices.chosen.sum()), _parts(choices), _parts(sample)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = zip(*run(lambda part: part.likelihood(weights), parts, threads), strict=True)
@@ -110,9 +110,9 @@ def fit_weights(choices: Choices, weights: np.ndarray, ridge: float, threads: in
     value, gradient = objective(weights)
     for _ in range(_MOST_STEPS):
         curvatures = run(functools.partial(Choices.curvature, weights=weights), samples, threads)
-        precision, move = sum(curvatures) * picks / sample.picked.sum() + np.diag(ridges), np.zeros_like(weights)
+        precision, move = sum(curvatures) * interactions / sample.chosen.sum() + np.diag(ridges), np.zeros_like(weights)
         move[upper] = np.linalg.solve(precision, gradient)
-        while move[upper] @ gradient > _SETTLED * picks:
+        while move[upper] @ gradient > _SETTLED * interactions:
             trial = objective(weights + move)
             if trial[0] > value:
                 weights, (value, gradient) = weights + move, trial
@@ -120,9 +120,11 @@ def fit_weights(choices: Choices, weights: np.ndarray, ridge: float, threads: in
             move /= 2
         else:
             break
-        if gradient @ np.linalg.solve(precision, gradient) <= _SETTLED * picks:  # A new Hessian would say the same.
+        if (
+            gradient @ np.linalg.solve(precision, gradient) <= _SETTLED * interactions
+        ):  # A new Hessian would say the same.
             break
-    return Estimate(weights, precision, picks, float(np.square(choices.picked).sum()) / picks)
+    return Estimate(weights, precision, interactions, float(np.square(choices.chosen).sum()) / interactions)
 
 
 def _parts(choices: Choices) -> list[Choices]:

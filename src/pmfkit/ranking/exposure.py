@@ -1,9 +1,9 @@
-"""The exposure model: who picks what, whatever they then think of it.
+"""The exposure model: who interacts with what, whatever they then think of it.
 
 It is implicit-feedback ALS (Hu, Koren and Volinsky 2008) on the 0/1 matrix A, with each cell divided by powers
 of its user's and its item's counts so that a few heavy rows do not take all the dimensions:
 
-    minimise  Σ_ij c_ij (p_i q_j A_ij − u_i·v_j)² + λ(‖U‖² + ‖V‖²),     c > 1 on picked cells and 1 elsewhere
+    minimise  Σ_ij c_ij (p_i q_j A_ij − u_i·v_j)² + λ(‖U‖² + ‖V‖²),     c > 1 on interactions and 1 elsewhere
 
 λ is set from the largest singular value that noise alone would give a matrix of this energy, so it fits any
 size of data, and by default it is small enough to leave the first direction standing. Vectors are kept as u/p and
@@ -39,7 +39,7 @@ class Settings:
     powers: tuple[float, float] = (0.15, 0.25)
     """A cell is divided by its user's and its item's counts, each to this power."""
     confidence: float = 3.0
-    """The weight of a picked cell, against 1 for the others."""
+    """The weight of a cell with an interaction, against 1 for the others."""
     shrinkage: float = 1.35
     """λ, as a multiple of the largest singular value of noise."""
     popularity: float = 0.005
@@ -48,11 +48,11 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """Who picks what. The propensity of user i for item j is max(0, vectors[0][i] · vectors[1][j])."""
+    """Who interacts with what. The propensity of user i for item j is max(0, vectors[0][i] · vectors[1][j])."""
 
     vectors: tuple[np.ndarray, np.ndarray]
     precisions: tuple[np.ndarray, np.ndarray]
-    """The part of a row's normal equations that does not depend on what it picked."""
+    """The part of a row's normal equations that does not depend on its interactions."""
     penalty: float
     settings: Settings
     count_unit: float = 1.0
@@ -63,8 +63,8 @@ def typical_count(counts: np.ndarray) -> float:
     return float(np.median(counts[:: 1 + len(counts) // _SAMPLE]))
 
 
-def picks(matrix: Sparse, count_unit: float | None) -> Sparse:
-    """Who picked what, with values of zero. If the values are counts, in this unit, more of them weigh more."""
+def interactions(matrix: Sparse, count_unit: float | None) -> Sparse:
+    """The interactions, with values of zero. If the values are counts, in this unit, more of them weigh more."""
     weights = matrix.weights
     if count_unit is not None and (matrix.values != count_unit).any():
         plays = np.log2(1 + (matrix.values / count_unit).clip(0.1, 1e9)).astype(np.float32)
@@ -138,7 +138,7 @@ def _half_sweep(old: Exposure, backend: Backend, side: int, other_damping: np.nd
 
 
 def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
-    """Users go both first and last, so that a visitor with a known user's picks gets that user's vector."""
+    """Users go both first and last, so that a visitor with a known user's interactions gets that user's vector."""
     for place, side in enumerate([USERS, ITEMS, USERS] if number == 1 else [ITEMS, USERS]):
         overshoot = _OVERSHOOT if number < last and (number > 1 or place == 2) else 0.0
         old = _half_sweep(old, backend, side, damping(old.settings, 1 - side, backend.counts(1 - side)), overshoot)
@@ -154,7 +154,7 @@ def swept(exposure: Exposure, backend: Backend, sweeps: int) -> Exposure:
 def unlearned(old: Exposure, rest: Backend, counts: np.ndarray, stride: int) -> Exposure:
     """As if it had been fitted only to `rest`, which has one user in `stride`. Users must then be folded in.
 
-    `counts` are the items', among all users. The more a pick weighs, the longer it takes to forget.
+    `counts` are the items', among all users. The more an interaction weighs, the longer it takes to forget.
     """
     dampings = damping(old.settings, USERS, rest.counts(USERS)) * stride**0.5, damping(old.settings, ITEMS, counts)
     sweeps, (usual, last) = max(2, 1 + round(math.log(old.settings.confidence, 4))), _UNLEARNING_OVERSHOOTS
@@ -168,14 +168,16 @@ def fit_exposure(backend: Backend, seed: int, sweeps: int = SWEEPS) -> Exposure:
     return on_host(swept(start(backend, seed, RANK, Settings()), backend, sweeps))
 
 
-def folded_in(exposure: Exposure, counts: np.ndarray, picks: Sparse, threads: int) -> np.ndarray:
-    """The vectors of users who made these `picks`. `counts` are the items'."""
-    solver, problem = _fold_in(exposure, counts, picks, threads)
+def folded_in(exposure: Exposure, counts: np.ndarray, interactions: Sparse, threads: int) -> np.ndarray:
+    """The vectors of users who made these `interactions`. `counts` are the items'."""
+    solver, problem = _fold_in(exposure, counts, interactions, threads)
     return np.ascontiguousarray(solver.solve(problem).rows[0, :, :-1])
 
 
-def _fold_in(exposure: Exposure, counts: np.ndarray, picks: Sparse, threads: int) -> tuple[RowSolver, Conditional]:
-    columns, compact = picks.compacted()
+def _fold_in(
+    exposure: Exposure, counts: np.ndarray, interactions: Sparse, threads: int
+) -> tuple[RowSolver, Conditional]:
+    columns, compact = interactions.compacted()
     weights = damping(exposure.settings, ITEMS, counts[columns])
     others = damped(exposure.vectors[ITEMS][columns], weights)
     solver = RowSolver(compact, others.shape[1] - 1, threads)
@@ -188,7 +190,7 @@ class Propensity:
 
     exposure: Exposure
     counts: np.ndarray
-    """Of each item's picks."""
+    """Of each item's interactions."""
     users: int
 
     @functools.cached_property
@@ -200,15 +202,15 @@ class Propensity:
         products = dots_at(history.vectors, pairs.row_index, self.exposure.vectors[ITEMS], pairs.indexes)
         return products.clip(0) + self.levels[pairs.indexes]
 
-    def credits(self, history: History, picks: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """A user's vector is P⁻¹ Σ w_j t_j v_j, where P depends on all their picks. Each pick gets its own summand.
+    def credits(self, history: History, interactions: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """A user's vector is P⁻¹ Σ w_j t_j v_j, where P depends on all their interactions. Each gets its summand.
 
-        P⁻¹ v is the vector of a user with those picks, targets of zero, and a prior mean that pulls toward v.
+        P⁻¹ v is the vector of a user with those interactions, targets of zero, and a prior mean that pulls toward v.
         """
-        exposure, own, vectors = self.exposure, history.picks, self.exposure.vectors[ITEMS]
-        if not len(picks):
+        exposure, own, vectors = self.exposure, history.interactions, self.exposure.vectors[ITEMS]
+        if not len(interactions):
             return np.empty(0, np.float32)
-        users = own.row_index[picks]
+        users = own.row_index[interactions]
         is_new = np.diff(users.astype(np.int64) * len(vectors) + items, prepend=-1) != 0
         solver, usual = _fold_in(exposure, self.counts, own.take(users[is_new]), 1)
         toward = dataclasses.replace(
@@ -220,7 +222,9 @@ class Propensity:
         pulls = np.ascontiguousarray(solver.solve(toward).rows[0, :, :-1])
         weights = damping(exposure.settings, ITEMS, self.counts[own.indexes]) ** 2 * exposure.settings.confidence
         weights = weights if own.weights is None else weights * own.weights
-        return weights[picks] * dots_at(pulls, is_new.cumsum(dtype=np.int32) - 1, vectors, own.indexes[picks])
+        return weights[interactions] * dots_at(
+            pulls, is_new.cumsum(dtype=np.int32) - 1, vectors, own.indexes[interactions]
+        )
 
 
 def dots_at(left: np.ndarray, rows: np.ndarray, right: np.ndarray, columns: np.ndarray) -> np.ndarray:

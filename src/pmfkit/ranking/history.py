@@ -1,4 +1,4 @@
-"""Who picked what, and when: all that a ranking term is fitted to, and all that it is told of a user."""
+"""Who interacted with what, and when: all that a ranking term is fitted to, and all that it is told of a user."""
 
 import dataclasses
 import functools
@@ -13,55 +13,55 @@ from pmfkit.data.sparse import Sample, Sparse, offsets_of, stretches
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A row of `picks` for each user. Its weights say how much each pick counts, and its values are not read."""
+    """A row of `interactions` for each user. Its weights say how much each counts, and its values are not read."""
 
-    picks: Sparse
+    interactions: Sparse
     values: np.ndarray
-    """The rating or the count of each pick."""
+    """The rating or the count of each interaction."""
     times: np.ndarray | None = None
-    """Times serve only to put picks in order, so a blank is given as `EARLIEST`."""
+    """Times serve only to put interactions in order, so a blank is given as `EARLIEST`."""
     vectors: np.ndarray | None = None
     """Each user's exposure vector. Scoring needs them, and fitting does not."""
 
     def __len__(self) -> int:
-        return self.picks.rows
+        return self.interactions.rows
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
-        return np.diff(self.picks.offsets)
+        return np.diff(self.interactions.offsets)
 
     @functools.cached_property
     def order(self) -> np.ndarray:
-        """The places of the picks, by user and then by time."""
+        """The places of the interactions, by user and then by time."""
         assert self.times is not None
         # One key of the user and the time sorts several times faster than two. The time gets the bits that are left.
         is_known, last = self.times > EARLIEST, self.times.max(initial=EARLIEST)
         first, bits = self.times.min(where=is_known, initial=last), 61 - len(self).bit_length()
         since = (self.times.clip(first) - first) * 2.0 ** (bits - math.frexp(last - first)[1])
-        keys = (self.picks.row_index.astype(np.int64) << (bits + 1)) + since.astype(np.int64) + is_known
+        keys = (self.interactions.row_index.astype(np.int64) << (bits + 1)) + since.astype(np.int64) + is_known
         return np.argsort(keys, kind="stable")
 
     @functools.cached_property
     def ages(self) -> np.ndarray:
-        """How many of its user's picks came after each one."""
+        """How many of its user's interactions came after each one."""
         ages = np.empty(len(self.order), np.int32)
-        ages[self.order] = np.repeat(self.picks.offsets[1:] - 1, self.counts) - np.arange(len(ages))
+        ages[self.order] = np.repeat(self.interactions.offsets[1:] - 1, self.counts) - np.arange(len(ages))
         return ages
 
     def take(self, rows: np.ndarray | slice) -> "History":
-        offsets, places = entries_of(self.picks.offsets, rows)
+        offsets, places = entries_of(self.interactions.offsets, rows)
         return dataclasses.replace(
             self._entries(offsets, places), vectors=None if self.vectors is None else self.vectors[rows]
         )
 
     def only(self, kept: np.ndarray) -> "History":
-        """The same users, with the picks that a mask keeps."""
+        """The same users, with the interactions that a mask keeps."""
         dropped = np.flatnonzero(~kept)
-        return self._entries(self.picks.offsets - dropped.searchsorted(self.picks.offsets), kept)
+        return self._entries(self.interactions.offsets - dropped.searchsorted(self.interactions.offsets), kept)
 
     def sample(self, places: np.ndarray) -> Sample:
         """List the interactions at these ascending places, each with its rating or count."""
-        return dataclasses.replace(self.picks.sample(places), values=self.values[places])
+        return dataclasses.replace(self.interactions.sample(places), values=self.values[places])
 
     def without(self, places: np.ndarray) -> "History":
         """Return the same users, with all their interactions except those at these ascending places."""
@@ -70,15 +70,15 @@ class History:
         return self.only(kept)
 
     def thinned(self, most: int) -> "History":
-        """Evenly spaced users, who have about `most` picks at most."""
+        """Evenly spaced users, who have about `most` interactions at most."""
         step = -(-len(self.values) // most)
         return self if step <= 1 else self.take(np.arange(0, len(self), step))
 
     def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "History":
-        indexes, weights = self.picks.indexes[which], self.picks.weights
+        indexes, weights = self.interactions.indexes[which], self.interactions.weights
         weights = None if weights is None else weights[which]
-        picks = Sparse(offsets, indexes, np.zeros(len(indexes), np.float32), weights, self.picks.columns)
-        return History(picks, self.values[which], None if self.times is None else self.times[which])
+        interactions = Sparse(offsets, indexes, np.zeros(len(indexes), np.float32), weights, self.interactions.columns)
+        return History(interactions, self.values[which], None if self.times is None else self.times[which])
 
 
 def entries_of(offsets: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray | slice]:

@@ -10,7 +10,7 @@ from pmfkit.ranking.blend import Blend
 from pmfkit.ranking.choices import Choices, Estimate, fit_weights
 from pmfkit.ranking.exposure import Exposure, folded_in
 from pmfkit.ranking.history import History
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 from pmfkit.ranking.scorer import NO_LIKING, Scorer
 from pmfkit.ranking.terms import ItemItem, Shared, Signal
 from pmfkit.ranking.validation import Queries
@@ -19,29 +19,27 @@ from pmfkit.threads import blocks, run
 _CANDIDATES = 64
 _SOME_ANSWERS = 2000  # Enough to choose candidates by, or to show a blend its mistakes.
 _MOST_CHECKS = 4
-_MISTAKEN = 0.03  # The nats for each pick that a blend gains from seeing its own lists, if they were wrong.
-_DISCOUNT = 0.4  # Each of a user's n answers weighs n to minus this: who picks more counts more, but not in proportion.
-_FLOOR = 0.3  # Of a signal's mean over the held-out picks. Far below it, all values count alike.
-_PRICE = 0.004  # The nats for each pick that a signal must earn to double the time of a list.
+_MISTAKEN = 0.03  # The nats for each interaction that a blend gains from seeing its own lists, if they were wrong.
+_DISCOUNT = 0.4  # Each of a user's n answers weighs n to minus this: an active user counts more, but not in proportion.
+_FLOOR = 0.3  # Of a signal's mean over the held-out interactions. Far below it, all values count alike.
+_PRICE = 0.004  # The nats for each interaction that a signal must earn to double the time of a list.
 _ENTRY_COST = 30  # Adding an entry of a table takes as long as this many steps of a dot product.
-_RIDGES = 3.0, 100.0  # For any time, and for what is next: the latest picks share a few users and one moment.
+_RIDGES = 3.0, 100.0  # For any time, and for what is next: the latest interactions share a few users and one moment.
 _FEWEST_USERS = 50
 _USERS_PER_TASK = 256
 
 
-def learn_blend(
-    relevance: Relevance, exposure: Exposure, queries: Queries, cold_users: bool, threads: int
-) -> Blend | None:
+def learn_blend(ranker: Ranker, exposure: Exposure, queries: Queries, cold_users: bool, threads: int) -> Blend | None:
     """A rough blend chooses the candidates of some users. The blend fitted to those then chooses everyone's.
     It may still favour items unlike any of those, so it is fitted to some of its own lists too, until that adds little.
 
-    None if too few users picked any of them.
+    None if too few users interacted with any of them.
     """
-    vectors = folded_in(exposure, relevance.counts, queries.history.picks, threads)
+    vectors = folded_in(exposure, ranker.counts, queries.history.interactions, threads)
     queries = dataclasses.replace(queries, history=dataclasses.replace(queries.history, vectors=vectors))
     queries = queries.with_cold_users() if cold_users else queries
-    rough = _rough(relevance, exposure, queries)
-    ridge = _RIDGES[relevance.trend is not None]
+    rough = _rough(ranker, exposure, queries)
+    ridge = _RIDGES[ranker.trend is not None]
     some = queries.every(1 + len(queries.answers.indexes) // _SOME_ANSWERS)
     first = _choices(rough, some, threads)
     weights = rough.blend.weights
@@ -58,9 +56,9 @@ def learn_blend(
         weights = estimate.weights
         own = _choices(rough.under(dataclasses.replace(blend, weights=weights)), some, threads)
         estimate = fit_weights(choices := choices.joined(own), weights, ridge, threads)
-        if own.softmax(estimate.weights)[0] - own.softmax(weights)[0] <= _MISTAKEN * own.picked.sum():
+        if own.softmax(estimate.weights)[0] - own.softmax(weights)[0] <= _MISTAKEN * own.chosen.sum():
             break
-    terms = {term: np.isin(blend.signals, list(own)) for term, own in relevance.signals(exposure).items()}
+    terms = {term: np.isin(blend.signals, list(own)) for term, own in ranker.signals(exposure).items()}
     earned = {term: max(estimate.worth(own), 0.0) for term, own in terms.items() if own.any()}
     normalizers = latest.softmax(estimate.weights)[1].normalizers
     contexts = latest.context.astype(np.float64)
@@ -68,15 +66,13 @@ def learn_blend(
     return dataclasses.replace(blend, weights=estimate.weights, intercepts=intercepts.astype(np.float32), earned=earned)
 
 
-def _rough(relevance: Relevance, exposure: Exposure, queries: Queries) -> Scorer:
-    """Puts each signal on a scale that suits the held-out picks, and weighs the personal ones alike."""
-    signals = {name: signal for term in relevance.signals(exposure).values() for name, signal in term.items()}
+def _rough(ranker: Ranker, exposure: Exposure, queries: Queries) -> Scorer:
+    """Puts each signal on a scale that suits the held-out interactions, and weighs the personal ones alike."""
+    signals = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
     if queries.history.times is None:
         signals = {name: signal for name, signal in signals.items() if not getattr(signal, "decay", None)}
-    scorer = Scorer(
-        relevance, exposure, Blend.plain(sorted(signals, key=lambda name: isinstance(signals[name], Shared)))
-    )
-    values, traits = scorer.values(queries.history, queries.answers), relevance.traits(queries.history)
+    scorer = Scorer(ranker, exposure, Blend.plain(sorted(signals, key=lambda name: isinstance(signals[name], Shared))))
+    values, traits = scorer.values(queries.history, queries.answers), ranker.traits(queries.history)
     shared, means = np.array([isinstance(signal, Shared) for signal in scorer.signals]), values.mean(axis=1)
     floors = np.array(
         [getattr(s, "floor", _FLOOR * mean or 1) for s, mean in zip(scorer.signals, means, strict=True)], np.float32
@@ -87,20 +83,20 @@ def _rough(relevance: Relevance, exposure: Exposure, queries: Queries) -> Scorer
     weights = scorer.blend.weights.copy()
     weights[1:] *= np.where(shared, 0.6, 2)[1:, None] / len(shared)
     ranges = np.array([traits.min(axis=0), traits.max(axis=0)], np.float32)
-    least = [s.values[relevance.counts > 0].min() if isinstance(s, Shared) else 0 for s in scorer.signals]
+    least = [s.values[ranker.counts > 0].min() if isinstance(s, Shared) else 0 for s in scorer.signals]
     scaled = dataclasses.replace(scorer.blend, gains=gains, floors=floors, least=np.array(least, np.float32))
     return scorer.under(dataclasses.replace(scaled, weights=weights, ranges=ranges))
 
 
 def _choices(scorer: Scorer, queries: Queries, threads: int) -> Choices:
-    """Each user's best items by `scorer`, if they picked any. Only the top of a list matters."""
-    history, answers, count = queries.history, queries.answers, len(scorer.relevance.counts)
+    """Each user's best items by `scorer`, if they interacted with any. Only the top of a list matters."""
+    history, answers, count = queries.history, queries.answers, len(scorer.ranker.counts)
     lists = scorer.top(history, queries.skips, _CANDIDATES, np.zeros(count), NO_LIKING, threads)
     items, owners = np.full((len(history), _CANDIDATES), -1, np.int32), answers.row_index
     items[lists.queries, lists.positions - 1] = lists.items
     entries, positions = np.divmod(np.flatnonzero(items[owners] == answers.indexes[:, None]), _CANDIDATES)
-    picked, owners = np.zeros(items.shape, np.float32), owners[entries]
-    picked[owners, positions] = np.diff(answers.offsets)[owners] ** -_DISCOUNT
+    chosen, owners = np.zeros(items.shape, np.float32), owners[entries]
+    chosen[owners, positions] = np.diff(answers.offsets)[owners] ** -_DISCOUNT
     users = np.unique(owners)
     logs = np.empty((len(users), len(scorer.signals), _CANDIDATES), np.float32)
 
@@ -110,14 +106,14 @@ def _choices(scorer: Scorer, queries: Queries, threads: int) -> Choices:
         logs[block] = scorer.blend.logs(scorer.values(own, pairs)).reshape(-1, len(own), _CANDIDATES).swapaxes(0, 1)
 
     run(fill, blocks(len(users), _USERS_PER_TASK), threads)
-    return Choices(logs, scorer.context(history)[users], picked[users], (items[users] < 0) * np.float32(-1e9))
+    return Choices(logs, scorer.context(history)[users], chosen[users], (items[users] < 0) * np.float32(-1e9))
 
 
 def _cost(signal: Signal, history: History) -> float:
     """For one user's list, in steps of a dot product."""
     if not isinstance(signal, ItemItem):
         return 0.0
-    lengths = np.diff(signal.table.offsets)[history.picks.indexes[signal.weights(history) > 0]]
+    lengths = np.diff(signal.table.offsets)[history.interactions.indexes[signal.weights(history) > 0]]
     return _ENTRY_COST * int(lengths.sum()) / len(history)
 
 

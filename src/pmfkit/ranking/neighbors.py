@@ -1,4 +1,4 @@
-"""Item-item collaborative filtering: items that the same people picked. It holds the long tail, as low rank cannot.
+"""Item-item collaborative filtering: items that the same people interacted with. It holds the long tail.
 
 With A the 0/1 matrix and n a row's count plus 1:   S_jk = Σ_i A_ij A_ik n_i^−a / (n_j^(1 − b) n_k^b)
 """
@@ -33,7 +33,7 @@ class Neighbors:
     powers: tuple[float, float] = (0.45, 0.3)
     """a and b"""
     decay: float = 0.5
-    """For the signals that follow a user's latest picks."""
+    """For the signals that follow a user's latest interactions."""
 
     @classmethod
     def fit(
@@ -45,7 +45,7 @@ class Neighbors:
         support: int = 1,
     ) -> Self:
         further = [name for name in ("two hops", "shared neighbors") if wanted is None or name in wanted]
-        items = np.arange(history.picks.columns)
+        items = np.arange(history.interactions.columns)
         blank = cls({}, np.empty((3, len(items)), np.float32))
         asked = items if asked is None else asked
         return blank._renewed(["neighbors", *further], history, items, asked, threads, support)
@@ -69,7 +69,7 @@ class Neighbors:
         }
 
     def cosines(self, items: np.ndarray) -> Sparse:
-        """These items' rows of S, as the cosines of who picked them. A user counts n_i^−a."""
+        """These items' rows of S, as the cosines of who interacted with them. A user counts n_i^−a."""
         rows, (counts, masses, _), b = self.tables["neighbors"].take(items), self.sizes, self.powers[1]
         rows = tables.scaled(rows, counts[items] ** (1 - b) / np.sqrt(masses[items] + 1e-30))
         cosines = rows.values * counts[rows.indexes] ** b / np.sqrt(masses[rows.indexes] + 1e-30)
@@ -89,7 +89,7 @@ class Neighbors:
         support: int = 1,
     ) -> Self:
         """The `rows` of S and of the sizes, and the `asked` ones among them of the further tables."""
-        (a, b), picks, made = self.powers, history.picks, {}
+        (a, b), interactions, made = self.powers, history.interactions, {}
 
         def renew(
             name: str, rows: np.ndarray, left: Sparse, right: Sparse | Windows, scales: np.ndarray, support: int = 1
@@ -98,13 +98,15 @@ class Neighbors:
             made[name] = tables.with_rows(self.tables.get(name), rows, fresh)
 
         sizes, lengths = self.sizes.copy(), history.counts
-        pickers = tables.in_columns(dataclasses.replace(picks, weights=None), rows).transposed(threads)
-        pickers = dataclasses.replace(pickers, values=((lengths + 1.0) ** -a).astype(np.float32)[pickers.indexes])
+        by_item = tables.in_columns(dataclasses.replace(interactions, weights=None), rows).transposed(threads)
+        by_item = dataclasses.replace(by_item, values=((lengths + 1.0) ** -a).astype(np.float32)[by_item.indexes])
         counts, masses, cohesions = sizes
-        counts[rows], masses[rows] = np.diff(pickers.offsets)[rows] + 1, tables.sums(pickers)[rows]
+        counts[rows], masses[rows] = np.diff(by_item.offsets)[rows] + 1, tables.sums(by_item)[rows]
         ones = np.ones(lengths.max(initial=0), np.float32)
-        by_user = Windows(picks.offsets[:-1], picks.offsets[1:], np.zeros_like(lengths), picks.indexes, ones)
-        renew("neighbors", rows, tables.scaled(pickers, counts ** (b - 1)), by_user, counts**-b, support)
+        by_user = Windows(
+            interactions.offsets[:-1], interactions.offsets[1:], np.zeros_like(lengths), interactions.indexes, ones
+        )
+        renew("neighbors", rows, tables.scaled(by_item, counts ** (b - 1)), by_user, counts**-b, support)
 
         def nearest(items: np.ndarray, width: int) -> Sparse:
             every = np.arange(len(counts) + 1)

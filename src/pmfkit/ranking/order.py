@@ -1,6 +1,6 @@
-"""What people picked next: a first-order Markov chain that also looks a few picks further.
+"""What people interacted with next: a first-order Markov chain that also looks a few interactions further.
 
-With n an item's count plus 1:   Q_jk = Σ_d (the times that k came d picks after j) / (d n_j^a n_k^b)
+With n an item's count plus 1:   Q_jk = Σ_d (the times that k came d interactions after j) / (d n_j^a n_k^b)
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from pmfkit.ranking import tables
 from pmfkit.ranking.history import History
 from pmfkit.ranking.terms import ItemItem, Signal
 
-_MOST_PICKS = 5_000_000  # Building the tables takes about 60 bytes for each.
+_MOST_INTERACTIONS = 5_000_000  # Building the tables takes about 60 bytes for each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +24,13 @@ class Order:
     needs_times: ClassVar[bool] = True
 
     tables: dict[str, Sparse]
-    """Q is "next". "nearby" also counts the picks before j, at half the weight."""
+    """Q is "next". "nearby" also counts the interactions before j, at half the weight."""
     powers: tuple[float, float] = (0.7, 0.2)
     """a and b"""
     reach: int = 8
     """The greatest d."""
     decays: tuple[float, float] = (0.3, 0.8)
-    """For the signals that follow a user's last pick or two, and their last ten or so."""
+    """For the signals that follow a user's last interaction or two, and their last ten or so."""
 
     @classmethod
     def fit(
@@ -42,7 +42,7 @@ class Order:
         support: int = 1,
     ) -> Self:
         names = [name for name in ("next", "nearby") if wanted is None or any(name in signal for signal in wanted)]
-        rows = np.arange(history.picks.columns) if asked is None else asked
+        rows = np.arange(history.interactions.columns) if asked is None else asked
         return cls({})._renewed(names, history, rows, threads, support)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
@@ -62,15 +62,19 @@ class Order:
     ) -> Self:
         if not names:
             return self
-        history = history.thinned(_MOST_PICKS)
-        counts = history.picks.column_counts() + 1.0
+        history = history.thinned(_MOST_INTERACTIONS)
+        counts = history.interactions.column_counts() + 1.0
         if len(rows) < len(counts):
-            history = history.take(np.unique(tables.in_columns(history.picks, rows).row_index))
-        picks, (a, b), reach = history.picks, self.powers, self.reach
-        sequence, places = picks.indexes[history.order], np.arange(len(picks.indexes) + 1)
-        occurrences = Sparse(places, sequence, np.ones(len(sequence), np.float32), None, picks.columns).transposed()
+            history = history.take(np.unique(tables.in_columns(history.interactions, rows).row_index))
+        interactions, (a, b), reach = history.interactions, self.powers, self.reach
+        sequence, places = interactions.indexes[history.order], np.arange(len(interactions.indexes) + 1)
+        occurrences = Sparse(
+            places, sequence, np.ones(len(sequence), np.float32), None, interactions.columns
+        ).transposed()
         occurrences, places = tables.scaled(occurrences, counts**-a), places[:-1]
-        firsts, ends = (np.repeat(edges, history.counts) for edges in (picks.offsets[:-1], picks.offsets[1:]))
+        firsts, ends = (
+            np.repeat(edges, history.counts) for edges in (interactions.offsets[:-1], interactions.offsets[1:])
+        )
         distances = np.arange(-reach, reach + 1)
         taper = (np.where(distances < 0, 0.5, 1) / np.abs(distances).clip(1)).astype(np.float32)
         made, stops = {}, np.minimum(places + reach + 1, ends)

@@ -73,11 +73,11 @@ class Scan:
         def fill(b: slice) -> None:
             own = history if b.stop - b.start == len(history) else history.take(b)
             assert own.vectors is not None
-            picks, weights = own.picks, np.empty((len(self._spread), len(own.values)), np.float32)
+            interactions, weights = own.interactions, np.empty((len(self._spread), len(own.values)), np.float32)
             for row, signal in enumerate(self._spread):
                 weights[row] = signal.weights(own)
             vectors, skipped = np.ascontiguousarray(own.vectors), (skips.offsets[b.start :], skips.indexes)
-            users = Users(vectors, picks.offsets, picks.indexes, weights, slopes[b], *skipped)
+            users = Users(vectors, interactions.offsets, interactions.indexes, weights, slopes[b], *skipped)
             theirs = Liking(liking.users[b], liking.items, liking.thresholds[b], liking.user_stds[b], liking.item_stds)
             work = self._workspace(len(own))
             blending.top_blended(self._items, self._tables, formula, users, theirs, work, Found(scores[b], places[b]))

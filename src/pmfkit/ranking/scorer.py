@@ -14,7 +14,7 @@ from pmfkit.ranking import tables
 from pmfkit.ranking.blend import Blend
 from pmfkit.ranking.exposure import Exposure, Propensity
 from pmfkit.ranking.history import History
-from pmfkit.ranking.relevance import Relevance
+from pmfkit.ranking.ranker import Ranker
 from pmfkit.ranking.scan import Scan, laid_out
 from pmfkit.ranking.terms import ItemItem, Signal
 from pmfkit.ranking.top_n import Lists, best_of
@@ -29,10 +29,10 @@ _PAIRS_PER_TASK = 100_000
 class Scorer:
     """The blend's signals are the exposure model's, then those of item-item tables, and then the shared ones."""
 
-    def __init__(self, relevance: Relevance, exposure: Exposure, blend: Blend) -> None:
-        self._every = {name: signal for term in relevance.signals(exposure).values() for name, signal in term.items()}
-        self.relevance, self.exposure, self.blend = relevance, exposure, blend
-        self._items = functools.cache(functools.partial(laid_out, relevance.counts, exposure.vectors[ITEMS]))
+    def __init__(self, ranker: Ranker, exposure: Exposure, blend: Blend) -> None:
+        self._every = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
+        self.ranker, self.exposure, self.blend = ranker, exposure, blend
+        self._items = functools.cache(functools.partial(laid_out, ranker.counts, exposure.vectors[ITEMS]))
 
     def under(self, blend: Blend) -> "Scorer":
         """It shares the items' layout."""
@@ -64,7 +64,7 @@ class Scorer:
         return np.stack([signal.scores(history, pairs) for signal in self.signals])
 
     def context(self, history: History) -> np.ndarray:
-        return self.blend.context(self.relevance.traits(history))
+        return self.blend.context(self.ranker.traits(history))
 
     def log_scores(self, history: History, pairs: Sparse, threads: int) -> np.ndarray:
         """Of each entry of `pairs`, which has a row for each user."""
@@ -87,9 +87,9 @@ class Scorer:
         return np.log1p(np.maximum(ratios, 0)), np.log1p(np.maximum(-ratios, 0))
 
     def reasons(self, history: History, approvals: np.ndarray, pairs: Sparse, n: int, threads: int) -> Sparse:
-        """For each entry of `pairs`, a row of the user's `n` picks that raise its score most, to first order.
+        """For each entry of `pairs`, a row of the user's `n` interactions that raise its score most, to first order.
 
-        Each pick's part is multiplied by its approval, from 0 to 1, so a disliked item is never a reason.
+        Each interaction's part is multiplied by its approval, from 0 to 1, so a disliked item is never a reason.
         """
 
         def part(block: slice) -> Sparse:
@@ -97,12 +97,15 @@ class Scorer:
             users = asked.row_index
             gradients = self.blend.gradients(self.values(own, asked), self.context(own), users)
             counts = own.counts[users]
-            picks, entries = stretches(own.picks.offsets[users], counts), np.repeat(np.arange(len(users)), counts)
-            items, credits = asked.indexes[entries], np.zeros(len(picks), np.float32)
+            interactions, entries = (
+                stretches(own.interactions.offsets[users], counts),
+                np.repeat(np.arange(len(users)), counts),
+            )
+            items, credits = asked.indexes[entries], np.zeros(len(interactions), np.float32)
             for signal, gradient in zip(self.signals, gradients, strict=True):
-                credits += signal.credits(own, picks, items) * gradient[entries]
-            reasons = own.picks.indexes[picks]
-            credits *= approvals[history.picks.offsets[block.start] + picks]
+                credits += signal.credits(own, interactions, items) * gradient[entries]
+            reasons = own.interactions.indexes[interactions]
+            credits *= approvals[history.interactions.offsets[block.start] + interactions]
             credits[credits <= 0] = -np.inf
             scored = Sparse(offsets_of(counts), reasons, credits, None, pairs.columns)
             return best_of(scored, n).pairs(len(users), pairs.columns)

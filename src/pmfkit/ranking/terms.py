@@ -22,8 +22,8 @@ class Signal(Protocol):
     def scores(self, history: History, pairs: Sparse) -> np.ndarray:
         """Of each entry of `pairs`, which has a row for each user of `history`."""
 
-    def credits(self, history: History, picks: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """What the pick at each of these places in `history` adds to its user's score for the item beside it."""
+    def credits(self, history: History, interactions: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """What the interaction at each of these places in `history` adds to its user's score for the item beside it."""
 
 
 class Term(Protocol):
@@ -40,7 +40,7 @@ class Term(Protocol):
         asked: np.ndarray | None = None,
         support: int = 1,
     ) -> Self:
-        """From everyone's `history`. It need give only the `wanted` signals, for picks of the `asked` items.
+        """From everyone's `history`. It need give only the `wanted` signals, for interactions of the `asked` items.
 
         What it says of a pair of items must rest on at least `support` users.
         """
@@ -65,36 +65,38 @@ class Shared:
     def scores(self, history: History, pairs: Sparse) -> np.ndarray:
         return self.values[pairs.indexes]
 
-    def credits(self, history: History, picks: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return np.zeros(len(picks), np.float32)
+    def credits(self, history: History, interactions: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return np.zeros(len(interactions), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class ItemItem:
-    """A weighted sum of the rows of an item-item table, over the user's picks."""
+    """A weighted sum of the rows of an item-item table, over the user's interactions."""
 
     table: Sparse
     decay: float | None = None
-    """Each pick counts this much of the one after it. With None, all of n picks count 1/√(n + 1)."""
+    """Each interaction counts this much of the one after it. With None, all of n interactions count 1/√(n + 1)."""
 
     def weights(self, history: History) -> np.ndarray:
-        """Of each pick. A long history is sampled evenly, which bounds the cost of its list."""
-        picks = history.picks
+        """Of each interaction. A long history is sampled evenly, which bounds the cost of its list."""
+        interactions = history.interactions
         if self.decay is None:
-            weights = np.zeros(len(picks.indexes), np.float32)
-            item_item.even_weights(picks.offsets, LONGEST, weights)
+            weights = np.zeros(len(interactions.indexes), np.float32)
+            item_item.even_weights(interactions.offsets, LONGEST, weights)
         else:
             weights = self._fading.take(history.ages, mode="clip")
-        return weights if picks.weights is None else weights * picks.weights
+        return weights if interactions.weights is None else weights * interactions.weights
 
     def scores(self, history: History, pairs: Sparse) -> np.ndarray:
-        picks = history.picks
-        return product_at(Sparse(picks.offsets, picks.indexes, self.weights(history), None, 0), self.table, pairs)
+        interactions = history.interactions
+        return product_at(
+            Sparse(interactions.offsets, interactions.indexes, self.weights(history), None, 0), self.table, pairs
+        )
 
-    def credits(self, history: History, picks: np.ndarray, items: np.ndarray) -> np.ndarray:
-        places, found = self.table.places(history.picks.indexes[picks], items)
-        credits = np.zeros(len(picks), np.float32)
-        credits[found] = self.table.values[places[found]] * self.weights(history)[picks[found]]
+    def credits(self, history: History, interactions: np.ndarray, items: np.ndarray) -> np.ndarray:
+        places, found = self.table.places(history.interactions.indexes[interactions], items)
+        credits = np.zeros(len(interactions), np.float32)
+        credits[found] = self.table.values[places[found]] * self.weights(history)[interactions[found]]
         return credits
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""What is picked now. Time is told by how many picks came later, so its unit and any quiet years do not matter."""
+"""What is popular now. Time is told by how many interactions came later, so its unit does not matter."""
 
 import dataclasses
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from pmfkit.threads import blocks, run
 
 _TICKS = 1000
 _SAMPLE = 200_000
-_PICKS_PER_TASK = 500_000
+_INTERACTIONS_PER_TASK = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +21,11 @@ class Trend:
     needs_times: ClassVar[bool] = True
 
     counts: np.ndarray
-    """(half-lives, items): each item's picks, faded with age."""
+    """(half-lives, items): each item's interactions, faded with age."""
     clock: np.ndarray
-    """Evenly spaced quantiles of the picks' times."""
+    """Evenly spaced quantiles of the interactions' times."""
     half_lives: tuple[float, ...] = (0.01, 0.05, 0.25)
-    """As shares of all picks."""
+    """As shares of all interactions."""
 
     @classmethod
     def fit(
@@ -39,15 +39,15 @@ class Trend:
         trend = cls(np.empty(0), np.empty(0)).updated(history, np.empty(0), threads)
         if support == 1:
             return trend
-        # A faded count can be little more than its last pick, whose time it then gives away. Kish's effective number
-        # of picks is the squared sum over the sum of squares, and the squares fade in half the time.
+        # A faded count can be mostly its last interaction, whose time it then gives away. Kish's effective number
+        # of interactions is the squared sum over the sum of squares, and the squares fade in half the time.
         halved = dataclasses.replace(trend, half_lives=tuple(life / 2 for life in trend.half_lives))
         squares = halved.updated(history, np.empty(0), threads).counts.astype(np.float64)
         is_shared = (squares > 0) & (trend.counts.astype(np.float64) ** 2 >= support * squares)
         return dataclasses.replace(trend, counts=trend.counts * is_shared)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
-        times, picks = history.times, history.picks
+        times, interactions = history.times, history.interactions
         assert times is not None
         some = np.sort(times[:: 1 + len(times) // _SAMPLE])
         clock = some[np.arange(_TICKS) * len(some) // _TICKS]
@@ -55,9 +55,11 @@ class Trend:
 
         def counted(block: slice) -> list[np.ndarray]:
             ticks = clock.searchsorted(times[block], "right")
-            return [np.bincount(picks.indexes[block], weights[ticks], picks.columns) for weights in fading]
+            return [
+                np.bincount(interactions.indexes[block], weights[ticks], interactions.columns) for weights in fading
+            ]
 
-        parts = run(counted, blocks(len(times), max(_PICKS_PER_TASK, 20 * picks.columns)), threads)
+        parts = run(counted, blocks(len(times), max(_INTERACTIONS_PER_TASK, 20 * interactions.columns)), threads)
         return dataclasses.replace(self, counts=np.sum(parts, axis=0).astype(np.float32), clock=clock)
 
     def reindexed(self, sources: np.ndarray) -> Self:
@@ -67,9 +69,9 @@ class Trend:
         return {f"trend {life:.0%}": Shared(counts) for life, counts in zip(self.half_lives, self.counts, strict=True)}
 
     def idleness(self, history: History) -> np.ndarray:
-        """How many ticks of the clock have passed since each user's last pick."""
+        """How many ticks of the clock have passed since each user's last interaction."""
         assert history.times is not None
         ticks, active = np.zeros(len(history)), history.counts > 0
-        lasts = np.maximum.reduceat(history.times, history.picks.offsets[:-1][active])
+        lasts = np.maximum.reduceat(history.times, history.interactions.offsets[:-1][active])
         ticks[active] = len(self.clock) - self.clock.searchsorted(lasts, "right")
         return ticks

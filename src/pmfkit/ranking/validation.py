@@ -45,7 +45,7 @@ class Queries:
     @classmethod
     def of(cls, history: History, is_shown: np.ndarray, is_answer: np.ndarray) -> "Queries":
         """Make a query of each row of `history`. The two masks have an entry for each of its interactions."""
-        return cls(history.only(is_shown), history.only(~is_answer).picks, history.only(is_answer).picks)
+        return cls(history.only(is_shown), history.only(~is_answer).interactions, history.only(is_answer).interactions)
 
     def take(self, rows: np.ndarray) -> "Queries":
         return Queries(self.history.take(rows), self.skips.take(rows), self.answers.take(rows))
@@ -93,7 +93,7 @@ def _random_places(history: History, rng: np.random.Generator) -> np.ndarray:
     counts = history.counts[candidates]
     share = np.clip(wanted / max(counts.sum(), 1), *_USER_SHARES)
     enough = 1 + np.searchsorted(share * counts.cumsum(), wanted)
-    return holdout.within_users(history.picks.offsets, np.sort(candidates[:enough]), share, rng)
+    return holdout.within_users(history.interactions.offsets, np.sort(candidates[:enough]), share, rng)
 
 
 def _latest_places(history: History) -> np.ndarray:
@@ -123,7 +123,7 @@ def _anytime_queries(history: History, answers: np.ndarray, held_out: np.ndarray
 
     # These have an entry for each interaction of each query's user.
     histories = history.take(query_users)
-    places = holdout.places_of(history.picks.offsets, query_users)
+    places = holdout.places_of(history.interactions.offsets, query_users)
     is_drawn = rng.random(len(places)) < np.repeat(shown_shares, histories.counts)
     return Queries.of(histories, is_shown=is_drawn & ~np.isin(places, held_out), is_answer=np.isin(places, answers))
 

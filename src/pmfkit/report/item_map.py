@@ -24,11 +24,14 @@ def meaning(model: Model, summary: Summary, titles: pl.Series) -> Section:
     per_end = min(_PER_END, len(items) // 2)
     ends = [([names[i] for i in o[:per_end]], [names[i] for i in o[::-1][:per_end]]) for o in places.argsort(axis=0).T]
     plane, short = np.column_stack([places, counts[items]])[:, :2], labels.shortened(names)
-    axes = "direction 1", "direction 2" if count > 1 else f"the item's {'ratings' if model.has_ratings else 'picks'}"
+    axes = (
+        "direction 1",
+        "direction 2" if count > 1 else f"the item's {'ratings' if model.has_ratings else 'interactions'}",
+    )
     answer = (
         f"Here are {f'all {len(items)} items' if len(items) == len(counts) else f'the {len(items)} most popular items'}"
         f", along the direction{'s' * (count > 1)} in which the model's users differ most. Items at one end tend to be "
-        f"{'rated alike' if model.has_ratings else 'picked'} by the same people."
+        f"{'rated alike' if model.has_ratings else 'chosen'} by the same people."
     )
     maps = {width: plots.item_map(plane, counts[items], short, names, axes, size) for width, size in _SIZES.items()}
     return Section(question, answer, maps=dict(maps), ends=ends)

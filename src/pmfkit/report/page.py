@@ -72,7 +72,7 @@ def report(
         checksum=model.checksum,
         method=model.method,
         summary=summary,
-        test=scores and f"{counted(scores.ratings, 'rating' if model.has_ratings else 'pick')}{_origin(test)}",
+        test=scores and f"{counted(scores.ratings, 'rating' if model.has_ratings else 'interaction')}{_origin(test)}",
         notes=[*(scores.doubts if scores else ()), *summary.notes, *title_notes],
         sections=parts,
         version=__version__,

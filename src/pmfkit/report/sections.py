@@ -27,15 +27,15 @@ _LIKELIHOODS = {
 }
 _TERMS = {
     "exposure": "low-rank taste",
-    "popularity": "how many picked the item",
-    "neighbors": "items that are picked together",
+    "popularity": "how many interacted with the item",
+    "neighbors": "items that the same people interact with",
     "order": "what tends to come next",
     "trend": "what is popular lately",
 }
 
 
 def data(model: Model, summary: Summary, ratings: Ratings) -> Section:
-    noun = "rating" if model.has_ratings else "pick"
+    noun = "rating" if model.has_ratings else "interaction"
     users, items = (table.filter(pl.col("ratings") > 0)["ratings"].to_numpy() for table in (model.users, model.items))
     sizes = {noun: summary.ratings, "user": len(users), "item": len(items)}
     figures = {name + "s" * (size != 1): f"{size:,}" for name, size in sizes.items()}
@@ -79,7 +79,7 @@ def convergence(model: Model, summary: Summary) -> Section:
 def learned(model: Model, summary: Summary) -> Section:
     question, dimensions = "What was learned?", counted(summary.rank, "dimension")
     if not model.has_ratings:
-        return Section(question, f"Who picks what, in {dimensions}. Picks have no noise to learn.")
+        return Section(question, f"Who interacts with what, in {dimensions}. Interactions have no noise to learn.")
     if model.levels is not None and len(model.levels) == 1:
         return Section(question, "Nothing about taste or noise, since the ratings that count are all the same.")
     section = Section(question, "", {"noise std": figure(summary.noise_std)})
@@ -107,14 +107,17 @@ def learned(model: Model, summary: Summary) -> Section:
 def terms(summary: Summary) -> Section:
     question, worths = "What are its lists made of?", dict(sorted(summary.terms.items(), key=lambda term: -term[1]))
     if not worths:
-        return Section(question, "The exposure model of who picks what. No other term was weighed on held-out picks.")
+        return Section(
+            question,
+            "The exposure model of who interacts with what. No other term was weighed on held-out interactions.",
+        )
     named = ", ".join(f"{term} ({_TERMS[term]})" if term in _TERMS else term for term in worths)
     answer = (
-        f"{'To rank what comes next, held' if summary.has_recency else 'Held'}-out picks chose "
+        f"{'To rank what comes next, held' if summary.has_recency else 'Held'}-out interactions chose "
         f"{counted(len(worths), 'term')}: {named}. A term's worth is what it adds to the log likelihood of such a "
-        "pick, given the others, so terms that overlap each look small."
+        "interaction, given the others, so terms that overlap each look small."
     )
-    return Section(question, answer, {}, [plots.comparison("Worth, in nats for each pick", worths, len(worths))])
+    return Section(question, answer, {}, [plots.comparison("Worth, in nats for each interaction", worths, len(worths))])
 
 
 def _likelihood(summary: Summary) -> str:

@@ -11,7 +11,7 @@ from pmfkit.report.numbers import figure, percent
 from pmfkit.report.section import Section
 
 _NEEDS_TEST = "That takes ratings which the model was not fitted to: give --test FILE, or test= in Python."
-_NO_RATINGS = "That does not apply: this model knows who picked what, and predicts no ratings."
+_NO_RATINGS = "That does not apply: this model knows who interacted with what, and predicts no ratings."
 _FEWEST_TO_QUOTE = 30
 # Coverage this near to its level is no fault, and a yes needs the test to rule out a miss as large as the second.
 _FAIR_COVERAGE, _POOR_COVERAGE = 0.02, 0.05
@@ -72,7 +72,7 @@ def lists(model: Model, scores: Evaluation | None) -> Section:
     if not scores.can_judge_lists or scores.ndcg is None or scores.by_user_kind is None:
         return _withheld(question)
     n, users = scores.n, counted(scores.known_users + scores.new_users, "user")
-    wanted = ("liked" if model.has_ratings else "picked") + " next" * scores.recency
+    wanted = ("liked" if model.has_ratings else "chose") + " next" * scores.recency
     answer = (
         f"At putting what {users} {wanted} into their top {n}, its nDCG is "
         f"{_against(scores.ndcg, scores.popularity_ndcg, scores.ndcg_gain_se, 'that of the most popular items')}."

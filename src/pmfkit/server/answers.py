@@ -126,7 +126,7 @@ class Answers:
 
     def _check_options(self, asked: ListOptions) -> None:
         if asked.by == "rating" and not self._model.has_ratings:
-            raise Refusal("by", "this model knows only who picked what, and has no ratings to order by")
+            raise Refusal("by", "this model knows only who interacted with what, and has no ratings to order by")
         if asked.by == "rating" and (asked.novelty or asked.reasons):
             raise Refusal("novelty" if asked.novelty else "reasons", "it needs by=relevance")
         if asked.reasons and asked.n > MAX_N_WITH_REASONS:
@@ -136,7 +136,9 @@ class Answers:
         """The library widens the scale for a rating beyond it. From a stranger, that is more likely a mistake."""
         if isinstance(ratings, list):
             if self._model.has_ratings:
-                raise Refusal("ratings", 'this model takes ratings, as in [{"item": "1", "rating": 5}], and not picks')
+                raise Refusal(
+                    "ratings", 'this model takes ratings, as in [{"item": "1", "rating": 5}], and not interactions'
+                )
             return
         low, high = self._scale
         for item, rating in ratings.items():

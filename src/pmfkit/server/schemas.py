@@ -41,7 +41,7 @@ Id = Annotated[Any, PlainValidator(_id, json_schema_input_type=str | int)]
 IdList = Annotated[list[Id], Field(max_length=MAX_BATCH)]
 Count = Annotated[int, Field(ge=1, le=MAX_N, description="The length of the list.")]
 Level = Annotated[float, Field(gt=0, lt=1, description="The probability that an interval holds the rating.")]
-Recency = Annotated[bool, Field(description="If the ratings have times, rank what the user will pick next.")]
+Recency = Annotated[bool, Field(description="If the ratings have times, rank what the user will interact with next.")]
 Novelty = Annotated[float, Field(ge=0, le=1, description="How far to trade popularity for personal taste.")]
 Order = Literal["relevance", "rating"]
 
@@ -139,17 +139,17 @@ class Rated(Body):
 
 _BY_ITEM = Annotated[dict[Id, float], Field(max_length=MAX_RATINGS)]
 _IN_ORDER = Annotated[list[Rated], Field(max_length=MAX_RATINGS)]
-_PICKS = Annotated[list[Id], Field(max_length=MAX_RATINGS)]
-_FORMS = [TypeAdapter[Any](form, config=Body.model_config) for form in (_BY_ITEM, _IN_ORDER, _PICKS)]
+_INTERACTIONS = Annotated[list[Id], Field(max_length=MAX_RATINGS)]
+_FORMS = [TypeAdapter[Any](form, config=Body.model_config) for form in (_BY_ITEM, _IN_ORDER, _INTERACTIONS)]
 
 
 def _ratings(given: object) -> dict[int | str, float] | list[int | str]:
     """The form is settled first, so that a refusal speaks of the one that was sent."""
-    by_item, in_order, picks = (form.validate_python for form in _FORMS)
+    by_item, in_order, interactions = (form.validate_python for form in _FORMS)
     if not isinstance(given, list):
         return by_item(given)
     if given and not isinstance(given[0], dict):
-        return picks(given)
+        return interactions(given)
     latest_first: dict[int | str, float] = {}
     for rated in reversed(in_order(given)):
         latest_first.setdefault(rated.item, rated.rating)
@@ -157,9 +157,11 @@ def _ratings(given: object) -> dict[int | str, float] | list[int | str]:
 
 
 class VisitorBody(ListOptions, LimitsBody):
-    ratings: Annotated[Any, PlainValidator(_ratings, json_schema_input_type=_BY_ITEM | _IN_ORDER | _PICKS)] = Field(
-        description="The latest last. JavaScript sorts an object's numeric keys, so from there send a list. "
-        "A model with no ratings takes counts, or a list of the items that were picked.",
+    ratings: Annotated[Any, PlainValidator(_ratings, json_schema_input_type=_BY_ITEM | _IN_ORDER | _INTERACTIONS)] = (
+        Field(
+            description="The latest last. JavaScript sorts an object's numeric keys, so from there send a list. "
+            "A model with no ratings takes counts, or a list of the items that the visitor interacted with.",
+        )
     )
     level: Level = 0.9
     explain: int = Field(0, ge=0, le=MAX_REASONS, description="How many of the ratings behind each prediction to list.")
@@ -202,7 +204,7 @@ class Recommendation(Item):
 
 
 class Reason(BaseModel):
-    """A rating and its effect on the prediction. For a model with no ratings, a pick and its similarity."""
+    """A rating and its effect on the prediction. For a model with no ratings, an interaction and its similarity."""
 
     rated_item: str
     rated_title: str | None = None

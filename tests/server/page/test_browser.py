@@ -237,9 +237,9 @@ def test_the_openapi_page_needs_no_other_host(page, url):
     assert all(request.startswith((url, "data:")) for request in page.requested)
 
 
-def test_a_locked_server_of_picks_asks_for_its_token(page, running, picks, tmp_path):
-    picks.save(tmp_path / "picks.pmf")
-    with running("serve", tmp_path / "picks.pmf", token=TOKEN) as url:
+def test_a_locked_server_of_clicks_asks_for_its_token(page, running, clicks, tmp_path):
+    clicks.save(tmp_path / "clicks.pmf")
+    with running("serve", tmp_path / "clicks.pmf", token=TOKEN) as url:
         page.goto(url)
         page.fill("#token", "wrong")
         page.keyboard.press("Enter")
@@ -247,7 +247,7 @@ def test_a_locked_server_of_picks_asks_for_its_token(page, running, picks, tmp_p
         page.fill("#token", f" {TOKEN} ")  # As it comes from a careless copy.
         page.keyboard.press("Enter")
         search(page, "11", "11").get_by_role("button", name="Pick").click()
-        expect(page.locator("#list .title")).to_have_text([str(item) for item in listed(picks, [11])["item"]])
+        expect(page.locator("#list .title")).to_have_text([str(item) for item in listed(clicks, [11])["item"]])
         expect(page.locator("#list")).to_contain_text("Because you picked 11")
         page.reload()
         expect_opinions(page, "Pick")

@@ -126,11 +126,11 @@ def test_the_focus_stays_near_as_ratings_are_cleared_and_removed(page, url):
     expect(page.locator("#find-heading")).to_be_focused()
 
 
-def test_the_focus_survives_a_new_model_and_the_news_of_it(page, server, picks):
+def test_the_focus_survives_a_new_model_and_the_news_of_it(page, server, clicks):
     visit(page, server, fitted("gibbs"))
     expect(page.locator("#list li")).to_have_count(10)
-    page.focus("#by")  # A model of picks has no such control.
-    swap_model(page, server, picks)
+    page.focus("#by")  # A model of clicks has no such control.
+    swap_model(page, server, clicks)
     expect(page.locator("#list-heading")).to_be_focused()
     page.locator("#dismiss").press("Enter")
     expect(page.locator("#find-heading")).to_be_focused()

@@ -20,13 +20,13 @@ from support import METHODS, fitted, stars
 import pmfkit
 
 
-def test_the_page_takes_up_a_new_model_and_says_what_changed(page, server, picks):
+def test_the_page_takes_up_a_new_model_and_says_what_changed(page, server, clicks):
     table = stars()[0].to_frame()
     tens = pmfkit.fit(table.with_columns(pl.col("rating") * 20), METHODS["als"])
     without = pmfkit.fit(table.filter(pl.col("item") != 11), METHODS["als"])
     swaps = [
         (tens, "run from 20 to 100", ["40", "100"], {11: 100, 13: 40}, None),
-        (picks, "high ratings count as picks", ["Not for me", "Pick"], [11], [13]),
+        (clicks, "high ratings count as picks", ["Not for me", "Pick"], [11], [13]),
         (without, "It does not know 11.", ["2"], {13: 2}, None),
     ]
     visit(page, server, fitted("gibbs"))
@@ -44,14 +44,14 @@ def test_the_page_takes_up_a_new_model_and_says_what_changed(page, server, picks
     expect(page.locator("#news")).to_be_hidden()
 
 
-def test_the_news_is_of_what_was_given_and_not_of_the_model_before(page, server, picks):
+def test_the_news_is_of_what_was_given_and_not_of_the_model_before(page, server, clicks):
     visit(page, server, fitted("gibbs"))
     rate(page, {11: 4}, "{}")
-    swap_model(page, server, picks)
+    swap_model(page, server, clicks)
     swap_model(page, server, fitted("gibbs"))
     expect_opinions(page, "4")
     expect(page.locator("#news-text")).to_have_text("The server has a new model.")
-    swap_model(page, server, picks)
+    swap_model(page, server, clicks)
     rate(page, {13: "Pick"}, "{}")
     swap_model(page, server, fitted("gibbs"))
     expect_opinions(page, "5", "4")

@@ -34,7 +34,7 @@ export function change(fields) {
   }
 }
 
-// The lowest and highest rating, or null for a model of picks.
+// The lowest and highest rating, or null for a model of implicit feedback.
 const scaleOf = (model) => (model.has_ratings ? [model.choices[0], model.choices.at(-1)] : null);
 
 // An id means something only to one model, so a remembered item carries that model's tag.

@@ -1,4 +1,4 @@
-"""Relevance: the ranking terms, and the blends that make one score of their signals."""
+"""Ranker: the ranking terms, and the blends that make one score of their signals."""
 
 import dataclasses
 import math
@@ -16,9 +16,11 @@ from pmfkit.ranking.terms import Shared, Signal, Term
 from pmfkit.ranking.trend import Trend
 
 TERMS: dict[str, type[Term]] = {"neighbors": Neighbors, "order": Order, "trend": Trend}
-"""Besides the exposure model and popularity, which every relevance has."""
+"""Besides the exposure model and popularity, which every ranker has."""
 
-_RUNG = 1.05  # Fewer new picks than this barely move an item's row, and the most picked rows cost the most to make.
+_RUNG = (
+    1.05  # Fewer new interactions than this barely move an item's row, and the most popular rows cost the most to make.
+)
 
 
 def passes_rung(before: np.ndarray, after: np.ndarray, ratio: float) -> np.ndarray:
@@ -27,11 +29,11 @@ def passes_rung(before: np.ndarray, after: np.ndarray, ratio: float) -> np.ndarr
 
 
 @dataclass(frozen=True, eq=False)
-class Relevance:
+class Ranker:
     """All that lists need besides the exposure model. It holds nothing about any user."""
 
     counts: np.ndarray
-    """Of each item's picks."""
+    """Of each item's interactions."""
     users: int
     stride: int = 1
     """The terms are fitted to one user in so many."""
@@ -40,7 +42,7 @@ class Relevance:
     trend: Trend | None = None
     anytime: Blend = dataclasses.field(default_factory=Blend.plain)
     upcoming: Blend | None = None
-    """For what a user will pick next, if there were times to learn that from."""
+    """For what a user will interact with next, if there were times to learn that from."""
 
     @property
     def terms(self) -> dict[str, Term]:
@@ -58,7 +60,7 @@ class Relevance:
         return self.upcoming if recency and self.upcoming else self.anytime
 
     def traits(self, history: History) -> np.ndarray:
-        """What a blend is told of each user: the logs of their count, and of how long ago their last pick was."""
+        """What a blend is told of each user: the logs of their count, and of the time since their last interaction."""
         idleness = self.trend.idleness(history) if self.trend and history.times is not None else np.zeros(len(history))
         return np.log1p(np.column_stack([history.counts, idleness]))
 
@@ -68,11 +70,11 @@ class Relevance:
 
     def updated(self, sample: History, counts: np.ndarray, users: int, threads: int) -> Self:
         """The tables' rows are made again for the items whose count has fallen or has grown past a rung, and for those
-        that have met a much more picked item, unless they dwarf it. The blends stay."""
-        picks, stale = sample.picks, (counts < self.counts) | passes_rung(self.counts, counts, _RUNG)
-        risen = np.flatnonzero((counts > 1.2 * self.counts)[picks.indexes])
-        owners, firsts = np.unique(picks.offsets.searchsorted(risen, "right") - 1, return_index=True)
-        met, largest = picks.take(owners), np.maximum.reduceat(counts[picks.indexes[risen]], firsts)
+        that have met a much more popular item, unless they dwarf it. The blends stay."""
+        interactions, stale = sample.interactions, (counts < self.counts) | passes_rung(self.counts, counts, _RUNG)
+        risen = np.flatnonzero((counts > 1.2 * self.counts)[interactions.indexes])
+        owners, firsts = np.unique(interactions.offsets.searchsorted(risen, "right") - 1, return_index=True)
+        met, largest = interactions.take(owners), np.maximum.reduceat(counts[interactions.indexes[risen]], firsts)
         stale[met.indexes[(_RUNG - 1) * counts[met.indexes] <= largest[met.row_index]]] = True
         rows = np.flatnonzero(stale)
         terms: dict[str, Any] = {name: term.updated(sample, rows, threads) for name, term in self.terms.items()}
