@@ -22,7 +22,7 @@ from pmfkit.inference.run import Task
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.candidates import Candidates, Form
 from pmfkit.likelihoods.levels import is_stars
-from pmfkit.likelihoods.outliers import stray_density
+from pmfkit.likelihoods.outliers import outlier_density
 from pmfkit.likelihoods.scale import Bounds, Scale
 
 _RANK = 12
@@ -190,7 +190,7 @@ class _Trial:
         _, occurrences = np.unique(outliers, return_counts=True)
         singletons = np.sum(occurrences == 1)
         distances = np.abs(ratings.astype(np.float64) - self._median) / self._spread
-        chances_if_new = stray_density(distances, float(distances.max(initial=0))) * self._step / self._spread
+        chances_if_new = outlier_density(distances, float(distances.max(initial=0))) * self._step / self._spread
         chances = (repeats + (singletons + 1) * chances_if_new) / len(rest)
         return np.log(chances), len(outliers) / len(rest)
 

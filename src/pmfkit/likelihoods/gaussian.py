@@ -15,6 +15,8 @@ from pmfkit.likelihoods.scale import Scale
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
+    """The standardised rating is the score plus Gaussian noise."""
+
     name: ClassVar[str] = "gaussian"
     is_linear: ClassVar[bool] = True
 
@@ -35,8 +37,9 @@ class Gaussian(Likelihood):
     def log_densities(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         means, stds = self.moments(scores)
         values = (ratings - means) / stds
-        densities = tails.log_slopes(values, self.kurtosis) - np.square(tails.unstretched(values, self.kurtosis)) / 2
-        return densities - np.log(stds * math.sqrt(2 * math.pi))
+        normal_scores = tails.unstretched(values, self.kurtosis)
+        log_densities = tails.log_slopes(values, self.kurtosis) - np.square(normal_scores) / 2
+        return log_densities - np.log(stds * math.sqrt(2 * math.pi))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,7 @@ class Logistic(Gaussian):
 
     @classmethod
     def of(cls, scale: Scale, centered: bool) -> Gaussian:
+        """Return the likelihood whose curve spans the scale. If `centered`, a score of 0 gives the mean rating."""
         if scale.low == scale.high:
             return Gaussian(scale)
         if not math.isfinite(scale.high - scale.low):
@@ -71,6 +75,7 @@ class Logistic(Gaussian):
         return super().moments(dataclasses.replace(scores, means=self._squashed(scores.means)))
 
     def residuals(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+        """Return each rating's residual times the slope of the curve at its score."""
         means = self._squashed(scores.means)
         heights = (means - self.low) / self.span
         return (self.targets(ratings) - means) * 4 * heights * (1 - heights)
@@ -79,9 +84,10 @@ class Logistic(Gaussian):
         return self._squashed(scores.means) - targets
 
     def liked_above(self, users: np.ndarray) -> np.ndarray:
-        """A mean at the very end of the scale is taken to lie a little inside it."""
+        """Return the score at which the curve gives the mean rating, kept a little inside the ends of the scale."""
         heights = np.clip(2 * (super().liked_above(users) - self.low) / self.span - 1, -0.99, 0.99)
         return (np.arctanh(heights) - self.shift / 2) * self.span / 2
 
     def _squashed(self, scores: np.ndarray) -> np.ndarray:
+        """Pass scores through the logistic curve, written with tanh so that it cannot overflow."""
         return self.low + self.span / 2 * (1 + np.tanh(2 * scores / self.span + self.shift / 2))

@@ -10,7 +10,7 @@ from pmfkit.threads import blocks
 MAX_LEVELS = 256
 FEWEST_STEPS = 4
 """A scale has five values or more, however few of them people use."""
-MOST_STRAY = 0.15
+MOST_OUTLIER_SHARE = 0.15
 """More than this share of the ratings are no outliers, but another kind of rating."""
 
 _BLOCK = 1 << 22
@@ -19,7 +19,7 @@ _MOST_STARS = 21  # 0 to 10 in halves.
 
 
 def levels_of(values: np.ndarray, within: tuple[float, float] = (-np.inf, np.inf)) -> np.ndarray | None:
-    """The distinct ratings, ascending, if they are few."""
+    """Return the distinct values that lie `within` a range, ascending, or None if there are over `MAX_LEVELS`."""
     levels = np.empty(0, values.dtype)
     for block in [slice(0, 4 * MAX_LEVELS), *blocks(len(values), _BLOCK)]:
         levels = np.union1d(levels, pl.Series(values[block]).unique().to_numpy())
@@ -30,50 +30,59 @@ def levels_of(values: np.ndarray, within: tuple[float, float] = (-np.inf, np.inf
 
 
 def plain_edges(levels: np.ndarray) -> np.ndarray:
-    """What lies from edges[k] to edges[k + 1] is nearest to level k."""
+    """Return the midpoints between levels, with infinite ends: level k is nearest from edges[k] to edges[k + 1]."""
     return np.concatenate([[-np.inf], (levels[1:] + levels[:-1]) / 2, [np.inf]])
 
 
 def level_indexes(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The place of the level nearest to each value, as float32."""
+    """Return the index of the level that is nearest to each value, as float32."""
     return plain_edges(levels)[1:-1].searchsorted(values).astype(np.float32)
 
 
 def bins(levels: np.ndarray, edges: np.ndarray, ratings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two `edges` of each rating's level."""
+    """Return the lower and the upper edge of the level that is nearest to each rating."""
     places = level_indexes(levels, ratings).astype(np.int64)
     return edges[places], edges[places + 1]
 
 
 def is_stars(sample: np.ndarray) -> bool:
-    """Whether ratings are the few values of a scale, with perhaps some strays. Counts thin out and have no top."""
+    """Return whether the ratings take the few values of a scale, apart from some outliers.
+
+    Small counts take few values too. They are told apart by leaning low and thinning out toward their top.
+    """
     levels, counts = np.unique(sample, return_counts=True)
     if not 1 < len(levels) <= _MOST_STARS:
         return len(levels) == 1
     if len(sample) < 2 * len(levels):  # They are too few to repeat, so even steps must show it.
         steps = (levels - levels[0]) / np.diff(levels).min()
         return bool(steps[-1] < _MOST_STARS and np.allclose(steps, steps.round()))
-    low, high = joined_levels(levels, counts)
-    joined = (levels >= low) & (levels <= high)
-    levels, counts = levels[joined], counts[joined]
-    leans_low = levels[_quantiles(counts, 0.5)] < (2 * levels[0] + levels[-1]) / 3
-    return not (leans_low and levels[0] >= 0 and len(levels) > 2 and counts[-1] < _LEAST_TOP * counts.sum())
+    low, high = scale_range(levels, counts)
+    on_scale = (levels >= low) & (levels <= high)
+    levels, counts = levels[on_scale], counts[on_scale]
+    leans_low = levels[_quantile_indexes(counts, 0.5)] < (2 * levels[0] + levels[-1]) / 3
+    has_rare_top = counts[-1] < _LEAST_TOP * counts.sum()
+    are_counts = leans_low and levels[0] >= 0 and len(levels) > 2 and has_rare_top
+    return not are_counts
 
 
-def _quantiles(counts: np.ndarray, shares: float | list[float]) -> np.ndarray:
-    """As places among the levels that have these `counts`."""
+def _quantile_indexes(counts: np.ndarray, shares: float | list[float]) -> np.ndarray:
+    """Return the index of the level at each quantile in `shares`, given how many ratings each level has."""
     return counts.cumsum().searchsorted(np.round(np.multiply(shares, counts.sum() - 1)), "right")
 
 
-def joined_levels(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """The stars that the usual ones lead to, step by step."""
-    first, last = _quantiles(counts, [MOST_STRAY, 1 - MOST_STRAY])
+def scale_range(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """Return the range of the levels that make up the rating scale, with a little over one step to spare.
+
+    It grows outward from the common levels, and stops at a gap of more than one step unless the scale would then be too
+    short. Whatever lies beyond may be an outlier.
+    """
+    first, last = _quantile_indexes(counts, [MOST_OUTLIER_SHARE, 1 - MOST_OUTLIER_SHARE])
     if len(levels) < 3:
         return -math.inf, math.inf
     step = (
         np.median(np.diff(levels[first : last + 1]))
         if last > first
-        else np.diff(levels)[max(first - 1, 0) : first + 1].min()
+        else np.diff(levels)[max(first - 1, 0) : first + 1].min()  # From the one common level to its nearest neighbour.
     )
     gaps = np.diff(levels) > 1.5 * step
     while first > 0 and (not gaps[first - 1] or levels[last] - levels[first - 1] <= FEWEST_STEPS * step):

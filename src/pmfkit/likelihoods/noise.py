@@ -15,12 +15,14 @@ LEAST_VARIANCE = 1e-7
 
 @dataclass(frozen=True)
 class NoiseLevel:
+    """The overall precision of the noise, and the rate of its Gamma prior."""
+
     precision: float = 1.0
     """α"""
     rate: float = 1.0
     """b"""
 
     def draw(self, squares: float, count: int, rng: np.random.Generator) -> "NoiseLevel":
-        """One Gibbs step, given that Σ τ ρ e² over `count` residuals e is `squares`."""
+        """Draw α and then b, given that Σ τ ρ e² over `count` residuals e is `squares`."""
         precision = rng.standard_gamma((1 + count) / 2) / (self.rate + squares / 2)
         return NoiseLevel(precision, rng.standard_exponential() / (1 + precision))

@@ -29,12 +29,16 @@ class Ordinal(Likelihood):
 
     levels: np.ndarray
     cuts: np.ndarray
-    """Ascending. One row for all users, or one for each, the unknown user last."""
+    """The thresholds between the levels, ascending: one row for all users, or one each with the unknown last."""
 
     @classmethod
     def of(cls, scale: Scale, ratings: np.ndarray, option: str, is_binary: bool = False) -> Self:
-        """With cuts midway between the standardised levels. `option` is how the user asked for it."""
-        levels, most = levels_of(ratings, scale.usual), 2 if is_binary else MAX_ORDINAL_LEVELS
+        """Return the likelihood with a level for each distinct rating, and cuts midway between the levels.
+
+        `option` is how the user asked for it, which the error names if there are too many levels or too few.
+        """
+        levels = levels_of(ratings, scale.usual)
+        most = 2 if is_binary else MAX_ORDINAL_LEVELS
         if levels is None or not 2 <= len(levels) <= most:
             found = f"over {MAX_LEVELS}" if levels is None else len(levels)
             needs = "exactly 2" if is_binary else f"from 2 to {most}"
@@ -43,11 +47,13 @@ class Ordinal(Likelihood):
 
     @classmethod
     def binned(cls, scale: Scale, sample: np.ndarray) -> Self:
-        """For many values, whose median is a point mass. Each level is the mean of the ratings nearest to it."""
+        """Return an ordinal likelihood for ratings of many values, most of which lie on the median.
+
+        The levels start at the median and at quantiles of the rest, and are then moved by k-means (Lloyd's method).
+        """
         point_mass = np.median(sample)
-        levels = np.union1d(
-            [point_mass], np.quantile(sample[sample != point_mass], np.linspace(0.005, 0.995, MAX_ORDINAL_LEVELS - 1))
-        )
+        shares = np.linspace(0.005, 0.995, MAX_ORDINAL_LEVELS - 1)
+        levels = np.union1d([point_mass], np.quantile(sample[sample != point_mass], shares))
         for _ in range(_LLOYD_ROUNDS):
             places = level_indexes(levels, sample).astype(np.int64)
             counts = np.bincount(places)
@@ -58,13 +64,13 @@ class Ordinal(Likelihood):
         return level_indexes(self.levels, ratings)
 
     def first_parameters(self, targets: np.ndarray) -> np.ndarray:
-        """The cuts that give a standard normal the levels' observed shares."""
+        """Return the cuts that divide a standard normal into the observed share of each level."""
         return np.array([NormalDist().inv_cdf(share) for share in self._shares_below(targets)])
 
     def next_parameters(
         self, old: np.ndarray, sample: Sample, rows: list[np.ndarray], precisions: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """The cuts at which ratings simulated from `rows` have the sample's share of each level.
+        """Return the cuts at which ratings simulated from `rows` have the sample's share of each level.
 
         The outer two stay where they are: they fix the latent's origin and unit. Drawing a cut from its conditional
         would move it only as far as the nearest latent, which is nowhere once there are many ratings.
@@ -74,7 +80,8 @@ class Ordinal(Likelihood):
         latents = sample.scores(rows)
         latents += rng.standard_normal(len(latents), np.float32) / np.sqrt(precisions)
         latents.sort()
-        found = np.interp(self._shares_below(sample.values) * (len(latents) - 1), np.arange(len(latents)), latents)
+        positions = self._shares_below(sample.values) * (len(latents) - 1)
+        found = np.interp(positions, np.arange(len(latents)), latents)
         return old[0] + (found - found[0]) * (old[-1] - old[0]) / (found[-1] - found[0])
 
     @property
@@ -88,9 +95,10 @@ class Ordinal(Likelihood):
         return Latents(parameters, is_ordinal=True)
 
     def residuals(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
-        """The mean of the latent, truncated to the rating's stretch, less the score."""
+        """Return the mean of each latent, truncated to lie between its rating's two cuts, less the score."""
         low, high = bins(self.levels, plain_edges(self.levels), ratings)
-        return np.sqrt(scores.variances) * truncated_means(*self.normal_scores(scores, np.column_stack([low, high])).T)
+        lower, upper = self.normal_scores(scores, np.column_stack([low, high])).T
+        return np.sqrt(scores.variances) * truncated_means(lower, upper)
 
     def errors(self, scores: Scores, targets: np.ndarray) -> np.ndarray:
         return (self.moments(scores)[0] - self.levels[targets.astype(np.int64)]) / self.scale.unit
@@ -104,7 +112,8 @@ class Ordinal(Likelihood):
 
         above = ndtr(-self._standard_cuts(scores))
         heights = self.levels - self.levels[0]
-        means, squares = (above * np.diff(heights)).sum(axis=1), (above * np.diff(heights**2)).sum(axis=1)
+        means = (above * np.diff(heights)).sum(axis=1)
+        squares = (above * np.diff(heights**2)).sum(axis=1)
         return self.levels[0] + means, np.sqrt(np.maximum(squares - means**2, (1e-6 * self.scale.unit) ** 2))
 
     def normal_scores(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
@@ -115,7 +124,7 @@ class Ordinal(Likelihood):
         return self.levels[sum(cut[:, None] < normal_scores for cut in self._standard_cuts(scores).T)]
 
     def interval(self, scores: Scores, reach: float) -> tuple[np.ndarray, np.ndarray]:
-        """That of a Gaussian with the same moments. One from star to star would hold far more than its share."""
+        """Return the interval of a Gaussian with the same moments. One between levels would cover far too much."""
         means, stds = self.moments(scores)
         return means - reach * stds, means + reach * stds
 
@@ -127,11 +136,12 @@ class Ordinal(Likelihood):
         return self.log_chances(scores, *bins(self.levels, plain_edges(self.levels), ratings))
 
     def _standard_cuts(self, scores: Scores) -> np.ndarray:
+        """Return the normal score of each cut under each pair's latent, as (pairs, cuts)."""
         cuts = self.cuts.take(scores.users, axis=0, mode="clip").astype(np.float64)
         return tails.unstretched((cuts - scores.means[:, None]) / np.sqrt(scores.variances)[:, None], self.kurtosis)
 
     def _shares_below(self, targets: np.ndarray) -> np.ndarray:
-        """For each cut, the share of the ratings under it. None is 0 or 1."""
+        """Return the share of the ratings under each cut, smoothed so that no share is 0 or 1."""
         counts = np.bincount(targets.astype(np.int64), minlength=len(self.levels)) + 0.5
         return counts.cumsum()[:-1] / counts.sum()
 

@@ -31,7 +31,7 @@ class Scale:
     center: float = 0.0
     unit: float = 1.0
     power: float = 1.0
-    """Of the warp."""
+    """The power of the warp: 1 is none, and 0 the log."""
     low: float = -math.inf
     high: float = math.inf
     mean: float = 0.0
@@ -46,42 +46,43 @@ class Scale:
     """A rating beyond this is fitted as lying on it."""
 
     def measured(self, ratings: np.ndarray, centered: bool = True) -> "Scale":
-        """This scale with the centre, unit and mean of those `ratings` that are no outliers."""
+        """Return this scale with the centre, unit and mean of `ratings`, leaving out their outliers."""
         ends = np.array(self.range_of(ratings))
         if not 1e-100 < (size := float(np.abs(ends).max()) or 1.0) < 1e100:
             raise PmfkitError(f"ratings of size {size:g} are too extreme to work with: rescale them")
-        count, total, warped_total = np.sum([(len(p), p.sum(), self.warped(p).sum()) for p in self._parts(ratings)], 0)
+        sums = [(len(part), part.sum(), self.warped(part).sum()) for part in self._usual_blocks(ratings)]
+        count, total, warped_total = np.sum(sums, axis=0)
         center = float(np.clip(warped_total / count, *self.warped(ends))) if centered else 0.0
-        squares = math.fsum(np.square(self.warped(part) - center).sum() for part in self._parts(ratings))
+        squares = math.fsum(np.square(self.warped(part) - center).sum() for part in self._usual_blocks(ratings))
         mean = float(np.clip(total / count, *ends))
         return dataclasses.replace(self, center=center, unit=math.sqrt(squares / count) or size, mean=mean)
 
     def range_of(self, ratings: np.ndarray) -> Range:
-        """Of those that are no outliers. It is (inf, −inf) if there are none."""
+        """Return the least and the greatest of the ratings that are not outliers, or (inf, −inf) if all are."""
         low, high = float(ratings.min()), float(ratings.max())
         if self.usual[0] <= low and high <= self.usual[1]:
             return low, high
-        ends = np.array([(part.min(initial=np.inf), part.max(initial=-np.inf)) for part in self._parts(ratings)])
+        ends = np.array([(part.min(initial=np.inf), part.max(initial=-np.inf)) for part in self._usual_blocks(ratings)])
         return float(ends[:, 0].min()), float(ends[:, 1].max())
 
     def is_outlier(self, ratings: np.ndarray) -> np.ndarray:
         return (ratings < np.float64(self.usual[0])) | (ratings > np.float64(self.usual[1]))
 
     def outliers(self, ratings: np.ndarray) -> np.ndarray:
-        """Their places."""
+        """Return the positions of the outliers among `ratings`."""
         if not len(ratings) or not self.is_outlier(np.array([ratings.min(), ratings.max()])).any():
             return np.empty(0, np.int64)
         parts = blocks(len(ratings), _BLOCK)
         return np.concatenate([part.start + np.flatnonzero(self.is_outlier(ratings[part])) for part in parts])
 
     def covering(self, ratings: np.ndarray) -> "Scale":
-        """This scale, widened if need be to hold later `ratings`. Bounds that the user gave do not move."""
+        """Return this scale, widened if need be to hold later `ratings`. Bounds that the user gave do not move."""
         if not len(ratings):
             return self
         ends = np.array([ratings.min(), ratings.max()], np.float64)
-        for rating, place in zip(ends, (self.warped(ends) - self.center) / self.unit, strict=True):
+        for rating, standardized in zip(ends, (self.warped(ends) - self.center) / self.unit, strict=True):
             is_on_scale = math.isfinite(self.high - self.low) and self.low <= rating <= self.high
-            if abs(place) > FARTHEST and not is_on_scale:
+            if abs(standardized) > FARTHEST and not is_on_scale:
                 raise PmfkitError(
                     f"the rating {rating:g} is too far from those that the model was fitted to: check it, or fit again"
                 )
@@ -91,16 +92,19 @@ class Scale:
         return dataclasses.replace(self, low=min(low, self.low), high=max(high, self.high))
 
     def holding(self, ratings: np.ndarray) -> "Scale":
+        """Return this scale, after checking that every rating lies within its bounds."""
         for rating in float(ratings.min()), float(ratings.max()):
             if not self.low <= rating <= self.high:
                 raise PmfkitError(f"the rating {rating:g} is outside the scale {self.low:g} to {self.high:g}")
         return self
 
     def warped(self, ratings: np.ndarray) -> np.ndarray:
+        """Return the ratings in float64, clipped to the `limits` and warped, but not yet standardised."""
         ratings = ratings.astype(np.float64, copy=False)
         return warped(ratings if self.limits == OPEN else ratings.clip(*self.limits), self.power)
 
     def standardized(self, ratings: np.ndarray) -> np.ndarray:
+        """Return the ratings in float32, warped, less the centre and over the unit."""
         out = np.empty(len(ratings), np.float32)
         with np.errstate(over="ignore"):  # Only an outlier can overflow.
             for block in blocks(len(ratings), _BLOCK):
@@ -108,10 +112,11 @@ class Scale:
         return out
 
     def restored(self, standardized: np.ndarray) -> np.ndarray:
+        """Return standardised values in the user's units."""
         return unwarped(self.center + self.unit * standardized.astype(np.float64), self.power)
 
     def relative(self, weights: np.ndarray | None) -> np.ndarray | None:
-        """Weights in units of the typical one."""
+        """Return weights in units of the typical one, capped at `_HEAVIEST`."""
         if weights is None:
             return None
         return np.minimum(weights, np.float32(min(_HEAVIEST * self.weight, 3e38))) / np.float32(self.weight)
@@ -119,14 +124,15 @@ class Scale:
     def clipped(self, ratings: np.ndarray) -> np.ndarray:
         return np.clip(ratings, self.low, self.high)
 
-    def _parts(self, ratings: np.ndarray) -> Iterator[np.ndarray]:
-        """All but the outliers, a block at a time."""
+    def _usual_blocks(self, ratings: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the ratings that are not outliers in float64, a block at a time."""
         for block in blocks(len(ratings), _BLOCK):
             part = ratings[block].astype(np.float64)
             yield part if self.usual == OPEN else part[~self.is_outlier(part)]
 
 
 def parsed_bounds(bounds: Bounds) -> Range:
+    """Check the user's `scale` option, and return it as the lowest and the highest rating."""
     if isinstance(bounds, str) and bounds == "unbounded":
         return OPEN
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:

@@ -16,12 +16,17 @@ from pmfkit.backends import NOISE_WIDTHS as WIDTHS
 PRIOR = np.array([10, 0.5, 0.1, 0.05])
 GAUSSIAN = np.array([1.0])
 
+# The two axes of the table of quantiles. The noise shares are close together near 0, where the widest Gaussian
+# first makes a difference.
 _NORMAL_SCORES = np.linspace(0, 8, 161)
-_NOISE_SHARES = np.linspace(0, 1, 65) ** 4  # Close together where the widest Gaussian first tells.
+_NOISE_SHARES = np.linspace(0, 1, 65) ** 4
 
 
 def log_odds(shares: np.ndarray, distances: np.ndarray, censored: np.ndarray) -> np.ndarray:
-    """(widths, ratings): of each width, for noise that is `distances` times σ or, if `censored`, more."""
+    """Return the unnormalised log probability of each noise width for each rating, as (widths, ratings).
+
+    A rating's noise is `distances` times σ or, where it is `censored`, at least that.
+    """
     from scipy.special import log_ndtr
 
     widths = WIDTHS[: len(shares), None]
@@ -31,13 +36,14 @@ def log_odds(shares: np.ndarray, distances: np.ndarray, censored: np.ndarray) ->
 
 
 def draw_shares(old: np.ndarray, distances: np.ndarray, censored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each rating's width, and then the shares."""
+    """Take one Gibbs step: draw each rating's noise width, and return a draw of the widths' shares given those."""
     chances = width_chances(old, distances, censored)
     widths = (chances[:-1].cumsum(axis=0) < rng.random(len(distances))).sum(axis=0)
     return rng.dirichlet(PRIOR + np.bincount(widths, minlength=len(PRIOR))).clip(1e-30)
 
 
 def width_chances(shares: np.ndarray, distances: np.ndarray, censored: np.ndarray) -> np.ndarray:
+    """Return the posterior probability of each noise width for each rating, as (widths, ratings)."""
     odds = log_odds(shares, distances, censored)
     odds = np.exp(odds - odds.max(axis=0))
     return odds / odds.sum(axis=0)
@@ -45,7 +51,11 @@ def width_chances(shares: np.ndarray, distances: np.ndarray, censored: np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A Gaussian plus such noise. With the narrowest noise their variance is 1, of which that noise is `noise`."""
+    """The distribution of a Gaussian score plus heavy-tailed noise.
+
+    It is scaled to have a variance of 1 when the noise has its narrowest width. Each method's `noise` is the share of
+    that variance which is noise.
+    """
 
     shares: np.ndarray
 
@@ -53,7 +63,7 @@ class Mixture:
         return 1 + noise * float(self.shares @ WIDTHS[: len(self.shares)] ** 2 - 1)
 
     def normal_scores(self, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """z, where Φ(z) is the chance of less than `values`."""
+        """Return z, where Φ(z) is the probability of a draw under `values`."""
         from scipy.special import ndtr, ndtri
 
         if len(self.shares) == 1:
@@ -63,16 +73,19 @@ class Mixture:
         return np.copysign(ndtri(tails), values)
 
     def quantiles(self, normal_scores: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """The inverse of `normal_scores`."""
+        """Return the quantiles at Φ(normal_scores), interpolated in a table."""
         from scipy.ndimage import map_coordinates
 
         if len(self.shares) == 1:
             return normal_scores
-        places = np.broadcast_arrays(noise**0.25 * (len(_NOISE_SHARES) - 1), np.abs(normal_scores) / _NORMAL_SCORES[1])
-        return np.copysign(map_coordinates(self._quantiles, places, order=1, mode="nearest"), normal_scores)
+        rows = noise**0.25 * (len(_NOISE_SHARES) - 1)
+        columns = np.abs(normal_scores) / _NORMAL_SCORES[1]
+        sizes = map_coordinates(self._quantile_table, np.broadcast_arrays(rows, columns), order=1, mode="nearest")
+        return np.copysign(sizes, normal_scores)
 
     @functools.cached_property
-    def _quantiles(self) -> np.ndarray:
+    def _quantile_table(self) -> np.ndarray:
+        """The quantiles, with a row for each of `_NOISE_SHARES` and a column for each of `_NORMAL_SCORES`."""
         values = np.append(0, np.geomspace(0.01, 9 * WIDTHS[-1], 500))
         return np.array(
             [np.interp(_NORMAL_SCORES, self.normal_scores(values, noise), values) for noise in _NOISE_SHARES[:, None]]
@@ -80,22 +93,24 @@ class Mixture:
 
 
 def stretched(normal_scores: np.ndarray, kurtosis: float) -> np.ndarray:
-    """sinh(c·z) at unit variance, with the c that gives a standard normal z this excess kurtosis."""
+    """Give normal scores z this excess kurtosis: return sinh(c·z) for a suitable c, scaled to a variance of 1."""
     c, spread = _stretch(kurtosis)
     return np.sinh(c * normal_scores) / spread if c else normal_scores
 
 
 def unstretched(values: np.ndarray, kurtosis: float) -> np.ndarray:
+    """Return the normal scores that `stretched` turns into `values`."""
     c, spread = _stretch(kurtosis)
     return np.arcsinh(spread * values) / c if c else values
 
 
 def log_slopes(values: np.ndarray, kurtosis: float) -> np.ndarray | float:
-    """Of `unstretched`."""
+    """Return the log of the derivative of `unstretched` at `values`, which a density needs."""
     c, spread = _stretch(kurtosis)
     return math.log(spread / c) - np.log1p(np.square(spread * values)) / 2 if c else 0.0
 
 
 def _stretch(kurtosis: float) -> tuple[float, float]:
+    """Return the c at which sinh(c·z) has this excess kurtosis for a standard normal z, and its standard deviation."""
     squared = math.log(math.sqrt(2 * kurtosis + 4) - 1) / 2  # The excess is ((exp(2c²) + 1)² − 4)/2.
     return math.sqrt(squared), math.sqrt(math.expm1(2 * squared) / 2)

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def warped(ratings: np.ndarray, power: float) -> np.ndarray:
-    """Unless the power is 1, a negative rating counts as 0."""
+    """Return the ratings raised to `power`, or their log for 0. Unless it is 1, a negative rating counts as 0."""
     if power == 1:
         return ratings
     with np.errstate(divide="ignore"):
@@ -12,6 +12,7 @@ def warped(ratings: np.ndarray, power: float) -> np.ndarray:
 
 
 def unwarped(values: np.ndarray, power: float) -> np.ndarray:
+    """Return the ratings whose warp at `power` is `values`."""
     if power == 1:
         return values
     with np.errstate(over="ignore"):
