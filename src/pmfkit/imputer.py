@@ -9,7 +9,7 @@ import polars as pl
 
 from pmfkit import checks
 from pmfkit.errors import needs_extra
-from pmfkit.impute.choice import modelled
+from pmfkit.impute.choice import fit_table
 from pmfkit.inference.options import Method
 
 with needs_extra("sklearn"):
@@ -42,6 +42,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> "Imputer":
+        """Fit a model to the rows of `X`, in which NaN is a blank. `y` is ignored."""
         check_not_forked()
         checks.choice("sample_posterior", self.sample_posterior, (True, False))
         table = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
@@ -51,12 +52,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not isinstance(seed, numbers.Integral):
             seed = int(check_random_state(seed).randint(2**31))
         needs = {"sample_posterior": self.sample_posterior}
-        grid, self.model_ = modelled(table, self.method, self.same_units, self.kinds, needs, folds_in=True, seed=seed)
+        grid, self.model_ = fit_table(table, self.method, self.same_units, self.kinds, needs, folds_in=True, seed=seed)
         self.places_, self.generator_ = grid.places, np.random.default_rng(int(seed))
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Training rows are filled like any others, so that a later step sees both alike."""
+        """Return `X` with its NaNs filled. Training rows are filled like any others, so later steps see both alike."""
         check_not_forked()
         check_is_fitted(self)
         out = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan", copy=True)

@@ -18,16 +18,20 @@ from pmfkit.ranking.ranker import Ranker
 from pmfkit.temporal.effects import explained_share, term_stds
 
 _SAMPLE = 100_000
-_MOST_COLUMNS, _MIXED = 64, 50
+_MOST_COLUMNS = 64  # Ratings of more items than this are not taken for a table.
+_MIXED = 50  # Columns whose spreads differ by this factor are taken to be in different units.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Ratings fix only the product of the two prior spreads, so a fit that learns them reports them equal."""
+    """What a fit learned, in the user's units.
+
+    Ratings fix only the product of the two prior spreads, so a fit that learns them reports them equal.
+    """
 
     method: str
     likelihood: str
-    """In words, with its warp, censoring and tails."""
+    """The likelihood in words, with its warp, censoring and tails."""
     warp: float
     """The power that ratings were raised to: 1 is none, and 0 the log."""
     heavy_tailed_prior: bool
@@ -39,12 +43,12 @@ class Summary:
     scale: tuple[float, float]
     mean_rating: float
     usual_range: tuple[float, float]
-    """From the 1st to the 99th percentile of the ratings."""
+    """The 1st and the 99th percentile of the ratings."""
     offset: float
     """What every prediction starts from, before biases and factors."""
     rank: int
     effective_rank: int
-    """The directions of UVᵀ that stand above the noise."""
+    """The number of directions of UVᵀ that stand above the noise."""
     strengths: tuple[float, ...]
     """The standard deviation that each direction of UVᵀ adds to a score, largest first."""
     factor_shares: tuple[float, ...]
@@ -52,15 +56,15 @@ class Summary:
     latent: bool
     """Whether factors and spreads are on a latent or a warped scale, and not in the ratings' units."""
     noise_std: float
-    """σ, for a typical rating."""
+    """σ, the standard deviation of a typical rating's noise."""
     user_prior_std: float
-    """σ_U, over the dimensions in use."""
+    """σ_U, the prior standard deviation of a user's factors, over the dimensions in use."""
     item_prior_std: float
     lambda_user: float
-    """σ²/σ_U²"""
+    """σ²/σ_U², the penalty that is equivalent to the users' prior."""
     lambda_item: float
     sweeps: int
-    """All that were run, with any that chose the method's settings."""
+    """The number of sweeps that were run, with any that chose the method's settings."""
     burn_in: int
     converged: bool
     """False if any check of convergence failed, or if the run was too short to make one."""
@@ -69,7 +73,7 @@ class Summary:
     r_hat: float | None
     """For Gibbs, the worst split R-hat over a sample of predictions. Over 1.2, it has not converged."""
     effective_sample_size: float | None
-    """The least, over the same predictions."""
+    """For Gibbs, the least effective sample size over a sample of predictions."""
     convergence_problem: str | None
     """Why it has not converged, if it has not."""
     certificate: Certificate | None
@@ -104,18 +108,21 @@ class Summary:
 
     @functools.cached_property
     def _of_lists(self) -> tuple[dict[str, float], bool]:
+        """The values of `terms` and `has_recency`. Reading them fits the ranker if it has not been fitted."""
         ranker = vars(self)["_ranker"]()
         return ranker.blend(recency=True).earned, ranker.upcoming is not None
 
     def __getstate__(self) -> dict[str, object]:
-        """A pickled summary holds its figures, and not the model with its ratings."""
+        """Return the figures to pickle, without the ranker, which would bring the model and its ratings along."""
         return vars(self) | {"_of_lists": self._of_lists, "_ranker": None}
 
 
 def summarize(fitted: Fitted) -> Summary:
     scale, training = fitted.scale, fitted.training
     burn_in = max((step.sweep for step in training.history if step.stage == "burn-in"), default=0)
-    census, trace, convergence = census_of(fitted), training.trace, Convergence.of(training)
+    census = census_of(fitted)
+    trace = training.trace
+    convergence = Convergence.of(training)
     return Summary(
         method=training.method.name,
         warp=scale.power,
@@ -145,7 +152,7 @@ def summarize(fitted: Fitted) -> Summary:
 
 
 def _of_rating_model(fitted: Fitted) -> dict[str, Any]:
-    """The fields of a summary that describe the rating model."""
+    """Return the fields of a summary that describe the rating model."""
     rating_model, likelihood = fitted.rating_model, fitted.likelihood
     spreads, unit = rating_model.spreads, likelihood.score_unit
     noise = unit * spreads.noise
@@ -168,7 +175,7 @@ def _of_rating_model(fitted: Fitted) -> dict[str, Any]:
 
 
 def _without_rating_model() -> dict[str, Any]:
-    """What the same fields say for implicit feedback."""
+    """Return the rating model's fields of a summary for implicit feedback, which has no rating model."""
     return {
         "likelihood": "none",
         "heavy_tailed_prior": False,
@@ -184,6 +191,7 @@ def _without_rating_model() -> dict[str, Any]:
 
 
 def census_of(fitted: Fitted) -> Census:
+    """Return the counts and ranges of the training ratings, or those saved in their place if the model has none."""
     if fitted.census:
         return fitted.census
     scale, values = fitted.scale, fitted.ratings.values
@@ -194,13 +202,15 @@ def census_of(fitted: Fitted) -> Census:
 
 
 def warnings_of(fitted: Fitted) -> tuple[str, ...]:
-    """The notes that `fit` warns of."""
+    """Return the notes that `fit` warns of, which leave out the milder problems of convergence."""
     return _notes(fitted, with_convergence=Convergence.of(fitted.training).warns)
 
 
 def _notes(fitted: Fitted, with_convergence: bool) -> tuple[str, ...]:
-    """What the user should know before trusting this model."""
-    found, values, convergence = [], fitted.ratings.values, Convergence.of(fitted.training)
+    """Return messages about outliers, mixed units, constant ratings and, if asked for, a failure to converge."""
+    values = fitted.ratings.values
+    convergence = Convergence.of(fitted.training)
+    found = []
     if note := outlier_note(fitted.scale, values):
         found.append(note)
     if _has_mixed_units(fitted):
@@ -216,9 +226,12 @@ def _notes(fitted: Fitted, with_convergence: bool) -> tuple[str, ...]:
 
 
 def _has_mixed_units(fitted: Fitted) -> bool:
-    """Whether the ratings are a tall, mostly full table whose columns' spreads are far apart."""
-    ratings, users, items = fitted.ratings, *map(len, fitted.ids)
-    if not fitted.has_ratings or not 1 < items <= min(_MOST_COLUMNS, users / 2) or len(ratings) < users * items / 2:
+    """Return whether the ratings are a tall, mostly full table whose columns' spreads are far apart."""
+    ratings = fitted.ratings
+    users, items = map(len, fitted.ids)
+    is_tall = 1 < items <= min(_MOST_COLUMNS, users / 2)
+    is_mostly_full = len(ratings) >= users * items / 2
+    if not (fitted.has_ratings and is_tall and is_mostly_full):
         return False
     some = pl.DataFrame({"item": ratings.item_index[:_SAMPLE], "rating": ratings.values[:_SAMPLE]})
     spread = pl.col("rating").quantile(0.9) - pl.col("rating").quantile(0.1)

@@ -28,7 +28,7 @@ five stars that are taken for ten."""
 
 
 class Doubts(TypedDict):
-    """Fields of `Evaluation`."""
+    """The fields of `Evaluation` that say how far its figures can be trusted."""
 
     repeat_share: float
     doubts: tuple[str, ...]
@@ -38,6 +38,8 @@ class Doubts(TypedDict):
 
 @dataclass(frozen=True)
 class _Doubt:
+    """One reason for doubt, and whether it rules out a verdict on the predictions and on the lists."""
+
     message: str
     voids_predictions: bool = True
     voids_lists: bool = True
@@ -46,7 +48,10 @@ class _Doubt:
 
 
 def doubts_about(fitted: Fitted, test: Ratings, indexes: list[np.ndarray], repeats: bool) -> Doubts:
-    """`indexes` has each test rating's user and item, and `repeats` is whether lists may hold a user's own items."""
+    """Find every reason why this test's figures may mislead, and warn of those that look like mistakes.
+
+    `indexes` has each test rating's user and item, and `repeats` is whether lists may hold a user's own items.
+    """
     places, is_repeat = fitted.ratings.places_of(test)
     listable = (indexes[ITEMS] < len(fitted.ids[ITEMS])) & (repeats | ~is_repeat)
     relevant = relevant_ratings(fitted, test)
@@ -72,7 +77,10 @@ def doubts_about(fitted: Fitted, test: Ratings, indexes: list[np.ndarray], repea
 def _known_pairs(
     fitted: Fitted, test: Ratings, places: np.ndarray, is_repeat: np.ndarray, repeats: bool
 ) -> Iterator[_Doubt]:
-    """A test rating of a training pair is a new event if it is later, and otherwise may be the training rating."""
+    """Yield doubts about the test ratings whose pair is in training too, where it lies at `places`.
+
+    Such a rating is a new event if it is later than the training rating, and otherwise may be that same rating.
+    """
     is_dated = "time" in fitted.ratings.columns and "time" in test.columns
     found = is_repeat.copy()
     if is_dated:
@@ -80,11 +88,12 @@ def _known_pairs(
         tested = in_unit_of(test.columns["time"], trained)[is_repeat]
         earlier = trained[places[is_repeat]]
         found[is_repeat] = ~is_after(blanks_first(tested), blanks_first(earlier), resolution(trained))
-    seen, later = int(found.sum()), int((is_repeat & ~found).sum())
+    seen = int(found.sum())
+    later = int((is_repeat & ~found).sum())
     enough = math.sqrt(len(test))  # Fewer move a mean by less than its standard error.
     overlap = f"{seen:,} of the {len(test):,} test ratings are of pairs that the model was fitted to"
     allow = f"judge lists that may hold them with {option('repeats', True)}"
-    may_be_new = not is_dated and not fitted.has_ratings  # Interactions recur, and only times could tell that they did.
+    may_be_new = not is_dated and not fitted.has_ratings  # Interactions recur, which only times could show.
     if 0 < seen < enough:
         yield _Doubt(f"{overlap}, too few to sway the figures", voids_predictions=False, voids_lists=False, warns=True)
     elif seen and may_be_new and repeats:
@@ -104,6 +113,7 @@ def _known_pairs(
 
 
 def _other_ids(fitted: Fitted, test: Ratings, indexes: list[np.ndarray]) -> Iterator[_Doubt]:
+    """Yield doubts if the test's users and items look swapped, or if the model knows hardly any of them."""
     if has_swapped_ids(fitted, test):
         yield _Doubt(
             "the test's users look like the model's items, or its items like the model's users, by how often each id "
@@ -122,6 +132,7 @@ def _other_ids(fitted: Fitted, test: Ratings, indexes: list[np.ndarray]) -> Iter
 
 
 def _too_few(ratings: int, users_with_a_chance: int) -> Iterator[_Doubt]:
+    """Yield a doubt if the test has too few ratings, or too few users whose list could hold a liked test item."""
     if ratings < _FEWEST:
         yield _Doubt(f"the test has {counted(ratings, 'rating')}, too few to tell how good the model is")
     elif not users_with_a_chance:
@@ -132,18 +143,19 @@ def _too_few(ratings: int, users_with_a_chance: int) -> Iterator[_Doubt]:
 
 
 def _other_values(fitted: Fitted, values: np.ndarray) -> Iterator[_Doubt]:
+    """Yield a doubt if the test's values look as if they were on another scale, or if they have outliers."""
     scale, training = fitted.scale, fitted.ratings.values
-    strays = values[scale.is_outlier(values)].astype(np.float64)
+    outliers = values[scale.is_outlier(values)].astype(np.float64)
     if len(values) >= _FEWEST and tail_share(training, values) < _TAIL:
         yield _Doubt(
             f"the test ratings {_extent(values)}, unlike the training ratings, which {_extent(training)}. "
             "Check that they are on the same scale",
             warns=True,
         )
-    elif len(strays):
+    elif len(outliers):
         yield _Doubt(
-            f"the test has {counted(len(strays), 'outlier')}, as far out as "
-            f"{strays[np.abs(strays - scale.mean).argmax()]:g}, and the errors are not robust to that",
+            f"the test has {counted(len(outliers), 'outlier')}, as far out as "
+            f"{outliers[np.abs(outliers - scale.mean).argmax()]:g}, and the errors are not robust to that",
             voids_predictions=False,
             voids_lists=False,
         )

@@ -8,7 +8,7 @@ import polars as pl
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.data import Ratings
 from pmfkit.data.clock import blanks_first, in_unit_of, is_after, resolution
-from pmfkit.evaluation.baselines import Charts
+from pmfkit.evaluation.baselines import PopularityList
 from pmfkit.fitted.state import Fitted
 from pmfkit.lists.audience import Audience
 from pmfkit.lists.listing import Listing
@@ -16,15 +16,19 @@ from pmfkit.threads import blocks
 
 _METRICS = "ndcg", "precision", "recall"
 _ENTRIES_PER_BATCH = 1_000_000
-_MOSTLY = 0.9
+_MOSTLY = 0.9  # The share of the test ratings that must be later for the test to count as later.
 
 
 def is_later(fitted: Fitted, test: Ratings, users: np.ndarray) -> bool:
-    """Whether nearly all test ratings come after all their user's training ratings. A new user's, after everyone's."""
+    """Return whether nearly all test ratings come after all of their user's training ratings.
+
+    A new user's must come after everyone's.
+    """
     trained = fitted.ratings
     if "time" not in trained.columns or "time" not in test.columns:
         return False
-    times, rated = blanks_first(trained.columns["time"]), np.flatnonzero(fitted.counts[USERS])
+    times = blanks_first(trained.columns["time"])
+    rated = np.flatnonzero(fitted.counts[USERS])
     lasts = np.full(len(fitted.counts[USERS]) + 1, times.max())
     lasts[rated] = np.maximum.reduceat(times, trained.offsets[rated])
     tested = in_unit_of(test.columns["time"], trained.columns["time"])
@@ -32,16 +36,23 @@ def is_later(fitted: Fitted, test: Ratings, users: np.ndarray) -> bool:
 
 
 def standard_error(values: np.ndarray) -> float | None:
-    """Of their mean."""
+    """Return the standard error of the mean of `values`, or None if there are fewer than two."""
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
 
 
 def relevant_ratings(fitted: Fitted, test: Ratings) -> np.ndarray:
-    """The places of the test ratings that a list should hit: those above the training mean, or all interactions."""
+    """Return the positions of the test ratings that a list should hit: those above the training mean.
+
+    For implicit feedback, every interaction is relevant.
+    """
     return np.flatnonzero(test.values > fitted.scale.mean) if fitted.has_ratings else np.arange(len(test))
 
 
 def list_figures(listing: Listing, test: Ratings, indexes: list[np.ndarray], n: int) -> dict[str, Any]:
+    """Return the fields of `Evaluation` that judge lists of `n` items, for the model and for the baselines.
+
+    `indexes` has each test rating's user and item in the model. Only users with a relevant test rating count.
+    """
     fitted = listing.lister.fitted
     relevant = relevant_ratings(fitted, test)
     _, firsts, members, wanted = np.unique(
@@ -49,11 +60,14 @@ def list_figures(listing: Listing, test: Ratings, indexes: list[np.ndarray], n: 
     )
     if not len(wanted):
         return {}
-    users, charts, shown = indexes[USERS][relevant[firsts]], Charts.of(fitted), np.zeros(len(listing.shifts), bool)
-    found = {name: np.empty((len(_METRICS), len(users))) for name in ("model", *charts)}
+    users = indexes[USERS][relevant[firsts]]
+    baselines = PopularityList.of(fitted)
+    shown = np.zeros(len(listing.shifts), bool)
+    found = {name: np.empty((len(_METRICS), len(users))) for name in ("model", *baselines)}
     for block in blocks(len(wanted), 1 + _ENTRIES_PER_BATCH // listing.n):
-        audience, own = Audience.known(fitted, users[block]), slice(*members.searchsorted([block.start, block.stop]))
-        lists = {name: chart.lists(listing.skips(audience), listing.n) for name, chart in charts.items()}
+        audience = Audience.known(fitted, users[block])
+        own = slice(*members.searchsorted([block.start, block.stop]))  # The relevant ratings of these users.
+        lists = {name: baseline.lists(listing.skips(audience), listing.n) for name, baseline in baselines.items()}
         lists["model"] = listing.lists(audience)
         shown[lists["model"].items] = True
         for name, each in lists.items():
@@ -61,8 +75,9 @@ def list_figures(listing: Listing, test: Ratings, indexes: list[np.ndarray], n: 
                 members[own] - block.start, indexes[ITEMS][relevant[own]], wanted[block], n
             )
 
-    figures, rows = _summarized(found["model"]), []
-    for name in charts:
+    figures = _summarized(found["model"])
+    rows = []
+    for name in baselines:
         figures |= {f"{name}_{metric}": float(own.mean()) for metric, own in zip(_METRICS, found[name], strict=True)}
     known = np.append(fitted.counts[USERS], 0)[users] > 0
     for kind, mask in ("known", known), ("new", ~known):
@@ -78,6 +93,7 @@ def list_figures(listing: Listing, test: Ratings, indexes: list[np.ndarray], n: 
 
 
 def _summarized(values: np.ndarray) -> dict[str, object]:
+    """Return each metric's mean and standard error by name, given its values as (metrics, users)."""
     figures: dict[str, object] = {}
     for metric, own in zip(_METRICS, values, strict=True):
         figures |= {metric: float(own.mean()), f"{metric}_se": standard_error(own)}

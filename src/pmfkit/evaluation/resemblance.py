@@ -17,16 +17,17 @@ _SAMPLE = 100_000
 
 
 def has_swapped_ids(fitted: Fitted, test: Ratings) -> bool:
-    """Whether the test's ids have the training ratings' frequencies clearly more nearly with their sides swapped.
+    """Return whether the test's ids match the training frequencies clearly better with users and items swapped.
 
     Each reading is judged by its better side, since an honest test may be all of new users, or all of new items.
     """
     columns = (test.users, test.user_index), (test.items, test.item_index)
 
     def cosine(column: int, side: int) -> float:
-        """Between how often each id occurs in the test's `column`, and on the training ratings' `side`."""
+        """Return the cosine between the ids' counts in the test's `column` and on the training ratings' `side`."""
         ids, index = columns[column]
-        counts, trained = np.bincount(index, minlength=len(ids)), np.append(fitted.counts[side], 0.0)
+        counts = np.bincount(index, minlength=len(ids))
+        trained = np.append(fitted.counts[side], 0.0)
         product = counts @ trained[fitted.indexes(side, ids.values)]
         return float(product / (np.linalg.norm(counts) * np.linalg.norm(trained)))
 
@@ -37,7 +38,7 @@ def has_swapped_ids(fitted: Fitted, test: Ratings) -> bool:
 
 
 def tail_share(training: np.ndarray, test: np.ndarray) -> float:
-    """The share of the `training` values that lie as far out as the median of the `test`: about ½ if they are alike.
+    """Return the share of `training` that lies as far out as the median of `test`: about ½ if they are alike.
 
     It is the smaller of that share for the values and for their sizes. The sizes tell the unit of values whose median
     is near zero in any unit, because they have either sign or are mostly zeros. Being a share, it holds for any skew.
@@ -48,7 +49,10 @@ def tail_share(training: np.ndarray, test: np.ndarray) -> float:
 
 
 def _share_beyond_median(training: np.ndarray, test: np.ndarray) -> float:
-    """The median is taken at whichever end of its confidence interval is nearer, so that few values prove nothing."""
+    """Return the share of `training` that is under the median of `test` or over it, whichever is smaller.
+
+    The median is taken at whichever end of its confidence interval is nearer, so that few values prove nothing.
+    """
     count = min(len(training), len(test))
     if count <= _STANDARD_ERRORS**2:  # The interval has no ends.
         return 1.0

@@ -1,4 +1,4 @@
-"""The metrics."""
+"""`evaluate` and `cross_validate`, the figures that they return, and the metrics of predicted ratings."""
 
 import dataclasses
 import math
@@ -25,17 +25,20 @@ from pmfkit.model import Model
 from pmfkit.prediction.probabilities import Rounding
 from pmfkit.temporal.effects import TimeEffects, on_clock
 
-_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_ACTIVITY = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500])
+_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)  # The intervals whose coverage the calibration table gives.
+_ACTIVITY = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500])  # The number of training ratings at which each band starts.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Evaluation:
-    """No test rating is dropped. A figure that does not apply is None: errors, for a model with no ratings."""
+    """A model's figures on a test, beside those of the baselines.
+
+    No test rating is dropped. A figure that does not apply is None: errors, for a model with no ratings.
+    """
 
     ratings: int
     cold_ratings: int
-    """Those whose user or item has no training rating."""
+    """The number of test ratings whose user or item has no training rating."""
     rmse: float | None = None
     rmse_se: float | None = None
     """Like every `_se`, a standard error. It is None if there is only one rating, or user, to tell it from."""
@@ -60,27 +63,27 @@ class Evaluation:
     precision_se: float | None = None
     recall_se: float | None = None
     known_users: int = 0
-    """Of those users, the ones with training ratings."""
+    """How many of the users whose lists were judged have training ratings."""
     known_ndcg: float | None = None
     known_recall: float | None = None
     new_users: int = 0
     new_ndcg: float | None = None
     new_recall: float | None = None
     catalog_coverage: float | None = None
-    """The share of the items that are in at least one of their lists."""
+    """The share of the items that are in at least one of the lists that were judged."""
     mean_rmse: float | None = None
-    """Of always predicting the training mean."""
+    """The RMSE of always predicting the training mean."""
     bias_rmse: float | None = None
-    """Of the mean plus a level for the user and one for the item."""
+    """The RMSE of the mean plus a bias for the user and one for the item."""
     rmse_gain_se: float | None = None
-    """Of bias_rmse − rmse."""
+    """The standard error of bias_rmse − rmse."""
     popularity_ndcg: float | None = None
     popularity_precision: float | None = None
     popularity_recall: float | None = None
     ndcg_gain_se: float | None = None
-    """Of ndcg − popularity_ndcg."""
+    """The standard error of ndcg − popularity_ndcg."""
     recent_popularity_ndcg: float | None = None
-    """Of what was popular lately, if the training ratings have times."""
+    """The NDCG of a list of what was popular lately, if the training ratings have times."""
     recent_popularity_precision: float | None = None
     recent_popularity_recall: float | None = None
     doubts: tuple[str, ...] = ()
@@ -91,13 +94,13 @@ class Evaluation:
     by_user_kind: pl.DataFrame | None = field(default=None, repr=False)
     """The lists and their baselines for known and for new users: user_kind, lists, users, ndcg, ndcg_se, ..."""
     calibration: pl.DataFrame | None = field(default=None, repr=False)
-    """level, coverage"""
+    """The coverage of the intervals at several levels: level, coverage."""
     by_user_activity: pl.DataFrame | None = field(default=None, repr=False)
-    """training_ratings, ratings, rmse, bias_rmse, coverage"""
+    """The errors by how many training ratings the user has: training_ratings, ratings, rmse, bias_rmse, coverage."""
     by_item_activity: pl.DataFrame | None = field(default=None, repr=False)
 
     def figures(self) -> dict[str, Any]:
-        """All but the doubts and the tables."""
+        """Return every field by name, except the doubts and the tables."""
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr and f.name != "doubts"}
 
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -168,7 +171,7 @@ def cross_validate(
     seed: int = 0,
     **options: Any,
 ) -> pl.DataFrame:
-    """`evaluate`'s figures for each of `k` folds, a row each. `options` go to `fit`."""
+    """Return a row of `evaluate`'s figures for each of `k` folds. `options` go to `fit`."""
     rows = [
         {"fold": fold, **evaluate(fit(train, method, seed=seed, **options), test, level=level, n=n).figures()}
         for fold, (train, test) in enumerate(folds(ratings, k, seed), 1)
@@ -179,8 +182,13 @@ def cross_validate(
 def _accuracy(
     fitted: Fitted, test: Ratings, indexes: list[np.ndarray], counts: list[np.ndarray], level: float
 ) -> dict[str, Any]:
+    """Return the fields of `Evaluation` that judge predicted ratings and their intervals.
+
+    `indexes` has each test rating's user and item in the model, and `counts` how many training ratings those have.
+    """
     times = on_clock(fitted, test.columns["time"]) if "time" in test.columns else None
-    values, scores = test.values.astype(np.float64), TimeEffects(fitted).scores(indexes[USERS], indexes[ITEMS], times)
+    values = test.values.astype(np.float64)
+    scores = TimeEffects(fitted).scores(indexes[USERS], indexes[ITEMS], times)
 
     def covered(level: float) -> np.ndarray:
         interval = predict.intervals(fitted, scores, level)
@@ -198,13 +206,10 @@ def _accuracy(
         table = bands.group_by("band").agg(pl.len().alias("ratings"), *metrics).sort("band")
         return table.drop("band").insert_column(0, labels.gather(table["band"]))
 
-    # By the delta method, an RMSE varies as its squared errors over twice itself do.
-    own, plain = (
-        np.square(e) / (2 * np.sqrt(np.square(e).mean()) or 1) for e in rows["rmse", "bias_rmse"].to_numpy().T
-    )
+    own, baseline = (_rmse_influences(column) for column in rows["rmse", "bias_rmse"].to_numpy().T)
     return {
         "rmse_se": standard_error(own),
-        "rmse_gain_se": standard_error(plain - own),
+        "rmse_gain_se": standard_error(baseline - own),
         **rows.select(metrics).row(0, named=True),
         "mae": float(np.abs(errors).mean()),
         "log_loss": Rounding(fitted).log_loss(scores, values),
@@ -215,6 +220,13 @@ def _accuracy(
     }
 
 
+def _rmse_influences(errors: np.ndarray) -> np.ndarray:
+    """Return e² / (2 · RMSE) for each error e. By the delta method, their mean has the RMSE's standard error."""
+    squares = np.square(errors)
+    return squares / (2 * np.sqrt(squares.mean()) or 1)
+
+
 def _activity_labels() -> list[str]:
+    """Return the name of each band of activity, such as "5-9"."""
     bands = zip(_ACTIVITY[1:], _ACTIVITY[2:] - 1, strict=False)
     return ["0", *(f"{low}-{high}" for low, high in bands), f"{_ACTIVITY[-1]}+"]

@@ -14,7 +14,7 @@ from pmfkit.inference.options import Gibbs, Method
 _SETTINGS = "rank", "sweeps", "burn_in", "chains"
 
 
-def modelled(
+def fit_table(
     table: Any,
     method: Method | None,
     same_units: bool,
@@ -23,9 +23,11 @@ def modelled(
     folds_in: bool,
     **options: Any,
 ) -> tuple[Grid, TableModel | RatingsModel]:
-    """A likelihood for each column, unless an argument asks for something that only `fit` has.
+    """Read a table's columns as numbers, fit a model to them, and return both.
 
-    `needs` are the caller's options which, if true, `fit` cannot serve.
+    The model has a likelihood for each column, unless an argument asks for something that only `fit` has. `needs` holds
+    the caller's options that only that default model serves, which are refused if true. `folds_in` is whether the model
+    is to fill rows that it was not fitted to.
     """
     gibbs = Gibbs(**{name: getattr(method, name) for name in _SETTINGS if isinstance(method, Gibbs)})
     is_default = method in (None, gibbs) and not same_units and options.keys() <= {"seed", "threads", "progress"}

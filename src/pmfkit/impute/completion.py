@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pmfkit import checks
-from pmfkit.impute.choice import modelled
+from pmfkit.impute.choice import fit_table
 from pmfkit.impute.columns import AmountColumn, CategoryColumn
 from pmfkit.impute.fills import Fills
 from pmfkit.impute.frames import Grid
@@ -25,7 +25,7 @@ _SUMMARY = pl.Schema(
 
 @dataclass(frozen=True, eq=False)
 class Completion:
-    """Every table here is of the input's own type and shape."""
+    """What `complete` returns. Each of its tables has the type and the shape of the input."""
 
     values: Any
     """The input with its blanks filled. Cells that were there are untouched."""
@@ -40,13 +40,13 @@ class Completion:
 
     @checks.keywords
     def draws(self, m: int = 20, seed: int = 0) -> list[Any]:
-        """`m` completed tables for multiple imputation: joint posterior draws, of values that the columns can hold."""
+        """Return `m` completed tables for multiple imputation: joint posterior draws of values the columns can hold."""
         m, seed = checks.whole_number("m", m, 1, _MOST_DRAWS), checks.whole_number("seed", seed, 0)
         drawn = self._model.draws(self._grid.matrix, m, seed)
         return [self._grid.filled(fills) for fills in zip(*drawn, strict=True)]
 
     def summary(self) -> pl.DataFrame:
-        """A row for each column: its kind, its warp's power, and its cells' and its fills' means in its own units.
+        """Return a row for each column: its kind, its warp's power, and the means of its cells and of its fills.
 
         `filled_std` is the mean of its blanks' `stds`.
         """
@@ -94,11 +94,12 @@ def complete(
     """
     checks.choice("rounded", rounded, (None, True, False))
     level = checks.number("level", level, 0, 1)
-    grid, model = modelled(table, method, same_units, kinds, {"rounded": rounded}, folds_in=False, **options)
+    grid, model = fit_table(table, method, same_units, kinds, {"rounded": rounded}, folds_in=False, **options)
     fills = model.fills(grid.matrix, level)
     for j, likelihood in enumerate(model.likelihoods):
         is_label = isinstance(likelihood, CategoryColumn) or not grid.holds_numbers(j)
-        if is_label or (not grid.holds_fractions(j) if rounded is None else rounded):
+        wants_rounding = not grid.holds_fractions(j) if rounded is None else rounded
+        if is_label or wants_rounding:
             fills[j] = fills[j].rounded(likelihood)
     values, low, high = (grid.filled([getattr(each, name) for each in fills]) for name in ("values", "low", "high"))
     return Completion(values, grid.beside([each.stds for each in fills]), low, high, grid, model, fills)

@@ -20,13 +20,15 @@ class Grid:
 
     table: Any
     names: list[Hashable]
-    """Of all its columns."""
+    """The names of all the table's columns, modelled or not."""
     places: list[int]
+    """The position in the table of each column of `matrix`."""
     headings: list[Heading]
     matrix: np.ndarray
 
     @classmethod
     def of(cls, table: Any, kinds: Mapping[Any, str] | None, with_labels: bool) -> "Grid":
+        """Read the columns that can be modelled. Text, categories and booleans are among them only `with_labels`."""
         if isinstance(table, pl.DataFrame) or (hasattr(table, "iloc") and table.ndim == 2):
             names = list(table.columns)
         else:
@@ -45,6 +47,7 @@ class Grid:
         return cls(table, names, list(found), list(headings), np.column_stack(columns))
 
     def holds_fractions(self, j: int) -> bool:
+        """Return whether column `j` of the matrix has a type in the table that can hold a fraction."""
         column = _column(self.table, self.places[j])
         return _is_numeric(column) and not _is_integer(column)
 
@@ -52,20 +55,21 @@ class Grid:
         return _is_numeric(_column(self.table, self.places[j]))
 
     def filled(self, fills: Sequence[np.ndarray]) -> Any:
-        """The table with these values in each column's blanks. NaN leaves a blank."""
+        """Return the table with these values in each column's blanks. NaN leaves a blank."""
         changed = {}
         for place, cells, values in zip(self.places, self.matrix.T, fills, strict=True):
             if len(values) and not np.isnan(values).all():
                 changed[place] = _filled(_column(self.table, place), cells, values)
-        return self._with(changed)
+        return self._with_columns(changed)
 
     def beside(self, figures: Sequence[np.ndarray]) -> Any:
-        """A table of the same shape, with these floats at each column's blanks, and 0 at its other cells."""
+        """Return a table of the same shape, with these floats at each column's blanks and 0 at its other cells."""
         out = np.zeros_like(self.matrix.T)
         out[np.isnan(self.matrix.T)] = np.concatenate(figures)
-        return self._with(dict(zip(self.places, out, strict=True)))
+        return self._with_columns(dict(zip(self.places, out, strict=True)))
 
-    def _with(self, columns: Mapping[int, Any]) -> Any:
+    def _with_columns(self, columns: Mapping[int, Any]) -> Any:
+        """Return a copy of the table in which the columns at these positions are replaced."""
         if isinstance(self.table, pl.DataFrame):
             return self.table.with_columns(pl.Series(self.table.columns[k], cells) for k, cells in columns.items())
         table = self.table.copy()
@@ -78,6 +82,7 @@ class Grid:
 
 
 def _array(table: Any) -> np.ndarray:
+    """Return `table` as a float64 matrix with NaN for masked cells, or an empty one if it is not two-dimensional."""
     try:
         matrix = np.array(np.ma.filled(np.ma.asarray(table, np.float64), np.nan))
     except (TypeError, ValueError):
@@ -98,6 +103,7 @@ def _is_integer(column: Any) -> bool:
 
 
 def _numbers(column: Any, title: str) -> np.ndarray:
+    """Return a numeric column in float64 with NaN for blanks, and refuse a value that is infinite or nearly so."""
     if isinstance(column, pl.Series):
         column = column.cast(pl.Float64).to_numpy()
     cells: np.ndarray = column.to_numpy(np.float64, na_value=np.nan) if hasattr(column, "iloc") else column
@@ -108,7 +114,10 @@ def _numbers(column: Any, title: str) -> np.ndarray:
 
 
 def _labels(column: Any, title: str, kind: str | None) -> tuple[Heading, np.ndarray] | None:
-    """None for names, notes, dates and the like, unless the caller asked for it."""
+    """Return the heading of a column that is not numeric, and its cells as the ranks of their labels.
+
+    The result is None for names, notes, dates and the like, unless the caller gave the column a kind.
+    """
     ranks = _ranks(column)
     if kind is not None and (ranks is None or kind in ("continuous", "count")):
         raise PmfkitError(f"{title} cannot be {kind}, as its type is {column.dtype}: convert it")
@@ -116,13 +125,15 @@ def _labels(column: Any, title: str, kind: str | None) -> tuple[Heading, np.ndar
         return None
     seen = ranks[~np.isnan(ranks)]
     is_plain_text = column.dtype == pl.String if isinstance(column, pl.Series) else column.dtype.name != "category"
-    most = min(FEW_LEVELS, max(len(seen) / 2, 2 * (len(seen) > 2))) if is_plain_text else FEW_LEVELS
+    most_that_repeat = max(len(seen) / 2, 2 * (len(seen) > 2))  # Text that seldom repeats is names, not categories.
+    most = min(FEW_LEVELS, most_that_repeat) if is_plain_text else FEW_LEVELS
     if kind is None and not 0 < len(np.unique(seen)) <= most:
         return None
     return Heading(title, kind or ("ordinal" if getattr(column.dtype, "ordered", False) else "categorical")), ranks
 
 
 def _ranks(column: Any) -> np.ndarray | None:
+    """Return each cell's rank among the distinct labels, with NaN for blanks, or None if the cells are not labels."""
     if isinstance(column, pl.Series):
         is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean)
         return column.rank("dense").cast(pl.Float64).to_numpy() - 1 if is_text else None
@@ -134,24 +145,28 @@ def _ranks(column: Any) -> np.ndarray | None:
 
 
 def _filled(column: Any, cells: np.ndarray, values: np.ndarray) -> Any:
-    """The column keeps its type, and so its other cells' digits, unless that type cannot hold the values."""
-    blanks, whole = np.flatnonzero(np.isnan(cells)), cells.copy()
-    whole[blanks] = values
+    """Return `column` with `values` in its blanks, which are where `cells`, its form as numbers, has NaN.
+
+    The column keeps its type, and so its other cells' digits, unless that type cannot hold the values.
+    """
+    blanks = np.flatnonzero(np.isnan(cells))
+    as_floats = cells.copy()
+    as_floats[blanks] = values
     if not _is_numeric(column):
         ranks, examples = np.unique(cells, return_index=True)
         rows = np.arange(len(cells))
         rows[blanks] = examples[ranks.searchsorted(values)]
         return column[rows] if isinstance(column, pl.Series) else column.take(rows).set_axis(column.index)
     if isinstance(column, np.ndarray) or (_is_integer(column) and (values != values.round()).any()):
-        return whole
+        return as_floats
     if isinstance(column, pl.Series):
         fitting = pl.Series(values).cast(column.dtype, strict=False)
-        return whole if fitting.has_nulls() else column.clone().scatter(blanks, fitting)
+        return as_floats if fitting.has_nulls() else column.clone().scatter(blanks, fitting)
     if is_sparse(column.dtype):  # It cannot be changed in place.
         return column.sparse.to_dense().pipe(_filled, cells, values).astype(column.dtype)
     kind = np.dtype(getattr(column.dtype, "numpy_dtype", column.dtype))
     if kind.kind in "iu" and not np.iinfo(kind).min <= values.min() <= values.max() < np.iinfo(kind).max + 1:
-        return whole
+        return as_floats
     column = column.copy()
     column.iloc[blanks] = values.astype(kind)
     return column

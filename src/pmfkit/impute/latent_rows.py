@@ -16,24 +16,25 @@ _ROWS_PER_THREAD = 500
 
 
 def spans_of(likelihoods: Sequence[ColumnLikelihood]) -> list[slice]:
-    """Where each column's latents are."""
+    """Return the slice that each column's latents take up in a row of all the latents."""
     ends = np.cumsum([likelihood.width for likelihood in likelihoods]).tolist()
     return [slice(end - likelihood.width, end) for likelihood, end in zip(likelihoods, ends, strict=True)]
 
 
 def bounds_of(likelihoods: Sequence[ColumnLikelihood], matrix: np.ndarray) -> np.ndarray:
-    """(2, rows, latents), infinite where a cell sets no bound."""
+    """Return the latents' lower and upper bounds as (2, rows, latents), infinite where a cell sets none."""
     spans = spans_of(likelihoods)
     bounds = np.empty((2, len(matrix), spans[-1].stop), np.float32)
     bounds[0], bounds[1] = -np.inf, np.inf
     for likelihood, span, cells in zip(likelihoods, spans, matrix.T, strict=True):
-        found = np.array(likelihood.bounds(cells[seen := ~np.isnan(cells)]))
+        seen = ~np.isnan(cells)
+        found = np.array(likelihood.bounds(cells[seen]))
         bounds[:, seen, span] = np.where(np.isinf(found), found, found.clip(-_FARTHEST, _FARTHEST))
     return bounds
 
 
 def parameters_of(columns: np.ndarray, precisions: np.ndarray, prior: Mixture) -> kernel.Parameters:
-    """`columns` has a row (v, b) for each latent, and `precisions` are those of their noise."""
+    """Pack the model for the kernel. `columns` has a row (v, b) for each latent, and `precisions` its noise's."""
     rank = prior.means.shape[1]
     table = np.ones((rank + 2, padded(len(columns))), np.float32)
     table[:, : len(columns)] = np.vstack([columns.T, np.sqrt(precisions)])
@@ -44,12 +45,18 @@ def parameters_of(columns: np.ndarray, precisions: np.ndarray, prior: Mixture) -
 
 
 class LatentRows:
-    """The attributes are views, without the padding, of what `draw` writes."""
+    """The sampler's state for a table's rows: their factors, mixture components (`labels`) and latents.
+
+    The public attributes are views, without the padding, of the arrays that `draw` writes.
+    """
 
     def __init__(
         self, bounds: np.ndarray, rank: int, streams: np.ndarray, moments: bool = False, threads: int = 1
     ) -> None:
-        """Rows with the same bounds and the same number in `streams` get the same draws."""
+        """Start each latent within its `bounds`. Rows with equal bounds and equal `streams` get the same draws.
+
+        With `moments`, `draw` also records each latent's conditional mean and variance.
+        """
         _, rows, width = bounds.shape
         shape = padded(rows), padded(width)
         low, high, seen, latents = np.zeros((4, *shape), np.float32)
@@ -57,7 +64,8 @@ class LatentRows:
         seen[:rows, :width] = np.isfinite(bounds).any(axis=0)
         latents[:] = (np.maximum(low, np.minimum(high - 1, -1)) + np.minimum(high, np.maximum(low + 1, 1))) / 2
         lanes = np.resize(streams.astype(np.int32), shape[0]).reshape(-1, WIDTH)
-        factors, labels = np.zeros((shape[0], rank + 1), np.float32), np.zeros(shape[0], np.int32)
+        factors = np.zeros((shape[0], rank + 1), np.float32)
+        labels = np.zeros(shape[0], np.int32)
         means, variances = np.zeros((2, shape[0] * moments, shape[1]), np.float32)
         self._rows = kernel.DenseRows(low, high, seen, lanes, latents, factors, labels, means, variances)
         batches = np.arange(shape[0], dtype=np.int32).reshape(-1, WIDTH)
@@ -67,6 +75,8 @@ class LatentRows:
         self.latents, self.means, self.variances = (table[:rows, :width] for table in (latents, means, variances))
 
     def draw(self, parameters: kernel.Parameters, key: int) -> None:
+        """Take one Gibbs step for every row, in place, with random numbers that depend on `key`."""
+
         def draw(task: tuple[np.ndarray, kernel.Scratch]) -> None:
             kernel.draw_rows(self._rows, parameters, self.latents.shape[1], key, *task)
 

@@ -28,6 +28,8 @@ _FEWEST_FOR_SPREAD = 3
 
 @dataclass(frozen=True, eq=False)
 class RatingsModel:
+    """A model from `fit` of a table whose columns were standardised by `centers` and `spreads`."""
+
     fitted: Fitted
     centers: np.ndarray
     spreads: np.ndarray
@@ -36,6 +38,7 @@ class RatingsModel:
 
     @classmethod
     def of(cls, matrix: np.ndarray, method: Method | None, same_units: bool, folds_in: bool, **options: Any) -> Self:
+        """Fit the cells of `matrix` as ratings, each column standardised unless all have the `same_units`."""
         if isinstance(method, Implicit):
             raise PmfkitError("Implicit predicts no values, so it cannot fill blanks")
         counts = (~np.isnan(matrix)).sum(axis=0)
@@ -51,7 +54,8 @@ class RatingsModel:
         if not cells.values.any():  # Every column is constant. Any model would do, and no value is uncertain.
             cells.values[0] = 1
         ids = Ids.of(np.arange(cells.rows)), Ids.of(np.arange(cells.columns))
-        ratings = Ratings(*ids, cells.offsets, cells.indexes, cells.values).select(np.ones(len(cells.values), bool))
+        ratings = Ratings(*ids, cells.offsets, cells.indexes, cells.values)
+        ratings = ratings.select(np.ones(len(cells.values), bool))  # This drops the ids that have no cells.
         with contextlib.nullcontext() if same_units else silenced():  # Its values are standardised.
             fitted = fit(ratings, method, **options).fitted
         if not same_units and (problem := fitted.training.convergence_problem):
@@ -60,28 +64,28 @@ class RatingsModel:
 
     @property
     def likelihoods(self) -> list[None]:
-        """No column has one of its own."""
+        """A None for each column, since none has a likelihood of its own."""
         return [None] * len(self.centers)
 
     def fills(self, matrix: np.ndarray, level: float) -> list[Fills]:
-        """Of each column's blanks."""
-        gappy = np.flatnonzero(np.isnan(matrix).any(axis=1))
-        batches = [gappy[block] for block in blocks(max(len(gappy), 1), _ROWS_PER_BATCH)]
+        """Return the predictions for each column's blanks, with intervals of probability `level`."""
+        incomplete = np.flatnonzero(np.isnan(matrix).any(axis=1))
+        batches = [incomplete[block] for block in blocks(max(len(incomplete), 1), _ROWS_PER_BATCH)]
         parts = [self._fills(matrix[rows], *self._users(matrix[rows], rows), level) for rows in batches]
         return [Fills.joined(column) for column in zip(*parts, strict=True)]
 
     def draws(self, matrix: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-        """(count, blanks) for each column of the matrix that was fitted."""
+        """Draw the blanks of the matrix that was fitted, as a (count, blanks) array for each column."""
         columns, rows = np.nonzero(np.isnan(matrix.T))
-        drawn = self.centers[columns] + self.spreads[columns] * Model(self.fitted).draws(
-            rows, columns, count, seed=seed
-        )
-        return self._split(drawn, columns)
+        standardized = Model(self.fitted).draws(rows, columns, count, seed=seed)
+        return self._split(self.centers[columns] + self.spreads[columns] * standardized, columns)
 
     def _split(self, values: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
+        """Split (any, blanks) values into an array for each column, given each blank's column in ascending order."""
         return np.split(values, columns.searchsorted(range(1, len(self.centers))), axis=1)
 
     def _users(self, matrix: np.ndarray, rows: np.ndarray) -> tuple[Rows, np.ndarray]:
+        """Return factors for the rows of `matrix`, folded in or as they were fitted, and each row's index in them."""
         if not self.folds_in or not len(rows):
             return self.fitted.rating_model.rows[USERS], self.fitted.indexes(USERS, pl.Series(rows))
         used, scale = self.fitted.ids[ITEMS].values.to_numpy(), self.fitted.scale
@@ -89,20 +93,22 @@ class RatingsModel:
             cells = _cells(matrix[:, used], self.centers[used], self.spreads[used])
             reach = FARTHEST * scale.unit
             cells.values.clip(scale.center - reach, scale.center + reach, out=cells.values)
-            return fold_in.visitors(self.fitted, cells, thread_count(None)).rows, np.arange(len(rows), dtype=np.int32)
+            visitors = fold_in.visitors(self.fitted, cells, thread_count(None))
+            return visitors.rows, np.arange(len(rows), dtype=np.int32)
 
     def _fills(self, matrix: np.ndarray, users: Rows, indexes: np.ndarray, level: float) -> list[Fills]:
+        """Return the predictions for each column's blanks, where row i of `matrix` is users[indexes[i]]."""
         columns, rows = np.nonzero(np.isnan(matrix.T))
         items = self.fitted.indexes(ITEMS, pl.Series(np.arange(matrix.shape[1])))
         scores = predict.scores(self.fitted, users, indexes[rows], items[columns])
         found = predict.intervals(self.fitted, scores, level)
         figures = self.spreads[columns] * [found[name] for name in ("prediction", "std", "low", "high")]
-        figures[[0, 2, 3]] += self.centers[columns]
+        figures[[0, 2, 3]] += self.centers[columns]  # All but the standard deviation.
         return [Fills(*part) for part in self._split(figures, columns)]
 
 
 def _cells(matrix: np.ndarray, centers: np.ndarray, spreads: np.ndarray) -> Sparse:
-    """A constant column says nothing of the others, and is all zeros here."""
+    """Return the cells that are not blank, standardised, as a sparse matrix. A constant column is all zeros."""
     present = ~np.isnan(matrix)
     columns = np.nonzero(present)[1].astype(np.int32)
     values = (matrix[present] - centers[columns]) / np.where(spreads > 0, spreads, np.inf)[columns]

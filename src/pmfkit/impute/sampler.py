@@ -10,6 +10,7 @@ shrink the strong dimensions too, and so bias the fills of a column whose high v
 A mixture's posterior has many modes, and a chain stays in one. So several short chains do better than a long one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,24 +28,29 @@ from pmfkit.priors import mixture
 from pmfkit.threads import run
 
 _COMPONENTS = 16
-_CHAINS, _FEWEST_CHAINS, _CELLS_IN_ALL_CHAINS = 8, 2, 4_000_000  # The more cells, the less the modes differ.
+_CHAINS, _FEWEST_CHAINS = 8, 2
+_CELLS_IN_ALL_CHAINS = 4_000_000  # A larger table gets fewer chains, since its modes differ less.
 _BURN_IN, _KEPT = 25, 20
 _GAUSSIAN_SHARE = 0.2  # Of the burn-in, which finds the factors before their rows are put in clusters.
-_RELAXATION = -0.7
+_RELAXATION = -0.7  # Over-relaxation: a column's draw leans away from its last, which speeds mixing.
 _BIAS_PRECISION = 0.1
 _FIRST_NOISE, _LEAST_NOISE = 0.2, 1e-5  # Variances. Less would be lost in float32.
 _PROBIT_NOISE = 0.2  # A latent with one cut has no scale of its own, so its noise sets one.
 
 
 class Chain:
+    """One Gibbs chain. `columns` has the row (v, b) of each latent, and `precisions` has its τ."""
+
     def __init__(
         self, bounds: np.ndarray, is_probit: np.ndarray, start: np.ndarray, rng: np.random.Generator, threads: int
     ) -> None:
-        (_, rows, width), rank = bounds.shape, start.shape[1] - 1
+        _, rows, width = bounds.shape
+        rank = start.shape[1] - 1
         self._is_probit, self._rng = is_probit, rng
         self._rows = LatentRows(bounds, rank, np.arange(rows), threads=threads)
         self._seen = np.isfinite(bounds).any(axis=0).T
-        self._counts, indexes = self._seen.sum(axis=1), np.nonzero(self._seen)[1].astype(np.int32)
+        self._counts = self._seen.sum(axis=1)
+        indexes = np.nonzero(self._seen)[1].astype(np.int32)
         by_column = Sparse(offsets_of(self._counts), indexes, np.zeros(len(indexes), np.float32), None, rows)
         self._solver = RowSolver(by_column, rank, threads)
         self._relevance = np.full(rank, float(rank))
@@ -56,6 +62,7 @@ class Chain:
         return parameters_of(self.columns, self.precisions, self._row_prior)
 
     def sweep(self, is_mixture: bool) -> None:
+        """Draw every variable once. Until `is_mixture`, the rows' prior stays a standard normal."""
         self._rows.draw(self.parameters, self._key())
         if is_mixture:
             factors = self._rows.factors[:, :-1]
@@ -65,13 +72,13 @@ class Chain:
         self._draw_relevance()
 
     def _clusters(self) -> np.ndarray:
-        """First labels: the nearest of some rows taken at random."""
+        """Return a first mixture component for each row: the nearest of some rows that are taken at random."""
         points = self._rows.latents
         centers = points[self._rng.choice(len(points), _COMPONENTS)]
         return (np.square(centers).sum(axis=1) - 2 * points @ centers.T).argmin(axis=1)
 
     def _draw_columns(self) -> np.ndarray:
-        """Returns each one's sum of squared residuals."""
+        """Draw each column's factors and bias given the rows, and return its sum of squared residuals."""
         self._solver.matrix.values[:] = self._rows.latents.T[self._seen]
         conditional = Conditional(
             others=self._rows.factors,
@@ -87,14 +94,14 @@ class Chain:
         return solution.errors / self.precisions
 
     def _draw_noise(self, squares: np.ndarray) -> None:
-        """β, and then τ."""
+        """Draw the rate β, and then each column's noise precision τ given its sum of squared residuals."""
         free, gamma = self.precisions[~self._is_probit], self._rng.standard_gamma
         rate = gamma(1 + len(free)) / (1 + free.sum())
         drawn = gamma(1 + self._counts / 2) / (rate + squares / 2)
         self.precisions = np.where(self._is_probit, 1 / _PROBIT_NOISE, drawn.clip(max=1 / _LEAST_NOISE))
 
     def _draw_relevance(self) -> None:
-        """ψ, and then λ."""
+        """Draw the rate ψ, and then the precision λ of each dimension of the columns' factors."""
         loadings, gamma = self.columns[:, :-1], self._rng.standard_gamma
         rate = gamma(1 + len(self._relevance)) / (1 + self._relevance.sum())
         self._relevance = gamma(1 + len(loadings) / 2, loadings.shape[1]) / (rate + np.square(loadings).sum(axis=0) / 2)
@@ -110,27 +117,31 @@ class Progress:
 
 
 class TableRun:
-    """Steps every chain together. `kept` has a list of the parameters after burn-in for each."""
+    """A run that steps every chain together. `kept` has, for each chain, its parameters at each sweep after burn-in."""
 
     def __init__(
         self, likelihoods: Sequence[ColumnLikelihood], matrix: np.ndarray, method: Gibbs, seed: int, threads: int
     ) -> None:
         share = _BURN_IN / (_BURN_IN + _KEPT)
         self._burn_in = int(share * (method.sweeps or _BURN_IN + _KEPT)) if method.burn_in is None else method.burn_in
-        self._sweeps, self._threads = method.sweeps or self._burn_in + _KEPT, threads
+        self._sweeps = method.sweeps or self._burn_in + _KEPT
+        self._threads = threads
         bounds = bounds_of(likelihoods, matrix)
         has_one_cut = [each.kind in ("constant", "binary", "categorical") for each in likelihoods]
         is_probit = np.repeat(has_one_cut, [each.width for each in likelihoods])
         count = max(min(_CELLS_IN_ALL_CHAINS // bounds[0].size, _CHAINS), _FEWEST_CHAINS, method.chains)
-        start = _principal_axes(bounds, min(USUAL_RANK if method.rank is None else max(method.rank, 1), len(is_probit)))
+        rank = USUAL_RANK if method.rank is None else max(method.rank, 1)
+        start = _principal_axes(bounds, min(rank, len(is_probit)))
         generators = np.random.default_rng(seed).spawn(count)
-        self._chains = [Chain(bounds, is_probit, start, rng, -(-threads // count)) for rng in generators]
+        threads_per_chain = math.ceil(threads / count)
+        self._chains = [Chain(bounds, is_probit, start, rng, threads_per_chain) for rng in generators]
         self.kept: list[list[Parameters]] = [[] for _ in generators]
         self.state = Progress()
 
     def step(self) -> Step:
         sweep = self.state.sweep + 1
-        is_mixture, is_kept = sweep > _GAUSSIAN_SHARE * self._burn_in, sweep > self._burn_in
+        is_mixture = sweep > _GAUSSIAN_SHARE * self._burn_in
+        is_kept = sweep > self._burn_in
 
         def advance(place: int) -> None:
             self._chains[place].sweep(is_mixture)
@@ -143,7 +154,7 @@ class TableRun:
 
 
 def _principal_axes(bounds: np.ndarray, rank: int) -> np.ndarray:
-    """First columns (v, b), from the table with zeros for its blanks."""
+    """Return the columns (v, b) that a chain starts from: the principal axes of the latents, with blanks at zero."""
     latents = LatentRows(bounds, rank, np.zeros(1)).latents
     _, sizes, axes = np.linalg.svd(latents / len(latents) ** 0.5, full_matrices=False)
     columns = np.zeros((latents.shape[1], rank + 1), np.float32)

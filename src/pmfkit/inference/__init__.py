@@ -1,1 +1,1 @@
-"""The ways to fit. Each is a run with a `step` and a `result`, which `training.fit` drives."""
+"""The ways to fit. Each is a run with a `step` and a `result`, which `training.train` drives."""

@@ -13,7 +13,7 @@ MAX_RANK = 512
 MAX_CHAINS = 16
 USUAL_RANK = 32
 """For a sampler that is given no rank, and cannot learn one."""
-_BRIEF = 100
+_BRIEF = 100  # Sweeps.
 
 Switch = bool | Literal["auto"]
 Warp = float | Literal["auto"]
@@ -85,14 +85,14 @@ class Gibbs:
     time_effects: bool = field(default=True, metadata=_help("Learn sessions and drift from times."))
 
     def __post_init__(self) -> None:
-        _check_shape(
+        _check_common(
             self,
             ["biases", "user_noise", "item_noise", "exposure_features", "time_effects"],
             sweeps=1,
             burn_in=0,
         )
         checks.choice("likelihood", self.likelihood, ("auto", "gaussian", "ordinal", "binary"))
-        _settle(self, "chains", partial(checks.whole_number, low=1, high=MAX_CHAINS))
+        _check_option(self, "chains", partial(checks.whole_number, low=1, high=MAX_CHAINS))
         for name in "censoring", "heavy_tails", "heavy_tailed_prior":
             checks.choice(name, getattr(self, name), ("auto", True, False))
         if self.likelihood in ("ordinal", "binary") and (
@@ -104,15 +104,18 @@ class Gibbs:
 
     @property
     def is_brief(self) -> bool:
+        """Whether so few sweeps were asked for that there is no room to learn the rank."""
         return self.sweeps is not None and self.sweeps < _BRIEF
 
     @property
     def has_heavy_tailed_prior(self) -> bool:
+        """Whether the rows' prior has heavy tails. By default it does, except in plain Bayesian PMF."""
         is_plain = not (self.user_noise or self.item_noise or self.exposure_features)
         return not is_plain if self.heavy_tailed_prior == "auto" else self.heavy_tailed_prior
 
     @property
     def likelihood_options(self) -> LikelihoodOptions:
+        """The options that bear on the choice of likelihood, with None in place of "auto"."""
         values: list[Any] = [self.likelihood, self.warp, self.censoring, self.heavy_tails]
         name, power, censoring, heavy_tails = (None if value == "auto" else value for value in values)
         return LikelihoodOptions(
@@ -163,13 +166,13 @@ class PointEstimate:
     outliers: bool = True
 
     def __post_init__(self) -> None:
-        _check_shape(self, ["biases", "constrained", "early_stopping"])
+        _check_common(self, ["biases", "constrained", "early_stopping"])
         checks.choice("prior", self.prior, get_args(PriorName))
-        _settle(self, "regularization", _penalty)
-        _settle(self, "regularization_per_rating", _penalty, optional=True)
+        _check_option(self, "regularization", _penalty)
+        _check_option(self, "regularization_per_rating", _penalty, optional=True)
         spreads = ["noise_std", "user_prior_std", "item_prior_std"]
         for name in spreads:
-            _settle(self, name, lambda name, value: checks.number(name, value, 1e-60, 1e60), optional=True)
+            _check_option(self, name, lambda name, value: checks.number(name, value, 1e-60, 1e60), optional=True)
         given = [name for name in [*spreads, "regularization_per_rating"] if getattr(self, name) is not None]
         if 0 < len(set(given) & set(spreads)) < len(spreads):
             raise PmfkitError("give all of noise_std, user_prior_std and item_prior_std, or none")
@@ -186,10 +189,18 @@ class PointEstimate:
 
     @property
     def likelihood_options(self) -> LikelihoodOptions:
-        """The textbook objective takes the ratings as they are, and a given λ is in their units."""
-        name = "hinge" if getattr(self, "loss", "") == "hinge" else getattr(self, "link", "identity")
-        power = (1 if self.penalties or not self.biases else None) if self.warp == "auto" else self.warp
-        name, outliers = "gaussian" if name == "identity" else name, self.outliers and self.biases
+        """The options that bear on the choice of likelihood.
+
+        A given λ is in the ratings' units, so by default it rules out a warp. Without biases the objective is the
+        textbook's, which takes the ratings as they are.
+        """
+        link = getattr(self, "link", "identity")
+        name = "gaussian" if link == "identity" else link
+        if getattr(self, "loss", "") == "hinge":
+            name = "hinge"
+        default_power = 1 if self.penalties or not self.biases else None
+        power = default_power if self.warp == "auto" else self.warp
+        outliers = self.outliers and self.biases
         return LikelihoodOptions(
             name=name, centered=self.biases, power=power, censoring=False, heavy_tails=False, outliers=outliers
         )
@@ -239,7 +250,7 @@ class ALS(PointEstimate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_shape(self, ["nonnegative"], sweeps=1)
+        _check_common(self, ["nonnegative"], sweeps=1)
         if self.nonnegative and (self.constrained or self.prior not in ("gaussian", "laplace")):
             clash = "constrained" if self.constrained else f"prior={self.prior!r}"
             raise PmfkitError(f"nonnegative is not supported with {clash}")
@@ -279,9 +290,9 @@ class SGD(PointEstimate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_shape(self, [], epochs=1)
+        _check_common(self, [], epochs=1)
         if self.learning_rate != "auto":
-            _settle(self, "learning_rate", lambda name, value: checks.number(name, value, 0))
+            _check_option(self, "learning_rate", lambda name, value: checks.number(name, value, 0))
         checks.choice("link", self.link, ("identity", "logistic"))
         checks.choice("loss", self.loss, ("squared", "hinge"))
         if self.loss == "hinge" and self.link == "logistic":
@@ -296,7 +307,7 @@ class Implicit:
     """For implicit feedback: clicks, purchases or plays. It recommends, and predicts no ratings.
 
     Args:
-        rank: Of the exposure model. By default it is chosen on held-out interactions.
+        rank: The rank of the exposure model. By default it is chosen on held-out interactions.
         sweeps: How many to run once its settings have been chosen on held-out interactions.
     """
 
@@ -308,15 +319,15 @@ class Implicit:
     sweeps: int = 6
 
     def __post_init__(self) -> None:
-        _settle(self, "rank", partial(checks.whole_number, low=1, high=MAX_RANK), optional=True)
-        _settle(self, "sweeps", partial(checks.whole_number, low=1))
+        _check_option(self, "rank", partial(checks.whole_number, low=1, high=MAX_RANK), optional=True)
+        _check_option(self, "sweeps", partial(checks.whole_number, low=1))
 
 
 Method = Gibbs | ALS | SGD | Implicit
 METHODS: dict[str, type[Method]] = {kind.name: kind for kind in get_args(Method)}
 
 
-def _settle(method: object, name: str, check: Callable[[str, Any], object], optional: bool = False) -> None:
+def _check_option(method: object, name: str, check: Callable[[str, Any], object], optional: bool = False) -> None:
     """Replace an option by its checked form, in which NumPy's numbers are Python's."""
     if not (optional and getattr(method, name) is None):
         object.__setattr__(method, name, check(name, getattr(method, name)))
@@ -331,16 +342,16 @@ def _penalty(name: str, value: Any) -> Regularization:
     return (users, items) if pair else users
 
 
-def _check_shape(method: Gibbs | PointEstimate, switches: list[str], **least: int) -> None:
-    """Check the rank, the options that are on or off, and the optional counts."""
+def _check_common(method: Gibbs | PointEstimate, switches: list[str], **least: int) -> None:
+    """Check the warp, the rank, the on-or-off `switches`, and each optional count in `least` against its minimum."""
     if method.warp != "auto":
-        _settle(method, "warp", checks.number)
+        _check_option(method, "warp", checks.number)
         if not 0 <= method.warp <= 1:
             raise PmfkitError(f"warp must be 'auto' or a power from 0 (the log) to 1 (none), not {method.warp!r}")
     for name in [*switches, "outliers"]:
         checks.choice(name, getattr(method, name), (True, False))
     least_rank = 0 if method.biases else 1  # The biases alone are a model.
     check_rank = partial(checks.whole_number, low=least_rank, high=MAX_RANK)
-    _settle(method, "rank", check_rank, optional=isinstance(method, Gibbs))
+    _check_option(method, "rank", check_rank, optional=isinstance(method, Gibbs))
     for name, low in least.items():
-        _settle(method, name, partial(checks.whole_number, low=low), optional=True)
+        _check_option(method, name, partial(checks.whole_number, low=low), optional=True)

@@ -32,6 +32,7 @@ class Rows:
         return self.draws.reshape(len(self.draws), self.draws[0].size).view(np.int16)
 
     def take(self, indexes: np.ndarray) -> "Rows":
+        """Return a copy of the rows at `indexes`."""
         return Rows(self.means[indexes], self.draws[indexes], self.noise[indexes])
 
     def put(self, indexes: np.ndarray, rows: "Rows") -> None:
@@ -43,7 +44,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Spreads:
-    """The few numbers that describe a fit."""
+    """The standard deviations of the noise and of each side's prior, and the strength and number of the directions."""
 
     noise: float
     user_prior: float
@@ -157,5 +158,7 @@ class Census:
     ratings: int
     outliers: int
     usual_range: tuple[float, float]
+    """The 1st and the 99th percentile of the ratings."""
     levels: np.ndarray | None
+    """The distinct ratings, if they are few."""
     user_mean_squares: np.ndarray | None

@@ -11,7 +11,7 @@ Callback = Callable[[Step], object]
 
 @contextlib.contextmanager
 def reporter(progress: bool | Callback | None) -> Iterator[Callback]:
-    """The caller's own callback, a bar on standard error for True, or silence."""
+    """Yield the function to call after each step: the caller's own, a progress bar for True, or one that is silent."""
     if callable(progress):
         yield progress
     elif progress is True:
@@ -25,6 +25,7 @@ def reporter(progress: bool | Callback | None) -> Iterator[Callback]:
 
 @contextlib.contextmanager
 def _bar() -> Iterator[Callback]:
+    """Show a progress bar on standard error, and yield the function that moves it."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 

@@ -29,14 +29,15 @@ class Start:
         return self.rows[0].shape[1] - 1
 
     def over(self, fresh: list[np.ndarray]) -> list[np.ndarray]:
-        """These rows, with `fresh` ones' columns for the dimensions that the earlier model did not use."""
-        tables = [np.insert(old, [-1] * (fresh[0].shape[1] - old.shape[1]), 0, axis=1) for old in self.rows]
+        """Return these rows, with the columns of `fresh` for the dimensions that the earlier model did not use."""
+        added = fresh[0].shape[1] - self.rows[0].shape[1]
+        tables = [np.insert(old, [-1] * added, 0, axis=1) for old in self.rows]  # Zeros go in before the bias.
         return [np.where(old.any(axis=0), old, new) for old, new in zip(tables, fresh, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The back end holds the likelihood's targets."""
+    """What a fit of ratings is given. The back end holds the likelihood's targets."""
 
     backend: Backend
     likelihood: Likelihood
@@ -47,7 +48,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class ImplicitTask:
-    """What a fit of implicit feedback is given. The back end holds who interacted with what."""
+    """What a fit of implicit feedback is given. The back end holds the interactions."""
 
     backend: Backend
     scale: Scale
@@ -64,7 +65,7 @@ class State(Protocol):
     finished: bool
 
     def fits(self, start: Self) -> bool:
-        """Whether its tables have the shapes of `start`'s. Kernels index them unchecked."""
+        """Return whether its tables have the shapes of `start`'s. Kernels index them unchecked."""
 
 
 class Stepper[S](Protocol):
@@ -72,14 +73,17 @@ class Stepper[S](Protocol):
 
     state: S
 
-    def step(self) -> Step: ...
+    def step(self) -> Step:
+        """Advance `state` by one sweep, and return its figures."""
 
 
 class Run[S: State](Stepper[S], Protocol):
+    """A method's fit in progress, which gives its result once its state is finished."""
+
     def convergence_problem(self) -> str | None:
-        """Why the finished run has not converged, if it has not."""
+        """Return why the finished run has not converged, or None if it has."""
 
     def trace(self) -> np.ndarray | None:
-        """See `Training.trace`."""
+        """Return a sampler's noise level and a few scores at each kept sweep, laid out as `Training.trace` is."""
 
     def result(self) -> Parts: ...

@@ -19,7 +19,7 @@ _STANDARD_ERRORS = 3
 
 
 def powers(rows: list[np.ndarray], weights: list[np.ndarray], biases: bool, threads: int) -> np.ndarray:
-    """The variance that each direction of UVᵀ adds to a pair drawn with these weights, largest first."""
+    """Return the variance that each direction of UVᵀ adds to a pair drawn with these weights, largest first."""
     moments = [_moments(rows[side], weights[side], biases, threads)[1] for side in SIDES]
     root = _root(moments[USERS])
     return np.linalg.eigvalsh(root.T @ moments[ITEMS] @ root)[::-1].clip(0)
@@ -28,16 +28,16 @@ def powers(rows: list[np.ndarray], weights: list[np.ndarray], biases: bool, thre
 def direction_scores(
     rows: list[np.ndarray], weights: list[np.ndarray], biases: bool, threads: int, users: np.ndarray, items: np.ndarray
 ) -> np.ndarray:
-    """(pairs, rank): what each direction of UVᵀ adds to the score of these pairs, in the order of `powers`."""
+    """Return what each direction of UVᵀ adds to these pairs' scores, as (pairs, rank), strongest direction first."""
     (user_mean, user_moment), (item_mean, item_moment) = (_moments(rows[s], weights[s], biases, threads) for s in SIDES)
     root = _root(user_moment)
     axes = root @ np.linalg.eigh(root.T @ item_moment @ root)[1][:, ::-1]
-    user_places = (rows[USERS][users, :-1] - user_mean) @ np.linalg.pinv(axes).T
-    return user_places * ((rows[ITEMS][items, :-1] - item_mean) @ axes)
+    user_coordinates = (rows[USERS][users, :-1] - user_mean) @ np.linalg.pinv(axes).T
+    return user_coordinates * ((rows[ITEMS][items, :-1] - item_mean) @ axes)
 
 
 def _moments(rows: np.ndarray, weights: np.ndarray, biases: bool, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """The factors' centre, and their second moment about it.
+    """Return the weighted centre of the factors, and their second moment about it.
 
     The centre is their mean if there are biases, since a direction that all rows share is the other side's bias by
     another name. Otherwise it is zero.
@@ -50,7 +50,7 @@ def _moments(rows: np.ndarray, weights: np.ndarray, biases: bool, threads: int) 
 
 
 def _root(moment: np.ndarray) -> np.ndarray:
-    """R, where R Rᵀ is `moment`."""
+    """Return a matrix R for which R Rᵀ is `moment`."""
     variances, axes = np.linalg.eigh(moment)
     return axes * np.sqrt(variances.clip(0))
 
@@ -63,7 +63,9 @@ def spreads(
     biases: bool,
     threads: int,
 ) -> Spreads:
-    """A direction is in use if a fair share of its variance is in the posterior mean, not the spread about it.
+    """Return the noise, the priors' spread and the effective rank, from the rows' posterior means and draws.
+
+    A direction is in use if a fair share of its variance is in the posterior mean, not the spread about it.
 
     What the posterior gives to the other directions cannot be predicted, and is noise under another name.
 
@@ -73,8 +75,8 @@ def spreads(
     signal = powers(means, counts, biases, threads)
     drawn = np.mean([powers(rows, counts, biases, threads) for rows in draws], axis=0)
     shares = signal / (drawn + 1e-30)
-    bar = max(_LEAST_SHARE, _LEAST_OF_FIRST * min(1, shares[:1].sum()))
-    rank = int(np.argmin(np.append(shares > bar, False)))
+    threshold = max(_LEAST_SHARE, _LEAST_OF_FIRST * min(1, shares[:1].sum()))
+    rank = int(np.argmin(np.append(shares > threshold, False)))
     even = [np.ones(len(side)) for side in counts]
     prior = np.mean([powers(rows, even, biases, threads) for rows in draws], axis=0)
     spread = math.sqrt(np.sqrt(prior[: max(rank, 1)]).mean()) if len(prior) else 0.0

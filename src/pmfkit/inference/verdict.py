@@ -27,6 +27,7 @@ class Convergence:
 
     @classmethod
     def of(cls, training: Training) -> "Convergence":
+        """Judge a finished fit by the problem that its run recorded or, failing that, by how well its chains mixed."""
         method, length = training.method, _length(training)
         if problem := training.convergence_problem:
             hedge = ", as far as is known" * problem.startswith(TOO_FEW)
@@ -42,7 +43,7 @@ class Convergence:
 
 
 def _length(training: Training) -> str:
-    """It counts as the method's option does, which leaves out the sweeps that chose settings."""
+    """Return the run's length in words. The sweeps that chose settings are counted apart, as the option has it."""
     preparatory = sum(step.stage in _PREPARATORY_STAGES for step in training.history)
     length = counted(len(training.history) - preparatory, training.method.length_option.removesuffix("s"))
     return f"{length} (and {preparatory:,} beforehand, to set it up)" if preparatory else length
@@ -53,6 +54,7 @@ def _room_left(training: Training) -> str:
 
 
 def _without_problem(training: Training, length: str) -> str:
+    """Return the account of a run in which no check failed, which says what was checked."""
     if any(step.monte_carlo_error is not None for step in training.history):
         account = f"converged in {length}: {_room_left(training)}"
         if training.trace is None:  # The oldest files have none.

@@ -19,12 +19,16 @@ from pmfkit.fitted.conditional import prior_means, row_conditional
 from pmfkit.fitted.lookup import Asked
 from pmfkit.fitted.state import Fitted
 from pmfkit.inference.posterior import Rows
-from pmfkit.likelihoods.base import Scores
+from pmfkit.likelihoods.base import Likelihood, Scores
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A known user or a visitor. rows[row] is their row, and `index` their place in the model."""
+    """The known user or visitor whose predictions are explained.
+
+    `index` is their index in the model, and `rated` has their ratings. Their row is number `row` of `rows`, and
+    `vectors` has their exposure vector, on which their prior's mean depends.
+    """
 
     index: int
     rated: Sparse
@@ -34,6 +38,7 @@ class Subject:
 
 
 def table(fitted: Fitted, subject: Subject, items: Asked, n: int | None) -> pl.DataFrame:
+    """Return a frame of the subject's `n` ratings that moved each item's prediction most, with their effects."""
     effects = _effects(fitted, subject, items.indexes)
     order = _largest(np.abs(effects), effects.shape[1] if n is None else checks.whole_number("n", n, 1))
     return pl.DataFrame(
@@ -47,7 +52,7 @@ def table(fitted: Fitted, subject: Subject, items: Asked, n: int | None) -> pl.D
 
 
 def _largest(sizes: np.ndarray, n: int) -> np.ndarray:
-    """The places of each row's `n` largest, in descending order. Sorting the rest would take most of the time."""
+    """Return the positions of each row's `n` largest sizes, largest first, without sorting the rest."""
     if n >= sizes.shape[1]:
         return np.argsort(-sizes, axis=1, kind="stable")
     places = np.sort(np.argpartition(-sizes, n, axis=1)[:, :n], axis=1)
@@ -55,12 +60,15 @@ def _largest(sizes: np.ndarray, n: int) -> np.ndarray:
 
 
 def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarray:
-    """(targets, ratings), in the user's units."""
+    """Return what each rating adds to each target item's prediction, as (targets, ratings) in the user's units."""
     rated, rows, row = subject.rated, subject.rows, subject.row
-    rating_model, prior, items = fitted.rating_model, fitted.rating_model.priors[USERS], fitted.rating_model.rows[ITEMS]
-    size, likelihood = len(prior.precision), rating_model.likelihood
+    prior = fitted.rating_model.priors[USERS]
+    items = fitted.rating_model.rows[ITEMS]
+    likelihood = fitted.rating_model.likelihood
+    size = len(prior.precision)
 
     def design(indexes: np.ndarray) -> np.ndarray:
+        """Return ṽ for these items: their factors, and a 1 if users have a bias."""
         return np.column_stack([items.means[indexes, :-1], np.ones(len(indexes))])[:, :size]
 
     def scores(indexes: np.ndarray) -> Scores:
@@ -71,19 +79,24 @@ def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarra
     )
     weights = np.multiply(conditional.row_weights, conditional.other_weights, dtype=np.float64)
     variances = 1 / weights if items.draws.size else np.ones(len(weights))
-    own, known = scores(rated.indexes), design(rated.indexes)
-    own, is_outlier = Scores(own.means, variances, own.users), fitted.scale.is_outlier(rated.values)
+    own = scores(rated.indexes)
+    own = Scores(own.means, variances, own.users)
+    rated_design = design(rated.indexes)
+    is_outlier = fitted.scale.is_outlier(rated.values)
     values = np.where(is_outlier, fitted.scale.mean, rated.values)
-    pulls = likelihood.residuals(own, values)
     weights *= likelihood.weights(own, values) * ~is_outlier
-    center = prior_means(fitted, USERS, np.array([subject.index]), rated, subject.vectors)[0]
-    surprises = pulls + known @ (rows.means[row] - center)[:size]
     if (given := fitted.scale.relative(rated.weights)) is not None:
         weights *= given
-    precision = conditional.precision + known.T * weights @ known
-    moves = design(targets) @ np.linalg.solve(precision, known.T) * weights * surprises
+    prior_mean = prior_means(fitted, USERS, np.array([subject.index]), rated, subject.vectors)[0]
+    prior_residuals = likelihood.residuals(own, values) + rated_design @ (rows.means[row] - prior_mean)[:size]
+    precision = conditional.precision + rated_design.T * weights @ rated_design
+    score_effects = design(targets) @ np.linalg.solve(precision, rated_design.T) * weights * prior_residuals
+    return score_effects * _slopes(likelihood, scores(targets))[:, None]
 
-    asked, step = scores(targets), 1e-2
-    ends = [dataclasses.replace(asked, means=asked.means.astype(np.float64) + move) for move in (-step, step)]
+
+def _slopes(likelihood: Likelihood, scores: Scores) -> np.ndarray:
+    """Return the derivative of each pair's predicted rating with respect to its score, by central differences."""
+    step = 1e-2
+    ends = [dataclasses.replace(scores, means=scores.means.astype(np.float64) + move) for move in (-step, step)]
     below, above = (likelihood.moments(end)[0] for end in ends)
-    return moves * ((above - below) / (2 * step))[:, None]
+    return (above - below) / (2 * step)

@@ -21,9 +21,10 @@ _MIDPOINT_WEIGHT = 10  # In ratings. It settles the edges of small data, and of 
 
 
 class Rounding:
-    """Places the edges between levels so that ratings simulated from the model have the observed share of each.
+    """Turns a continuous prediction into the probability of each rating value, by edges between the levels.
 
-    Midpoints would give one stray 3.9 among whole stars most of what belongs to the 4.
+    The edges are placed so that ratings simulated from the model have the observed share of each level. Midpoints would
+    give one stray 3.9 among whole stars most of what belongs to the 4.
     """
 
     def __init__(self, fitted: Fitted) -> None:
@@ -32,7 +33,8 @@ class Rounding:
     @functools.cached_property
     def _samples(self) -> tuple[np.ndarray, np.ndarray]:
         """Some training ratings, and ratings simulated for the same pairs, each sorted."""
-        fitted, ratings, rng = self._fitted, self._fitted.ratings, np.random.default_rng(0)
+        fitted, ratings = self._fitted, self._fitted.ratings
+        rng = np.random.default_rng(0)
         places = at_random(len(ratings), _SAMPLE, rng)
         sample = ratings.by_user.only(places[~fitted.scale.is_outlier(ratings.values[places])])
         scores = predict.scores(fitted, fitted.rating_model.rows[USERS], sample.row_index, sample.indexes)
@@ -40,7 +42,10 @@ class Rounding:
         return np.sort(sample.values.astype(np.float64)), np.sort(simulated, None)
 
     def edges(self, levels: np.ndarray) -> np.ndarray:
-        """Level k is whatever lies from edges[k] to edges[k + 1]. An ordinal model has its own cuts behind these."""
+        """Return edges such that a value from edges[k] to edges[k + 1] rounds to level k.
+
+        A discrete likelihood has learned cuts of its own, so its edges are plain midpoints.
+        """
         plain = plain_edges(levels)
         if self._fitted.likelihood.own_levels is not None:
             return plain
@@ -51,6 +56,7 @@ class Rounding:
         return np.where((shares > 0) & (shares < 1), matched, plain)
 
     def chances(self, scores: Scores, at_least: float | None) -> dict[str, np.ndarray]:
+        """Return named columns: each pair's probability of every level, or else of a rating of `at_least` or more."""
         levels, likelihood, scale = self._fitted.usual_levels, self._fitted.likelihood, self._fitted.scale
         if at_least is not None:
             edge = at_least = checks.number("at_least", at_least)
@@ -65,7 +71,7 @@ class Rounding:
         return {f"p_{level:.12g}": column for level, column in zip(levels, np.diff(below).T, strict=True)}
 
     def log_loss(self, scores: Scores, ratings: np.ndarray) -> float:
-        """The mean −log of the chance of each rating's value or, if ratings take many values, of its density."""
+        """Return the mean −log probability of the ratings or, if they take many values, their mean −log density."""
         fitted = self._fitted
         levels = None if fitted.usual_levels is None else levels_of(np.concatenate([fitted.usual_levels, ratings]))
         if levels is None or len(levels) > max(_FEW_LEVELS, len(fitted.ratings) / 10):

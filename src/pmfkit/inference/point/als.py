@@ -6,15 +6,21 @@ from pmfkit.backends import SIDES, Backend, Conditional
 from pmfkit.inference.point.state import PointState
 from pmfkit.priors.penalties import Penalty
 
+# A row moves this many times as far as its solution: during the search for λ, and at most.
 _SEARCH_REACH, _MOST_REACH = 1.3, 1.8
 
 
 class RidgeSweeper:
+    """Runs the sweeps of ALS. If `inexact`, a sweep only improves each row, and does not solve for it."""
+
     def __init__(self, backend: Backend, biases: bool, nonnegative: bool = False, inexact: bool = False) -> None:
         self._backend, self._biases, self._nonnegative, self._inexact = backend, biases, nonnegative, inexact
 
     def advance(self, state: PointState, elapsed: float, rng: np.random.Generator) -> float:
-        """Over-relaxation hastens what is slow to settle and delays what is quick, so it grows as a run goes on."""
+        """Run one sweep on `state`, and return its loss.
+
+        Over-relaxation hastens what is slow to settle and delays what is quick, so it grows as a run goes on.
+        """
         reach = min(2 - 3 / (state.done + 2), _MOST_REACH) if state.done else _SEARCH_REACH
         state.rows, loss = self.sweep(state.rows, state.priors, reach if self._inexact else 1.0)
         return loss
@@ -22,8 +28,9 @@ class RidgeSweeper:
     def sweep(
         self, rows: list[np.ndarray], penalties: list[Penalty], reach: float = 1.0
     ) -> tuple[list[np.ndarray], float]:
-        """The new rows, which go `reach` times as far as their solutions, and half their sum of squared errors."""
-        rows, size = list(rows), rows[0].shape[1] - 1 + self._biases
+        """Return new rows, moved `reach` times as far as their solutions, and half their sum of squared errors."""
+        rows = list(rows)
+        size = rows[0].shape[1] - 1 + self._biases
         for side in SIDES:
             penalty = penalties[side]
             # A penalty that is paid once for each rating is the same as ratings that weigh 1/count.

@@ -20,13 +20,14 @@ def confirmed_rank(
     biases: bool,
     threads: int,
 ) -> int | None:
-    """The place of the first direction of UVᵀ that does not predict `held_out`, or None if every one does.
+    """Return how many directions of UVᵀ predict `held_out` before one fails to, or None if every one does.
 
     A direction predicts if its scores correlate with the residuals that the biases and the stronger directions leave.
     The correlation is of ranks, so it depends neither on how much the direction was shrunk nor on the noise's tails.
     """
     parts = spectrum.direction_scores(rows, counts, biases, threads, held_out.users, held_out.items)
-    scores, unit_variances = held_out.scores(rows) - parts.sum(axis=1), np.ones(len(parts))
+    scores = held_out.scores(rows) - parts.sum(axis=1)
+    unit_variances = np.ones(len(parts))
     for place, part in enumerate(parts.T):
         residuals = -likelihood.errors(Scores(scores, unit_variances, held_out.users), held_out.values)
         both = [pl.Series(_apart_from(scores, values)) for values in (part, residuals)]
@@ -38,6 +39,6 @@ def confirmed_rank(
 
 
 def _apart_from(scores: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`values` less their regression on `scores`. Otherwise a direction passes by undoing overfitted biases."""
+    """Return `values` less their regression on `scores`, so that no direction passes by undoing overfitted biases."""
     design = np.column_stack([np.ones(len(scores)), scores])
     return values - design @ np.linalg.lstsq(design, values, rcond=None)[0]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pmfkit.backends import ITEMS, USERS
 from pmfkit.inference import spectrum
 from pmfkit.inference.options import ALS
 from pmfkit.inference.point.state import Plan, PointState
@@ -15,53 +16,62 @@ from pmfkit.priors.row_prior import RowPrior
 # A direction that the held-out ratings confirm is in use if it adds this share of the noise variance over a typical
 # row's ratings. Weaker ones are shrunk away, or only make up for the shrinkage of the others.
 _LEAST_SIGNAL = 0.25
-_LEAST_DEGREE = 40
-_FEWEST_TO_MEASURE = 20
-_SAMPLE = 1024
-_LEAST_COLD_EXCESS = 0.05
+_LEAST_DEGREE = 40  # A typical row counts as having at least this many ratings.
+_FEWEST_TO_MEASURE = 20  # Held-out ratings.
+_SAMPLE = 1024  # Rows.
+_LEAST_COLD_EXCESS = 0.05  # The unknown row's variance exceeds every known row's by at least this share.
 
 
 def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: int) -> Parts:
-    method, likelihood, calibration = plan.method, plan.likelihood.with_parameters(state.parameters), state.calibration
-    size = state.rows[0].shape[1] - 1 + method.biases
-    fitted, priors = [], []
-    for side, penalty in enumerate(state.priors):
-        cold = cold_start.unknown_row(side, state.rows, counts[side], plan.validation.held_out, size)
-        factors = calibration.factors(side, counts[side])
-        unknown = 1 + _cold_excess(plan, state, side, cold)
-        cold_factor = max(factors.max(), np.average(factors, weights=counts[side]) * unknown)
-        variances = np.append(factors, cold_factor * (1 + _LEAST_COLD_EXCESS)).astype(np.float32)
-        means = np.vstack([state.rows[side], cold], dtype=np.float32)
-        fitted.append(Rows(means, np.zeros((*means.shape, 0), np.float16), variances))
-        mean = np.zeros(size) if penalty.mean is None else penalty.mean[:size]
-        precision = np.diag(penalty.precision[:size])
-        fewest, excess = cold_start.fewest(counts[side]), calibration.excesses[side]
-        nonnegative = isinstance(method, ALS) and method.nonnegative
-        priors.append(
-            RowPrior(
-                precision,
-                mean[None],
-                fewest,
-                noise_excess=excess,
-                per_rating=penalty.per_rating,
-                l1=penalty.l1,
-                pooled=penalty.pooled,
-                nonnegative=nonnegative,
-            )
-        )
+    """Return the rating model of a finished run of ALS or SGD. `counts` has each row's number of ratings."""
+    method, calibration = plan.method, state.calibration
+    likelihood = plan.likelihood.with_parameters(state.parameters)
+    users, user_prior = _side(plan, state, USERS, counts[USERS])
+    items, item_prior = _side(plan, state, ITEMS, counts[ITEMS])
     if state.held_out_scores is not None:
         scores = plan.validation.scores(state.held_out_scores, calibration)
         likelihood = likelihood.calibrated(scores, plan.validation.held_out.values)
     noise = math.sqrt(state.strengths.noise if method.noise_std else calibration.typical)
     spreads = _spreads(state, counts, noise, method.biases, threads)
-    sides = (fitted[0], fitted[1]), (priors[0], priors[1])
-    return Parts(
-        rating_model=RatingModel(*sides, calibration.variance, spreads, likelihood, certificate=state.certificate)
+    rating_model = RatingModel(
+        (users, items),
+        (user_prior, item_prior),
+        calibration.variance,
+        spreads,
+        likelihood,
+        certificate=state.certificate,
     )
+    return Parts(rating_model=rating_model)
+
+
+def _side(plan: Plan, state: PointState, side: int, counts: np.ndarray) -> tuple[Rows, RowPrior]:
+    """Return one side's rows, with the unknown id's row added, and the prior that its penalty stands for."""
+    method, penalty = plan.method, state.priors[side]
+    size = state.rows[0].shape[1] - 1 + method.biases
+    cold = cold_start.unknown_row(side, state.rows, counts, plan.validation.held_out, size)
+    factors = state.calibration.factors(side, counts)
+    unknown = 1 + _cold_excess(plan, state, side, cold)
+    cold_factor = max(factors.max(), np.average(factors, weights=counts) * unknown)
+    variances = np.append(factors, cold_factor * (1 + _LEAST_COLD_EXCESS)).astype(np.float32)
+    means = np.vstack([state.rows[side], cold], dtype=np.float32)
+    no_draws = np.zeros((*means.shape, 0), np.float16)
+
+    prior_mean = np.zeros(size) if penalty.mean is None else penalty.mean[:size]
+    prior = RowPrior(
+        np.diag(penalty.precision[:size]),
+        prior_mean[None],
+        cold_start.fewest(counts),
+        noise_excess=state.calibration.excesses[side],
+        per_rating=penalty.per_rating,
+        l1=penalty.l1,
+        pooled=penalty.pooled,
+        nonnegative=isinstance(method, ALS) and method.nonnegative,
+    )
+    return Rows(means, no_draws, variances), prior
 
 
 def _cold_excess(plan: Plan, state: PointState, side: int, cold: np.ndarray) -> float:
-    """The share by which a rating's variance grows if its row on this side is not known, and `cold` stands in."""
+    """Return the share by which a rating's variance grows if its row on this side is unknown, and `cold` stands in."""
     sample, typical = plan.validation.held_out, state.calibration.typical
     some = [table[:: 1 + len(table) // _SAMPLE].astype(np.float64) for table in state.rows]
     others, offsets = some[1 - side], some[side] - cold
@@ -72,12 +82,14 @@ def _cold_excess(plan: Plan, state: PointState, side: int, cold: np.ndarray) -> 
     # Shrunk factors understate what is lost by not knowing the row. The held-out ratings show it.
     tables = list(state.rows)
     tables[side] = cold[None].astype(np.float32)
-    scores = replace(sample, **{("users", "items")[side]: np.zeros_like(sample.users)}).scores(tables)
-    return float(max(excess, np.mean(plan.validation.weights * (scores - sample.values) ** 2) / typical - 1))
+    zeros = np.zeros_like(sample.users)
+    cold_pairs = replace(sample, users=zeros) if side == USERS else replace(sample, items=zeros)
+    cold_error = np.mean(plan.validation.weights * (cold_pairs.scores(tables) - sample.values) ** 2)
+    return float(max(excess, cold_error / typical - 1))
 
 
 def _spreads(state: PointState, counts: list[np.ndarray], noise: float, biases: bool, threads: int) -> Spreads:
-    """The prior spreads are those that the penalties imply, given the noise: σ_prior² = σ²/λ."""
+    """Return the effective rank, and the priors' spreads that the penalties imply given the noise: σ_prior² = σ²/λ."""
     powers = spectrum.powers(state.rows, counts, biases, threads)
     degree = max(math.sqrt(counts[0].mean() * counts[1].mean()), _LEAST_DEGREE)
     rank = int((powers[: state.confirmed_rank] * degree > _LEAST_SIGNAL * noise**2).sum())

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmfkit.backends import SIDES, Backend
 from pmfkit.backends.cpu import local
-from pmfkit.data.sparse import offsets_of
+from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.errors import PmfkitError
 from pmfkit.inference.options import SGD
 from pmfkit.inference.point.state import PointState
@@ -22,73 +22,93 @@ START = 0.35
 _RATINGS_PER_VISIT = 14  # A row moves between cores with its cell, so it should have this much to do there.
 _FEWEST_GROUPS, _MOST_GROUPS, _FEWEST_RATINGS_PER_CELL = 4, 64, 2000
 _EASING = 3  # Epochs over which λ comes in. Under all of it, small first factors take twice as long to grow.
-_LARGEST = 1000
+_LARGEST = 1000  # A factor or a bias beyond this means that the epoch diverged.
 _HEAVIEST = 10  # Typical weights. One step at this weight fits its rating, and a longer one would overshoot.
 
 
 def default_epochs(ratings: int) -> int:
+    """Return how many epochs to run on so many ratings: 40, and up to 400 on small data."""
     return min(max(4_000_000 // ratings, 40), 400)
 
 
 def first_rate(method: SGD, ratings: int) -> float:
-    """A longer run has the time to recover from bolder steps."""
+    """Return the first learning rate. By default a longer run gets a higher one, as it has time to recover."""
     if not isinstance(method.learning_rate, str):
         return min(method.learning_rate, 1.0)
     return 0.032 * min(method.epochs or default_epochs(ratings), 60) ** 0.25
 
 
 def first_parameters(task: Task) -> np.ndarray:
-    """If the likelihood has cuts, a row of them for each user, and one for the unknown user."""
+    """Return the likelihood's first cuts, repeated for each user and the unknown user. Most likelihoods have none."""
     matrix = local(task.backend).by_user
     return np.tile(task.likelihood.first_parameters(matrix.values).astype(np.float32), (matrix.rows + 1, 1))
 
 
 class GradientSweeper:
+    """Runs the epochs of SGD.
+
+    Users and items are each split into groups, which cuts the ratings into a grid of cells. Threads work at once on
+    cells that share no row.
+    """
+
     def __init__(
         self, backend: Backend, method: SGD, curve: tuple[float, ...] | None, seed: int, eases: bool = False
     ) -> None:
-        """If it `eases`, the factors' penalty starts at zero. It is whole by the last epoch of even a short run."""
+        """Lay out the ratings. With `eases`, the factors' penalty grows from zero, and is whole by the last epoch."""
         self._easing = min(_EASING, (method.epochs or math.inf) - 1) if eases else 0
-        matrix, rank, rng = local(backend).by_user, method.rank, np.random.default_rng([seed, 3])
+        matrix = local(backend).by_user
         self._curve = None if curve is None else descent.Curve(*np.array(curve, np.float32))
-        self._rank, self._counts = rank, [backend.counts(side) for side in SIDES]
+        self._rank = rank = method.rank
+        self._counts = [backend.counts(side) for side in SIDES]
         groups = max(len(matrix.values) // (matrix.rows + matrix.columns) // _RATINGS_PER_VISIT, _FEWEST_GROUPS)
-        self._groups = groups = min(
-            groups, _MOST_GROUPS, 1 + math.isqrt(len(matrix.values) // _FEWEST_RATINGS_PER_CELL)
-        )
+        self._groups = min(groups, _MOST_GROUPS, 1 + math.isqrt(len(matrix.values) // _FEWEST_RATINGS_PER_CELL))
         # A waiting thread spins, so there must be no more of them than cores or than cells to work on.
-        self._threads = threads = max(1, min(backend.threads, thread_count(None), 3 * groups // 4))
-
-        values = matrix.values
+        self._threads = max(1, min(backend.threads, thread_count(None), 3 * self._groups // 4))
         weights = np.empty(0, np.float32) if matrix.weights is None else matrix.weights.clip(max=_HEAVIEST)
-        arrays = matrix.offsets, matrix.indexes, values.view(np.int32), weights.view(np.int32)
+        self._entries, self._starts = self._cells(matrix, weights, np.random.default_rng([seed, 3]))
+
+        self._factors = [aligned_zeros(len(counts), padded(rank)) for counts in self._counts]
+        self._terms = [aligned_zeros(len(counts), 4) for counts in self._counts]
+        self._vectors = (0,) * (padded(rank) // WIDTH)  # Its length tells the kernel how many vectors a row takes.
+        self._biases = np.float32(method.biases)
+        # A row with many ratings takes shorter steps: it has many to take, and each one adds noise.
+        typical = math.sqrt(math.prod(np.average(c, weights=c) for c in self._counts))
+        self._paces = [np.float32((typical / c.clip(1)) ** 0.25).clip(0.1, 3) for c in self._counts]
+        self._shares = [np.float32(1 / c.clip(1)) for c in self._counts]
+        self._rms_weight = 1.0 if matrix.weights is None else float(np.sqrt(np.mean(np.square(weights))))
+        self._most_loss = 3 * self._rms_weight * len(matrix.values)
+
+    def _cells(self, matrix: Sparse, weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ratings sorted by cell and shuffled within each, and the position at which each cell starts."""
+        groups = self._groups
+        arrays = matrix.offsets, matrix.indexes, matrix.values.view(np.int32), weights.view(np.int32)
         user_groups, item_groups = (_groups(counts, groups) for counts in self._counts)
-        bounds, cells = user_groups.searchsorted(np.arange(groups + 1)), (user_groups * groups, item_groups)
-        self._entries = np.empty((len(values) + descent.AHEAD, 3 + len(weights[:1])), np.int32)
-        sizes = np.zeros((groups, groups * groups), np.int64)
+        bounds = user_groups.searchsorted(np.arange(groups + 1))
+        cells = user_groups * groups, item_groups  # A rating's cell is its user's entry plus its item's.
+        fields = 4 if len(weights) else 3
+        entries = np.empty((len(matrix.values) + descent.AHEAD, fields), np.int32)
 
         def deal(group: int, cursors: np.ndarray, out: np.ndarray) -> None:
             descent.deal(*arrays, bounds[group], bounds[group + 1], *cells, cursors, out)
 
-        run(lambda group: deal(group, sizes[group], self._entries[:0]), range(groups), threads)
-        self._starts, key = offsets_of(sizes.sum(axis=0)), int(rng.integers(2**63))
+        # With nowhere to write, the first pass only counts each cell's ratings.
+        sizes = np.zeros((groups, groups * groups), np.int64)
+        run(lambda group: deal(group, sizes[group], entries[:0]), range(groups), self._threads)
+        starts = offsets_of(sizes.sum(axis=0))
+        key = int(rng.integers(2**63))
 
         def fill(group: int) -> None:
-            deal(group, self._starts.copy(), self._entries)
-            descent.shuffle(self._entries, self._starts[group * groups : (group + 1) * groups + 1], key)
+            deal(group, starts.copy(), entries)
+            descent.shuffle(entries, starts[group * groups : (group + 1) * groups + 1], key)
 
-        run(fill, range(groups), threads)
-        self._factors = [aligned_zeros(len(counts), padded(rank)) for counts in self._counts]
-        self._terms = [aligned_zeros(len(counts), 4) for counts in self._counts]
-        self._vectors, self._biases = (0,) * (padded(rank) // WIDTH), np.float32(method.biases)
-        # A row with many ratings takes shorter steps: it has many to take, and each one jolts it.
-        typical = math.sqrt(math.prod(np.average(c, weights=c) for c in self._counts))
-        self._paces = [np.float32((typical / c.clip(1)) ** 0.25).clip(0.1, 3) for c in self._counts]
-        self._shares = [np.float32(1 / c.clip(1)) for c in self._counts]
-        self._heaviest = 1.0 if matrix.weights is None else float(np.sqrt(np.mean(np.square(weights))))
-        self._most_loss = 3 * self._heaviest * len(values)
+        run(fill, range(groups), self._threads)
+        return entries, starts
 
     def advance(self, state: PointState, elapsed: float, rng: np.random.Generator) -> float:
+        """Run one epoch on `state` and return its loss, halving the learning rate until it does not diverge.
+
+        The rate falls in step with `elapsed`, the share of the run that has passed.
+        """
         share = 1 if state.sweep > self._easing else (state.sweep - 1) / self._easing
         while state.rate > 1e-12:
             if result := self.epoch(state.rows, state.priors, state.parameters, state.rate * (1 - elapsed), rng, share):
@@ -107,11 +127,12 @@ class GradientSweeper:
         rng: np.random.Generator,
         share: float = 1.0,
     ) -> tuple[list[np.ndarray], np.ndarray, float] | None:
-        """The new rows and cuts, and the loss that was met on the way, under this `share` of λ. None if it diverged."""
-        sides = [self._side(side, rows[side], penalties[side], rate / self._heaviest, share) for side in SIDES]
+        """Return the new rows, the new cuts and the epoch's loss under this `share` of λ, or None if it diverged."""
+        sides = [self._side(side, rows[side], penalties[side], rate / self._rms_weight, share) for side in SIDES]
         plain = all(penalty.means is None for penalty in penalties)
         margins = _margins(cuts) if cuts.size else None
-        parts = self._vectors, self._biases, None if plain else tuple(map(_prior, penalties)), self._curve, margins
+        priors = None if plain else tuple(map(_prior, penalties))
+        parts = self._vectors, self._biases, priors, self._curve, margins
         losses = np.empty(self._groups**2)
         shared = rng.permutation(self._groups), np.zeros(1, np.int64), np.zeros(2 * self._groups, np.int64), losses
         run(
@@ -123,11 +144,8 @@ class GradientSweeper:
         rows = [np.hstack([side.factors[:, : self._rank], side.terms[:, descent.BIAS, None]]) for side in sides]
         # A model of all zeros has a loss of about ½ for each rating and threshold.
         most = self._most_loss * (1 if margins is None else len(margins.signs))
-        if not (
-            losses.max() < most
-            and losses.sum() < most
-            and all(t.min() > -_LARGEST and t.max() < _LARGEST for t in rows)
-        ):
+        is_loss_bounded = losses.max() < most and losses.sum() < most
+        if not (is_loss_bounded and all(table.min() > -_LARGEST and table.max() < _LARGEST for table in rows)):
             for table in self._factors:
                 table[:] = 0  # The padding has NaNs too.
             return None
@@ -137,6 +155,7 @@ class GradientSweeper:
         return rows, cuts, float(losses.sum())
 
     def _side(self, side: int, rows: np.ndarray, penalty: Penalty, rate: float, share: float) -> descent.Side:
+        """Copy one side's rows into the kernel's tables, with each row's step size and its shrinkage per rating."""
         factors, terms = self._factors[side], self._terms[side]
         factors[:, : self._rank], terms[:, descent.BIAS] = rows[:, :-1], rows[:, -1]
         shares = np.float32(1) if penalty.per_rating else self._shares[side]
@@ -149,24 +168,28 @@ class GradientSweeper:
 
 
 def _groups(counts: np.ndarray, groups: int) -> np.ndarray:
-    """Runs of rows with about equal numbers of ratings."""
+    """Return each row's group, where groups are runs of rows with about equal numbers of ratings."""
     return np.minimum((counts.cumsum() - counts / 2) * groups // counts.sum(), groups - 1).astype(np.int32)
 
 
-def _spread(rows: np.ndarray) -> np.ndarray:
-    """Factors padded to whole vectors, and then the bias."""
+def _padded_rows(rows: np.ndarray) -> np.ndarray:
+    """Return the rows as the kernel takes them: the factors padded to whole vectors, and then the bias."""
     out = np.zeros((len(rows), padded(rows.shape[1] - 1) + 1), np.float32)
     out[:, : rows.shape[1] - 1], out[:, -1] = rows[:, :-1], rows[:, -1]
     return out
 
 
 def _prior(penalty: Penalty) -> descent.Prior:
-    """The first dimension's precision is already in SHRINK."""
+    """Return a penalty's precisions and means for the kernel.
+
+    Precisions are relative to the first, which SHRINK has.
+    """
     means = np.zeros((1, len(penalty.precision))) if penalty.means is None else penalty.means
-    return descent.Prior(_spread(penalty.precision[None] / penalty.precision[0]), _spread(means))
+    return descent.Prior(_padded_rows(penalty.precision[None] / penalty.precision[0]), _padded_rows(means))
 
 
 def _margins(cuts: np.ndarray) -> descent.Margins:
+    """Return the hinge loss's tables: each user's cuts, the side of each cut that each level is on, and shared cuts."""
     count = cuts.shape[1]
     table, signs = aligned_zeros(len(cuts), padded(count)), aligned_zeros(count + 1, padded(count))
     table[:, :count], signs[:, :count] = cuts, 2 * np.triu(np.ones((count + 1, count))) - 1

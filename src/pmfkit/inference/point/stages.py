@@ -15,44 +15,50 @@ from pmfkit.inference.point.state import Plan, PointState, jolted
 from pmfkit.inference.run import TOO_FEW
 from pmfkit.inference.search import Search
 
-_FEWEST_FOR_BIASES = 500
+_FEWEST_FOR_BIASES = 500  # It takes this many held-out ratings to set the biases' penalties from their error.
 _MOST_SWEEPS = 500
-_PATIENCE = 3
+_PATIENCE = 3  # Early stopping waits this many sweeps for a lower held-out error.
 _ALIVE = 1e-3  # The share of the error that factors must add to the scores to count as there.
-_NUCLEAR_CHECK = 10
+_NUCLEAR_CHECK = 10  # Sweeps between checks of the certificate.
 _NEARLY_SETTLED = 1e-3  # The share by which a sweep may still lower the objective, to go on to all the ratings.
 
 
 class Stage(ABC):
+    """One stage of a run, which sweeps over the ratings in `backend` until `is_over`."""
+
     name: ClassVar[str]
     is_final: ClassVar[bool] = False
     """Whether λ is the one that the model will have."""
     is_sparse: ClassVar[bool] = True
-    """Until then, a prior that makes zeros is only a Gaussian."""
+    """Whether a prior that makes zeros is in force. If not, a Gaussian stands in for it."""
 
     def __init__(self, plan: Plan, backend: Backend) -> None:
         self.plan, self.backend = plan, backend
 
     def strengths(self, state: PointState) -> Strengths:
+        """Return the penalties that this stage's sweeps are under."""
         return state.strengths
 
     def elapsed(self, state: PointState) -> float:
-        """The share of this trial, or of the sweeps at the final λ, that has passed. SGD's rate falls with it."""
+        """Return the share of this trial, or of the sweeps at the final λ, that has passed.
+
+        SGD's rate falls with it.
+        """
         length, done = (self.plan.length or 1, state.done) if self.is_final else (self.length, state.stage_sweep)
         return (done - 1) % length / length
 
     @property
     def length(self) -> int:
-        """The sweeps of one trial."""
+        """The number of sweeps in one trial."""
         return self.plan.trial_length
 
     def squared_errors(self, state: PointState) -> np.ndarray:
-        """On the ratings that are held out."""
+        """Return the squared error of each held-out rating."""
         return self.plan.validation.squared_errors(state.rows, self.plan.likelihood.with_parameters(state.parameters))
 
     @abstractmethod
     def is_over(self, state: PointState, errors: np.ndarray, rng: np.random.Generator) -> bool:
-        """Take in a sweep's result, and leave `state` ready for the next."""
+        """Take in a sweep's held-out errors, ready `state` for the next sweep, and return whether the stage is over."""
 
 
 class WarmUp(Stage):
@@ -75,12 +81,14 @@ class _Path(Stage):
             return False
         search = state.search
         signal = float(state.rows[USERS][:, :-1].var(axis=0) @ state.rows[ITEMS][:, :-1].var(axis=0))
-        search.record(errors, alive=not self.plan.method.rank or signal > _ALIVE * min(float(errors.mean()), 1))
+        has_factors = signal > _ALIVE * min(float(errors.mean()), 1)
+        search.record(errors, alive=not self.plan.method.rank or has_factors)
         if search.best == len(search.tried) - 1:
             state.best_rows = state.rows
         state.strengths.factors = [search.penalty] * 2
         if search.done:
-            state.rows, state.best_rows, state.ridge_rows = state.best_rows or state.rows, None, None
+            state.rows = state.best_rows or state.rows
+            state.best_rows = state.ridge_rows = None
         else:
             size = 0.5 * math.sqrt(search.penalty / search.tried[0])
             state.rows = state.ridge_rows or [jolted(rows, size, rng) for rows in state.rows]
@@ -105,7 +113,9 @@ class RidgeSearch(_Path):
         if self.plan.method.prior == "laplace":
             # An L1 penalty pulls on x as hard as a ridge penalty of l1/|x|. Its path starts well above that.
             first = 3 * state.search.penalty * float(state.rows[ITEMS][:, :-1].std(axis=0).max(initial=1e-3))
-            state.search, state.ridge_rows, state.strengths.factors = Search(first), state.rows, [first, first]
+            state.search = Search(first)
+            state.ridge_rows = state.rows
+            state.strengths.factors = [first, first]
         return True
 
 
@@ -116,7 +126,7 @@ class SparseSearch(_Path):
 
     @property
     def length(self) -> int:
-        """Coordinate descent is slower to settle than exact solves."""
+        """The number of sweeps in one trial, which is higher since coordinate descent is slow to settle."""
         return 3 * self.plan.trial_length
 
 
@@ -132,13 +142,16 @@ class Validating(Stage):
         over = state.done >= length // 2
         if plan.method.early_stopping:
             over = self._stops_early(state, float(errors.mean())) or state.done + 1 >= length
-        if over := over or (state.gain <= _NEARLY_SETTLED and not plan.length):
+        over = over or (state.gain <= _NEARLY_SETTLED and not plan.length)
+        if over:
             likelihood = plan.likelihood.with_parameters(state.parameters)
-            state.calibration, state.best_rows = plan.validation.calibration(state.rows, likelihood), None
+            state.calibration = plan.validation.calibration(state.rows, likelihood)
+            state.best_rows = None
             state.held_out_scores = plan.validation.held_out.scores(state.rows)
         return over
 
     def _stops_early(self, state: PointState, error: float) -> bool:
+        """Return whether the held-out error has stopped falling, and if so go back to the rows that had the least."""
         if error < state.best_error:
             state.best_rows, state.best_error, state.best_sweep = state.rows, error, state.done
         state.stopped_early = state.done - state.best_sweep >= _PATIENCE
@@ -162,6 +175,7 @@ class Fitting(Stage):
         return is_last or (not length and state.convergence_problem is None)
 
     def _problem(self, state: PointState, is_last: bool, rng: np.random.Generator) -> str | None:
+        """Return why the fit has not converged yet, or None if it has."""
         if state.stopped_early or state.gain <= self.plan.tolerance:
             return None
         if math.isinf(state.gain):
@@ -173,6 +187,10 @@ class Certifying(Fitting):
     """Fitting under the nuclear norm, whose rank grows until the optimum is certified."""
 
     def _problem(self, state: PointState, is_last: bool, rng: np.random.Generator) -> str | None:
+        """Return None once the optimum is certified.
+
+        A check that fails also adds dimensions to `state`, if they help.
+        """
         if is_last or state.stage_sweep % _NUCLEAR_CHECK == 0:
             residual = nuclear.Residual(local(self.backend), state.rows, state.strengths.factors)
             state.certificate = residual.certificate(state.priors, self.plan.method.biases)
@@ -184,7 +202,7 @@ class Certifying(Fitting):
 
 
 def stages_of(plan: Plan, searching: bool, rest: Backend, whole: Backend) -> list[Stage]:
-    """`rest` lacks the ratings that are held out."""
+    """Return a run's stages in order. `whole` has all the ratings, and `rest` lacks those that are held out."""
     stages: list[Stage] = [RidgeSearch(plan, rest)] if searching else []
     if plan.method.prior == "laplace":
         stages.append((SparseSearch if searching else WarmUp)(plan, rest))
