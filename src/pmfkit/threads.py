@@ -28,7 +28,7 @@ MAX_THREADS = 1024
 
 
 def thread_count(threads: int | None) -> int:
-    """The number asked for, or the CPUs that this process may use (affinity and container quota counted)."""
+    """Return `threads` once checked, or for None the CPUs that this process may use, given its affinity and quota."""
     check_not_forked()
     if threads is None:
         import polars
@@ -45,7 +45,10 @@ def _pool() -> ThreadPoolExecutor:
 
 
 class _ForkGuard:
-    """A fork copies no threads, and Polars cannot start its own again: it would wait for them for ever."""
+    """Detects a process that was forked after Polars started its threads.
+
+    A fork copies no threads, and Polars cannot start its own again: it would wait for them for ever.
+    """
 
     def __init__(self) -> None:
         self._started = self._lost = False
@@ -53,7 +56,7 @@ class _ForkGuard:
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
     def check(self) -> None:
-        """Call this before anything that may use Polars' threads."""
+        """Raise an error if a fork has lost Polars' threads. Call this before anything that may use them."""
         if self._lost:
             raise PmfkitError(
                 "this process was forked after its parent had used pmfkit or Polars, whose threads do not survive a "
@@ -63,8 +66,10 @@ class _ForkGuard:
         self._started = True
 
     def _before_fork(self) -> None:
-        """The program may have used Polars itself, which Linux shows in the threads' names."""
-        for path in () if self._started else Path("/proc/self/task").glob("*/comm"):
+        """Note whether the program has itself started Polars' threads, which Linux shows by their names."""
+        if self._started:
+            return
+        for path in Path("/proc/self/task").glob("*/comm"):
             with contextlib.suppress(OSError):  # The thread has ended.
                 self._started |= bool(re.fullmatch(rb"polars-\d+\n", path.read_bytes()))
 
@@ -77,7 +82,10 @@ check_not_forked = _ForkGuard().check
 
 
 def run[T, R](function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]:
-    """`function` of each task, in the tasks' order. The calling thread works too, so it sees Ctrl-C."""
+    """Call `function` on each task, on up to `threads` threads, and return the results in the tasks' order.
+
+    The calling thread works too, so it sees Ctrl-C. After a failure, no further task is started.
+    """
     results: list[Any] = [None] * len(tasks)
     tickets = itertools.count()
     failed = False
@@ -102,17 +110,18 @@ def run[T, R](function: Callable[[T], R], tasks: Sequence[T], threads: int) -> l
 
 
 def run_jobs(jobs: Sequence[Job], threads: int) -> list[Any]:
+    """Call each of `jobs`, on up to `threads` threads, and return their results in order."""
     call: Callable[[Job], Any] = operator.call
     return run(call, jobs, threads)
 
 
 def blocks(length: int, size: int) -> list[slice]:
-    """Cut `range(length)` into slices. They ignore the thread count, so that sums over them do too."""
+    """Cut `range(length)` into slices of `size`. They ignore the thread count, so that sums over them do too."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
 class _BlasLimit:
-    """BLAS's thread limit is process-wide: the first caller in sets it and the last one out restores it."""
+    """Holds BLAS to one thread. The limit is process-wide, so the first caller in sets it and the last out lifts it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -137,7 +146,10 @@ class _BlasLimit:
 
 @functools.lru_cache(1)
 def _blas_libraries(_modules: int) -> "list[LibController]":
-    """The search is slow, so it is repeated only after an import, which may have loaded SciPy's own BLAS."""
+    """Find the BLAS libraries that are loaded.
+
+    The search is slow, so it is cached by the number of imported modules: an import may load SciPy's own BLAS.
+    """
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers

@@ -58,7 +58,7 @@ def test_a_killed_worker_is_replaced(two, folder, kill_during, method, deaths, a
 
 def test_a_worker_killed_while_writing_lists(two, frame, kill_during, tmp_path):
     model = pmfkit.fit(frame, GIBBS)
-    kill_during((lists._write, 2))
+    kill_during((lists._write_lists, 2))
     with pytest.warns(pmfkit.PmfkitWarning, match="worker 2 of 2 died"):
         two.recommend(model, tmp_path)
     assert pl.read_parquet(tmp_path).equals(model.recommend())

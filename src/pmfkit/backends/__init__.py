@@ -14,18 +14,18 @@ USERS, ITEMS = SIDES = (0, 1)
 NOISE_WIDTHS = np.array(latent.WIDTHS)
 
 Encode = Callable[[Sparse], Sparse]
-"""From ratings as they were read to what a method fits. It treats each rating alone."""
+"""A function from ratings as they were read to the values that a method fits. It treats each rating alone."""
 
 
 @dataclass(frozen=True)
 class Latents:
-    """Each rating's target and weight are to be drawn, given the rows, before the rows are."""
+    """How to draw each rating's latent target and weight, given the rows. That comes before the rows are drawn."""
 
     cuts: np.ndarray
     is_ordinal: bool
-    """If so, rating k lies between cuts k − 1 and k. If not, one on either of the two cuts lies beyond it."""
+    """If true, rating k lies between cuts k − 1 and k. If not, a rating on either of two cuts is censored there."""
     shares: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """If any, how often a rating's noise is each of `NOISE_WIDTHS` times as wide."""
+    """For heavy tails, how often a rating's noise is each of `NOISE_WIDTHS` times as wide. Otherwise it is empty."""
 
     @property
     def edges(self) -> np.ndarray:
@@ -44,40 +44,42 @@ class Conditional:
 
     others: np.ndarray
     precision: np.ndarray
-    """(rank + 1)², or rank² for a model with no biases, whose rows then end in 0."""
+    """The prior's precision: (rank + 1)², or rank² for a model with no biases, whose rows then end in 0."""
     features: np.ndarray | None = None
-    """None stands for a column of ones."""
+    """The regressors of each row's prior mean. None stands for a column of ones."""
     coefficients: np.ndarray | None = None
-    """None stands for zeros."""
+    """What turns `features` into the prior means. None stands for zeros."""
     prior_weights: np.ndarray | None = None
-    """What each row's `precision` is multiplied by."""
+    """Each row's precision scale, which multiplies `precision`."""
     row_weights: np.ndarray | float = 1.0
     other_weights: np.ndarray | float = 1.0
     target: np.ndarray | None = None
     """For each of `others`, a value to use in place of its ratings."""
     draws: int = 0
+    """How many samples of each row to return after its mean."""
     relaxation: float = 0.0
     """The correlation of each draw with `previous`. Any value leaves the conditional invariant."""
     previous: np.ndarray | None = None
     key: int = 0
     """Selects the random numbers."""
     latents: Latents | None = None
-    """They are drawn from `previous`."""
+    """If given, the ratings' latent targets and weights are first drawn, given the `previous` rows."""
     shifts: np.ndarray | None = None
     """What is added to each rating's score. Only a solver of the ratings in hand takes it."""
     l1: float = 0.0
-    """A Laplace prior on the factors. The rows are then improved from `previous`, with a diagonal precision."""
+    """The rate of a Laplace prior on the factors. Rows are then improved from `previous`, with a diagonal precision."""
     nonnegative: bool = False
-    """Likewise, with no factor below zero."""
+    """Whether factors must be at least zero. Rows are then improved from `previous`, with a diagonal precision."""
     inexact: bool = False
     """A few cheap steps from `previous` will do. The prior is a diagonal Gaussian at zero, and there are no draws."""
 
     @property
     def is_smooth(self) -> bool:
+        """Whether the conditional is Gaussian, with no L1 term or constraint, and so has a closed form."""
         return not (self.l1 or self.nonnegative)
 
     def whitening(self) -> tuple[np.ndarray, np.ndarray]:
-        """U and its inverse, where precision = U Uᵀ and U is upper triangular. Then x·U has the prior precision I.
+        """Return U and its inverse, where precision = U Uᵀ and U is upper triangular. x·U has the prior precision I.
 
         Both are (rank + 1)² in float32. With no biases, their last row and column are zeros.
         """
@@ -90,41 +92,49 @@ class Conditional:
 
 @dataclass(frozen=True)
 class Solution:
+    """The result of a half-sweep: one side's new rows, and how well each fits."""
+
     rows: np.ndarray
     """(1 + draws, rows, rank + 1): the mean, then the draws."""
     errors: np.ndarray
     """Each row's weighted sum of squared residuals, at the last of `rows`."""
     distances: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """Likewise, its squared distance from its prior's mean, under `precision`. Only an exact solve gives it."""
+    """Each row's squared distance from its prior mean under `precision`, at the last of `rows`, if solved exactly."""
 
 
 class Backend(Protocol):
-    """A `Solution`'s arrays lie where `placed` puts them. All else that a back end returns is NumPy's."""
+    """Holds the ratings, and solves all the rows of one side at a time.
+
+    A `Solution`'s arrays lie where `placed` puts them. All else that a back end returns is NumPy's.
+    """
 
     threads: int
 
     def counts(self, side: int) -> np.ndarray:
-        """How many ratings each row has."""
+        """Return how many ratings each row of `side` has."""
 
     def sums(self, side: int) -> np.ndarray:
-        """Each row's sum of ratings."""
+        """Return the sum of the ratings of each row of `side`."""
 
     def solve(self, side: int, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
-        """The jobs of `meanwhile` run beside an exact solve, and are done when it returns."""
+        """Run a half-sweep: return the conditional mean of each row of `side`, and any draws that are asked for.
+
+        The jobs of `meanwhile` run beside an exact solve, and are done when it returns.
+        """
 
     def sample(self, places: np.ndarray) -> Sample:
-        """The ratings at these ascending places of the by-user order."""
+        """Return the ratings at `places`, which are ascending positions in the by-user order."""
 
     def without(self, places: np.ndarray) -> "Backend":
-        """A back end that has all the others."""
+        """Return a back end that lacks the ratings at `places`, which are ascending positions in the by-user order."""
 
     def rest(self) -> None:
-        """Let go of all that can be built again."""
+        """Free the caches and scratch memory, which are built again when next needed."""
 
     def placed(self, array: np.ndarray) -> np.ndarray:
-        """A NumPy `array`, where this back end wants a method to keep its rows: see `pmfkit.kernels.placement`."""
+        """Move a NumPy array to where this back end wants a method's rows kept: see `pmfkit.kernels.placement`."""
         return array
 
     def has_room(self, size: int) -> bool:
-        """Whether so many more bytes can be `placed`, as far as the back end has a memory of its own."""
+        """Tell whether `size` more bytes can be `placed`. A back end with no memory of its own always says yes."""
         return True

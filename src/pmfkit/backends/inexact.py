@@ -14,13 +14,18 @@ _RATINGS_PER_TASK = 200_000
 
 
 def improved(matrix: Sparse, conditional: Conditional, threads: int) -> Solution:
+    """Move each row from `conditional.previous` towards its conditional mean, by a few conjugate gradient steps."""
     rows, others = conditional.previous, conditional.others
     assert rows is not None
-    rank, diagonal = others.shape[1] - 1, conditional.precision.diagonal()
-    table, precision = aligned_zeros(matrix.columns, padded(rank)), np.ones((1, padded(rank) + WIDTH), np.float32)
-    table[:, :rank], precision[0, :rank] = others[:, :rank], diagonal[:rank]
-    precision[0, -WIDTH:] = diagonal[-1]
-    quadratic = conjugate.Quadratic(table, np.float32(len(diagonal) > rank), precision)
+    rank = others.shape[1] - 1
+    diagonal = conditional.precision.diagonal()
+    has_biases = len(diagonal) > rank
+    table = aligned_zeros(matrix.columns, padded(rank))
+    table[:, :rank] = others[:, :rank]
+    precision = np.ones((1, padded(rank) + WIDTH), np.float32)
+    precision[0, :rank] = diagonal[:rank]
+    precision[0, -WIDTH:] = diagonal[-1]  # The bias has a whole vector, after the factors.
+    quadratic = conjugate.Quadratic(table, np.float32(has_biases), precision)
     problem = conjugate.Problem(
         matrix.offsets,
         matrix.indexes,
@@ -31,7 +36,8 @@ def improved(matrix: Sparse, conditional: Conditional, threads: int) -> Solution
         np.float32(0 if conditional.nonnegative else -np.inf),
         np.float32(1 - conditional.relaxation),
     )
-    out, errors = np.empty((1, *rows.shape), np.float32), np.empty(matrix.rows, np.float32)
+    out = np.empty((1, *rows.shape), np.float32)
+    errors = np.empty(matrix.rows, np.float32)
     longest = int(np.diff(matrix.offsets).max(initial=0))
     tasks = 4 * threads - 3 + len(matrix.values) // _RATINGS_PER_TASK
     shares = 1 - (1 - np.arange(tasks) / tasks) ** 2  # The tasks shrink, so that the threads end together.

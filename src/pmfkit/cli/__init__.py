@@ -101,6 +101,7 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     # A command is mostly imports, whose objects are never garbage. Searching them is a tenth of its time.
     gc.set_threshold(200_000)
     with standard_streams():

@@ -44,12 +44,14 @@ def complete(
     same_units: Annotated[bool, typer.Option("--same-units", help="All columns are on one scale.")] = False,
 ) -> None:
     """Impute the missing values of a table."""
-    chosen, kinds = method.build(), dict(map(_kind, kind or ()))
+    chosen = method.build()
+    kinds = dict(map(_parse_kind, kind or ()))
     paths = {"stds": stds, "low": low, "high": high, "summary": summary}
     outputs = {"output": output} | {name: Output(path) for name, path in paths.items() if path is not None}
     for each in outputs.values():
         each.check(table)
-    check_different(" and ".join(f"--{name}" for name in outputs), *(each.path or "-" for each in outputs.values()))
+    flags = " and ".join(f"--{name}" for name in outputs)
+    check_different(flags, *(each.path or "-" for each in outputs.values()))
     if draws is not None:
         checks.whole_number("--draws", draws, 1)
     cells = pmfkit.read_features(table, **{"id": 1, **given(reading)})
@@ -73,7 +75,8 @@ def complete(
     write_together([(place, tables[name]) for name, place in outputs.items()])
 
 
-def _kind(text: str) -> tuple[str, str]:
+def _parse_kind(text: str) -> tuple[str, str]:
+    """Split the value of a --kind flag into a column's name and its kind."""
     name, sign, kind = text.rpartition("=")
     if not sign:
         raise PmfkitError(f"--kind takes a column and its kind, as in stage=ordinal, not {quoted(text)}")
@@ -81,14 +84,16 @@ def _kind(text: str) -> tuple[str, str]:
 
 
 def _with_integers(cells: "pl.DataFrame") -> "pl.DataFrame":
-    """The reader gives every number as a float."""
+    """Cast each column that holds only whole numbers to integers, since the reader gives every number as a float."""
     import polars as pl
 
     floats = cells.select(pl.col(pl.Float64))
-    return cells.with_columns(c.cast(pl.Int64) for c in floats if ((c == c.round()) & (c.abs() < 2**53)).all())
+    whole = [column for column in floats if ((column == column.round()) & (column.abs() < 2**53)).all()]
+    return cells.with_columns(column.cast(pl.Int64) for column in whole)
 
 
 def _stacked(draws: "list[pl.DataFrame]", names: "pl.Series") -> "pl.DataFrame":
+    """Put the completed tables one under another, each with its number and the rows' `names` in front."""
     import polars as pl
 
     tables = (draw.select(pl.lit(number).alias(_DRAW), names, pl.all()) for number, draw in enumerate(draws, 1))

@@ -30,11 +30,11 @@ def cross_validate(
 
     chosen = method.build()
     output.check(ratings, *features.paths)
-    data, options = reading.read(ratings, fitting.quiet), features.read() | fitting.keywords
+    data = reading.read(ratings, fitting.quiet)
+    options = features.read() | fitting.keywords
     table = pmfkit.cross_validate(data, chosen, k=k, level=level, n=n, **options)
     if output.is_terminal:  # A row for each figure is what fits on a screen.
         figures = table.drop("fold", "level", "n").cast(pl.Float64)
-        table = figures.vstack(figures.mean()).transpose(
-            include_header=True, header_name="figure", column_names=[*(f"fold {f}" for f in table["fold"]), "mean"]
-        )
+        names = [*(f"fold {fold}" for fold in table["fold"]), "mean"]
+        table = figures.vstack(figures.mean()).transpose(include_header=True, header_name="figure", column_names=names)
     output.table([table])

@@ -39,7 +39,8 @@ def demo(
         flush=True,
     )
     model = pmfkit.fit(train, seed=seed, progress=True)
-    learned, scores = model.summary(), pmfkit.evaluate(model, test)
+    learned = model.summary()
+    scores = pmfkit.evaluate(model, test)
 
     def table(title: str, names: list[str], *rows: tuple[object, ...]) -> None:
         show(pl.DataFrame(rows, schema=names, orient="row", strict=False), title)
@@ -72,9 +73,11 @@ def demo(
 
 
 def made_up_titles(truth: "Simulation") -> "pl.DataFrame":
-    """A genre stands for an item's strongest true factor, so that recommendations can be judged by eye."""
+    """Title each simulated item with a genre for its strongest true factor, so that lists can be judged by eye."""
     import polars as pl
 
-    strongest = enumerate(abs(truth.item_factors).argmax(axis=1))
-    titles = [f"Simulated {_GENRES[2 * k + (truth.item_factors[item, k] > 0)]} {item}" for item, k in strongest]
+    titles = []
+    for item, dimension in enumerate(abs(truth.item_factors).argmax(axis=1)):
+        is_high_end = truth.item_factors[item, dimension] > 0
+        titles.append(f"Simulated {_GENRES[2 * dimension + is_high_end]} {item}")
     return pl.DataFrame({"item": range(len(titles)), "title": titles})

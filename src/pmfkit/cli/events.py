@@ -24,7 +24,8 @@ def events(
 ) -> None:
     """Turn a log of views, carts and purchases into counts, for fit or update."""
     output.check(log)
-    options, chosen = given(reading), {}
+    options = given(reading)
+    chosen = {}
     for weight in weights or ():
         kind, equals, number = weight.rpartition("=")
         if not equals:

@@ -36,16 +36,17 @@ def fit(
     lists: Lists = True,
 ) -> None:
     """Fit a model to a ratings file."""
-    chosen, inputs = method.build(), [ratings, *features.paths]
+    chosen = method.build()
+    inputs = [ratings, *features.paths]
     check_model_output("--output", output, inputs)
     if checkpoint is not None:
         check_model_output("--checkpoint", checkpoint, inputs)
         check_different("--checkpoint and --output", checkpoint, output)
     with machines.connect(fitting.threads, chosen) as cluster:
         data = reading.read(ratings, fitting.quiet, cluster)
-        keywords: dict[str, Any] = fitting.keywords | (
-            {"backend": cluster, "threads": None} if cluster else {"backend": machines.backend}
-        )
+        keywords: dict[str, Any] = fitting.keywords | {"backend": cluster or machines.backend}
+        if cluster:
+            keywords["threads"] = None  # --threads has gone to the workers.
         model = pmfkit.fit(data, chosen, **features.read(), **keywords, checkpoint=checkpoint)
     save_model(model, output, fitting.quiet, lists)
     if checkpoint is not None and os.path.isfile(place := os.path.expanduser(checkpoint)):

@@ -30,5 +30,6 @@ def forget(
     new = old.forget(users, items) if users or items else old
     new.save(output, users=not all_users, lists=lists)
     if not quiet:
-        gone = len(old.users) - (0 if all_users else len(new.users)), len(old.items) - len(new.items)
-        note(f"Saved {output} without {gone[0]:,} users and {gone[1]:,} items")
+        users_gone = len(old.users) - (0 if all_users else len(new.users))
+        items_gone = len(old.items) - len(new.items)
+        note(f"Saved {output} without {users_gone:,} users and {items_gone:,} items")

@@ -33,7 +33,8 @@ def predict(
 ) -> None:
     """Predict ratings, with intervals."""
     output.check(model, pairs, titles.titles_path)
-    if (users or items or rates) if pairs else not (items and (users or rates)):
+    is_one_source = not (users or items or rates) if pairs else bool(items and (users or rates))
+    if not is_one_source:
         raise PmfkitError("give a file of pairs, or --item with --user or --rate")
     fitted = pmfkit.load(model)
     if rates:
@@ -43,6 +44,9 @@ def predict(
     else:
         who, what, when = (users, items, times) if pairs is None else reading.read(pairs, fitted, times)
         table = fitted.predict(who, what, level, times=when, noise=noise)
-        for threshold in [None] * probabilities + [at_least] * (at_least is not None):
+        thresholds: list[float | None] = [None] if probabilities else []  # None asks for each rating value's chance.
+        if at_least is not None:
+            thresholds.append(at_least)
+        for threshold in thresholds:
             table = table.hstack(fitted.probabilities(who, what, threshold, times=when).drop("user", "item"))
     output.table([table], titles.read_for(fitted))

@@ -47,8 +47,8 @@ def recommend(
     options: dict[str, Any] = {"by": by, "explore": draw, "recency": recency, "novelty": novelty, "repeats": repeats}
     options |= {
         "reasons": reasons,
-        "candidates": _items("--candidate", candidates, candidate_pairs, reading),
-        "exclude": _items("--exclude", exclude, exclude_pairs, reading),
+        "candidates": _items_or_pairs("--candidate", candidates, candidate_pairs, reading),
+        "exclude": _items_or_pairs("--exclude", exclude, exclude_pairs, reading),
     }
     if machines.backend == "cuda":
         raise PmfkitError("--backend cuda is only for fit: lists are made on the CPU, so leave it out")
@@ -69,7 +69,8 @@ def recommend(
         output.table(fitted.recommend_batches(users, n, **options), titles.read_for(fitted))
 
 
-def _items(flag: str, items: list[str] | None, pairs: str | None, reading: PairsOptions) -> object:
+def _items_or_pairs(flag: str, items: list[str] | None, pairs: str | None, reading: PairsOptions) -> object:
+    """Return the items that `flag` names for all users, or each user's own from the file that its -pairs twin names."""
     if items and pairs:
         raise PmfkitError(f"give {flag} or {flag}-pairs, not both")
     return items if pairs is None else pmfkit.read_pairs(pairs, **given(reading))

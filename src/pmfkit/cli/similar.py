@@ -23,4 +23,5 @@ def similar(
     """List the items that the same people interact with and like."""
     output.check(model, titles.titles_path)
     fitted = pmfkit.load(model)
-    output.table([fitted.similar_items([*(named or ()), *(items or ())] or None, n)], titles.read_for(fitted))
+    asked = [*(named or ()), *(items or ())]
+    output.table([fitted.similar_items(asked or None, n)], titles.read_for(fitted))

@@ -29,7 +29,8 @@ def split(
     for output in outputs:
         output.check(ratings)
     check_different("TRAIN and TEST", train_path, test_path)
-    parts = dict(zip(outputs, pmfkit.split(reading.read(ratings, quiet), test, seed, by), strict=True))
+    data = reading.read(ratings, quiet)
+    parts = dict(zip(outputs, pmfkit.split(data, test, seed, by), strict=True))
     write_together([(output, part.to_frame()) for output, part in parts.items()])
     if not quiet:
         for output, part in parts.items():

@@ -29,8 +29,10 @@ def update(
         raise PmfkitError("there is nothing to add: give ratings, features or --refit")
     if fitting.scale and not refit:
         raise PmfkitError("--scale can change only with --refit")
-    old, tables = pmfkit.load(model), features.read()
-    new = old.update(None if ratings is None else reading.like(old).read(ratings, fitting.quiet), **tables)
+    old = pmfkit.load(model)
+    tables = features.read()
+    added = None if ratings is None else reading.like(old).read(ratings, fitting.quiet)
+    new = old.update(added, **tables)
     if refit:
         new = pmfkit.fit(new.ratings, start=new, **tables, **fitting.keywords)
     save_model(new, output, fitting.quiet, lists)

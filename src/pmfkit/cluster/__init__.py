@@ -39,22 +39,22 @@ class Cluster:
 
     @property
     def threads(self) -> int:
-        """The driver's own."""
+        """The number of threads that the driver, which is this process, may use."""
         return thread_count(None)
 
     def __repr__(self) -> str:
         return f"Cluster(workers={len(self.pool)}, threads={self.pool.threads})"
 
     def read_ratings(self, source: Any, **options: Any) -> Ratings:
-        """`pmfkit.read_ratings`, with Parquet read by the workers. Its ratings are then on disk."""
+        """Read ratings as `pmfkit.read_ratings` does. The workers read Parquet, whose ratings then stay on disk."""
         return ingest.read(self.pool, source, options)
 
     def check_memory(self, ratings: Ratings, method: Method) -> None:
-        """For `fit`: refuse one whose rows the driver has no room for."""
+        """Refuse a fit whose rows the driver has no room for. `fit` calls this."""
         memory.check(ratings, method, is_local=False)
 
     def hold(self, ratings: Ratings, encode: Encode) -> Backend:
-        """A back end, for `fit`."""
+        """Return a back end that spreads the ratings over the workers. `fit` calls this."""
         return RayBackend(Placement(self.pool, ratings, encode))
 
     def recommend(self, model: Model | AnyPath, folder: AnyPath, n: int = 10, **options: Any) -> None:

@@ -32,14 +32,14 @@ class MovieLens(NamedTuple):
 def movielens(
     name: str = "ml-100k", folder: str | os.PathLike[str] | None = None, base_url: str = BASE_URL
 ) -> MovieLens:
-    """A MovieLens set's ratings and titles. It is downloaded once, into `folder` or the user's cache."""
+    """Return a MovieLens set's ratings and titles. It is downloaded once, into `folder` or the user's cache."""
     path = download(name, folder, base_url)
     encoding = "latin-1" if name in ("ml-100k", "ml-1m") else "utf-8"
     return MovieLens(read_ratings(path), read_titles(path, encoding=encoding))
 
 
 def download(name: str, folder: str | os.PathLike[str] | None = None, base_url: str = BASE_URL) -> Path:
-    """The path of the set's zip, which is fetched unless a copy with the published checksum is there."""
+    """Return the path of the set's zip, which is fetched unless a copy with the published checksum is there."""
     if name not in MD5:
         raise PmfkitError(f"there is no MovieLens set {quoted(name)}: choose from {listed(MD5)}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pmfkit")
@@ -53,9 +53,10 @@ def download(name: str, folder: str | os.PathLike[str] | None = None, base_url: 
     except OSError as error:
         raise PmfkitError(f"cannot use the folder {printable(path.parent)}: {error.strerror}") from None
 
-    url, digest = f"{base_url.rstrip('/')}/{name}.zip", _md5()
+    url = f"{base_url.rstrip('/')}/{name}.zip"
+    digest = _md5()
     with atomic_write(path) as out:
-        for chunk in _chunks(url, path):
+        for chunk in _downloaded_chunks(url, path):
             digest.update(chunk)
             if out.tell() + out.write(chunk) > MAX_DOWNLOAD:
                 break
@@ -68,7 +69,8 @@ def _md5() -> "hashlib._Hash":
     return hashlib.md5(usedforsecurity=False)
 
 
-def _chunks(url: str, path: Path) -> Iterator[bytes]:
+def _downloaded_chunks(url: str, path: Path) -> Iterator[bytes]:
+    """Yield the body at `url` in pieces. If that fails, the error tells the user to save the file as `path`."""
     import http.client
     import urllib.error
     import urllib.request

@@ -11,14 +11,16 @@ from pmfkit.data.sparse import offsets_of
 from pmfkit.errors import PmfkitError
 from pmfkit.threads import blocks
 
-_CROWDS = 32
+_CLUSTERS = 32  # Groups of users with similar tastes, who tend to rate the same items.
 _USER_SKEW, _ITEM_SKEW = 0.9, 1.4  # Standard deviations of log activity and of log popularity.
 _CELLS_PER_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Simulation:
-    """rating = mean + user_biases[u] + item_biases[i] + user_factors[u] · item_factors[i] + noise
+    """Simulated ratings, and the true parameters that they were drawn from.
+
+    rating = mean + user_biases[u] + item_biases[i] + user_factors[u] · item_factors[i] + noise
 
     Ids are the indexes u and i, counted from 0. An item that nobody interacted with is not in `ratings`.
     """
@@ -55,7 +57,9 @@ def simulate(
     stars: bool = False,
     seed: int = 0,
 ) -> Simulation:
-    """Skewed like real data: a few users and items have most ratings, and people choose what they tend to like.
+    """Draw ratings from a PMF model with known parameters.
+
+    They are skewed like real data: a few users and items have most ratings, and people rate what they tend to like.
 
     Args:
         signal_std: The spread of u·v. Each factor then has the spread (signal_std² / rank)^¼.
@@ -67,7 +71,8 @@ def simulate(
         raise PmfkitError(f"{users:,} users can give {items:,} items from {users:,} to {users * items:,} ratings")
     if min(checks.number("noise_std", noise_std), checks.number("bias_std", bias_std)) < 0:
         raise PmfkitError("noise_std and bias_std cannot be negative")
-    mean, rng = checks.number("mean", mean), np.random.default_rng(checks.whole_number("seed", seed, 0))
+    mean = checks.number("mean", mean)
+    rng = np.random.default_rng(checks.whole_number("seed", seed, 0))
     prior_std = (checks.number("signal_std", signal_std, 0) ** 2 / rank) ** 0.25
     tastes, traits = (rng.standard_normal((count, rank), np.float32) for count in (users, items))
     user_biases, item_biases = (bias_std * rng.standard_normal(count) for count in (users, items))
@@ -76,7 +81,8 @@ def simulate(
 
     values = np.empty(ratings, np.float32)
     for block in blocks(ratings, _CELLS_PER_BLOCK // rank):
-        u, i = offsets.searchsorted(np.arange(block.start, block.stop), "right") - 1, item_index[block]
+        u = offsets.searchsorted(np.arange(block.start, block.stop), "right") - 1
+        i = item_index[block]
         score = mean + user_biases[u] + item_biases[i] + prior_std**2 * np.einsum("pk,pk->p", tastes[u], traits[i])
         score += noise_std * rng.standard_normal(len(score))
         values[block] = score.round().clip(1, 5) if stars else score
@@ -96,8 +102,9 @@ def simulate(
 
 
 def _activity(users: int, items: int, ratings: int, rng: np.random.Generator) -> np.ndarray:
-    """Log-normal counts from 1 to `items` that add up to `ratings`."""
-    counts, shares = np.ones(users, np.int64), rng.lognormal(0, _USER_SKEW, users)
+    """Draw each user's number of ratings: log-normal counts from 1 to `items` that add up to `ratings`."""
+    counts = np.ones(users, np.int64)
+    shares = rng.lognormal(0, _USER_SKEW, users)
     while missing := ratings - counts.sum():
         shares[counts == items] = 0
         counts = np.minimum(counts + rng.multinomial(missing, shares / shares.sum()), items)
@@ -105,25 +112,32 @@ def _activity(users: int, items: int, ratings: int, rng: np.random.Generator) ->
 
 
 def _chosen_items(tastes: np.ndarray, traits: np.ndarray, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each user's items, ascending. Users fall into crowds by taste, and each crowd has its own charts."""
+    """Draw each user's items, ascending. Users fall into clusters by taste, each with its own popularity of items."""
     items, rank = traits.shape
-    centers = rng.standard_normal((_CROWDS, rank), np.float32)
+    centers = rng.standard_normal((_CLUSTERS, rank), np.float32)
     centers /= np.linalg.norm(centers, axis=1, keepdims=True)
-    crowds, appeal = (tastes @ centers.T).argmax(axis=1), _ITEM_SKEW * rng.standard_normal(items)
-    chosen, counts = np.empty(offsets[-1], np.int32), np.diff(offsets)
-    for crowd, center in enumerate(centers):
-        members = np.flatnonzero(crowds == crowd)
-        charts = np.exp(appeal + traits @ center * min(1, 2 / math.sqrt(rank)))
-        keys = _distinct_draws(counts[members], charts / charts.sum(), rng)
+    clusters = (tastes @ centers.T).argmax(axis=1)
+    appeal = _ITEM_SKEW * rng.standard_normal(items)
+    chosen = np.empty(offsets[-1], np.int32)
+    counts = np.diff(offsets)
+    for cluster, center in enumerate(centers):
+        members = np.flatnonzero(clusters == cluster)
+        popularity = np.exp(appeal + traits @ center * min(1, 2 / math.sqrt(rank)))
+        keys = _distinct_draws(counts[members], popularity / popularity.sum(), rng)
         starts = np.repeat(offsets[members] - offsets_of(counts[members])[:-1], counts[members])
         chosen[starts + np.arange(len(keys))] = keys % items
     return chosen
 
 
 def _distinct_draws(counts: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Sorted keys row · items + item, with counts[row] different items for each row."""
-    items, done = len(chances), []
-    keys, missing = np.empty(0, np.int64), counts.copy()
+    """Draw `counts[row]` different items for each row, by their `chances`. Return the sorted keys row · items + item.
+
+    Each round draws with replacement and drops the repeats, until no row is missing any.
+    """
+    items = len(chances)
+    full_rows = []
+    keys = np.empty(0, np.int64)  # Those of the rows that are not yet full.
+    missing = counts.copy()
     while missing.any():
         rows = np.repeat(np.arange(len(counts)), missing)
         drawn = rng.permutation(np.repeat(np.arange(items), rng.multinomial(len(rows), chances)))
@@ -131,7 +145,7 @@ def _distinct_draws(counts: np.ndarray, chances: np.ndarray, rng: np.random.Gene
         keys = keys[np.diff(keys, prepend=-1) > 0]
         missing[missing > 0] = (counts - np.bincount(keys // items, minlength=len(counts)))[missing > 0]
         full = missing[keys // items] == 0
-        done.append(keys[full])
+        full_rows.append(keys[full])
         keys = keys[~full]
         chances = 0.9 * chances + 0.1 / items  # Whoever has rated all the hits moves on to the rest.
-    return np.sort(np.concatenate([keys, *done]))
+    return np.sort(np.concatenate([keys, *full_rows]))

@@ -8,18 +8,23 @@ import polars as pl
 
 from pmfkit.io.terminal import printable
 
-_LONGEST, _HEAD = 30, 12
+_LONGEST = 30  # The characters in a label.
+_HEAD = 12  # The characters kept from the start of a name whose middle is cut out.
 
 
 def distinct(titles: pl.Series, ids: pl.Series) -> list[str]:
-    """Items that share a title have their ids added."""
+    """Return a printable name for each item: its title, with its id added if another item has the same title."""
     counts = Counter(titles)
     names = (f"{title} [{id_}]" if counts[title] > 1 else title for title, id_ in zip(titles, ids, strict=True))
     return [printable(name).translate({0xFFFE: "�", 0xFFFF: "�"}) for name in names]  # XML has no such characters.
 
 
 def shortened(names: list[str]) -> list[str]:
-    """For the map. Each takes the first of these forms that no other name has too."""
+    """Shorten names for the map, keeping them distinct.
+
+    Each takes the first of these forms that no other name has: cut short without its year, cut short, or its start and
+    the part that sets it apart. Failing those, it stays whole.
+    """
     forms = [
         [_cut(re.sub(r"(?<=\S) \(\d{4}\)$", "", name), _LONGEST) for name in names],
         [_cut(name, _LONGEST) for name in names],
@@ -34,7 +39,7 @@ def shortened(names: list[str]) -> list[str]:
 
 
 def _from_difference(name: str, names: list[str]) -> str:
-    """Its start, and then the word in which it parts from the name most like it."""
+    """Shorten a name to its start, and then the word at which it first differs from the name most like it."""
     rivals = (other for other in names if other != name and other.startswith(name[:_HEAD]))
     shared = max((len(os.path.commonprefix([name, other])) for other in rivals), default=0)  # noqa: RUF071
     start = max(name.rfind(" ", 0, shared) + 1, shared - _HEAD // 2)

@@ -26,7 +26,7 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class Report:
-    """A notebook shows it as the value of a cell."""
+    """A report's HTML page. Save it, or have a notebook show it as the value of a cell."""
 
     html: str = field(repr=False)
 
@@ -43,7 +43,7 @@ class Report:
 def report(
     model: Model, test: object = None, titles: object = None, *, name: str | None = None, repeats: bool = False
 ) -> Report:
-    """What is in the data, how the fit went, what it learned and how good it is. No user is named.
+    """Make a page on the data, how the fit went, what it learned and how good it is. No user is named.
 
     Args:
         test: Held-out ratings, as `read_ratings` takes them. Accuracy and intervals are measured only on these.
@@ -54,7 +54,8 @@ def report(
     if not isinstance(model, Model):
         raise PmfkitError(f"report takes a fitted model, not {type(model).__name__}: see pmfkit.load")
     ratings = model.ratings  # First, since a model saved with users=False has none, and says so.
-    summary, scores = model.summary(), None if test is None else evaluate(model, test, repeats=repeats)
+    summary = model.summary()
+    scores = None if test is None else evaluate(model, test, repeats=repeats)
     labels, title_notes = _labels(model, titles)
     with plots.style():
         parts = [
@@ -81,11 +82,12 @@ def report(
 
 
 def _labels(model: Model, source: object) -> tuple[pl.Series, list[str]]:
-    """Each item's title or else its id, and a note if none has a title."""
+    """Return each item's title or else its id, and a note for the page if no item has a title."""
     items = model.items["item"]
     if source is None:
         return items.cast(pl.String), []
-    table, notes = read_titles(source), []
+    table = read_titles(source)
+    notes = []
     if not model.knows_items(table["item"]).any():
         notes.append(
             f"no id in the titles is an item of the model: they have {quoted(table['item'][0])} where the model "
@@ -96,6 +98,6 @@ def _labels(model: Model, source: object) -> tuple[pl.Series, list[str]]:
 
 
 def _origin(test: object) -> str:
-    """The page may be shared, so it leaves out the folders."""
+    """Return " from NAME" if the test ratings came from a file. The page may be shared, so its folders are left out."""
     source = test.source.name if isinstance(test, Ratings) and test.source.format else test
     return f" from {printable(Path(source).name)}" if isinstance(source, str | os.PathLike) else ""

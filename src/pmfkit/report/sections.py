@@ -35,6 +35,7 @@ _TERMS = {
 
 
 def data(model: Model, summary: Summary, ratings: Ratings) -> Section:
+    """Make the section on the size of the data, and on how ratings are spread over values, users and items."""
     noun = "rating" if model.has_ratings else "interaction"
     users, items = (table.filter(pl.col("ratings") > 0)["ratings"].to_numpy() for table in (model.users, model.items))
     sizes = {noun: summary.ratings, "user": len(users), "item": len(items)}
@@ -48,7 +49,8 @@ def data(model: Model, summary: Summary, ratings: Ratings) -> Section:
     )
     if model.has_ratings:
         values = ratings.values[~np.isin(ratings.values, model.outliers["rating"].to_numpy())]
-        low, high, mean = plain(float(values.min())), plain(float(values.max())), figure(values.mean(dtype=float))
+        low, high = plain(float(values.min())), plain(float(values.max()))
+        mean = figure(values.mean(dtype=float))
         subject = f"Apart from {counted(summary.outliers, 'outlier')}, ratings" if summary.outliers else "Ratings"
         section.answer += f" {subject} run from {low} to {high}, and average {mean}."
         section.plots.insert(0, plots.histogram(values, model.levels))
@@ -56,9 +58,12 @@ def data(model: Model, summary: Summary, ratings: Ratings) -> Section:
 
 
 def convergence(model: Model, summary: Summary) -> Section:
-    history, unit = model.history, model.method.length_option.removesuffix("s")
+    """Make the section on whether training converged, with a plot of each figure that its history records."""
+    history = model.history
+    unit = model.method.length_option.removesuffix("s")
     traced = [name for name in _TRACES if name in history.columns and history[name].is_finite().any()]
-    stages, answer = set(history["stage"]), f"{summary.convergence[0].upper()}{summary.convergence[1:]}."
+    stages = set(history["stage"])
+    answer = f"{summary.convergence[0].upper()}{summary.convergence[1:]}."
     if "validating" in stages:
         answer += " The last stage takes the held-out ratings back in, so its objective sums over more of them."
     if "validation_rmse" in traced and summary.warp != 1:
@@ -68,29 +73,30 @@ def convergence(model: Model, summary: Summary) -> Section:
     if "noise_std" in traced:
         # The summary's noise also counts heavy tails and unused dimensions, so the trace shows only its course.
         ending = pl.col("noise_std").tail(1 + (summary.sweeps - summary.burn_in) // 2).mean()
-        stage = (
-            pl.when(pl.col("sweep") <= summary.burn_in).then(pl.lit("burn-in")).otherwise("stage")
-        )  # It can restart.
+        is_burn_in = pl.col("sweep") <= summary.burn_in  # The history's stages do not show that it can restart.
+        stage = pl.when(is_burn_in).then(pl.lit("burn-in")).otherwise("stage")
         history = history.with_columns(pl.col("noise_std") / ending - 1, stage=stage)
     traces: list[str] = [plots.trace(_TRACES[name], history, name, unit, name in _SHARES) for name in traced]
     return Section("Did training converge?", answer, {}, traces)
 
 
 def learned(model: Model, summary: Summary) -> Section:
-    question, dimensions = "What was learned?", counted(summary.rank, "dimension")
+    """Make the section on the likelihood, the noise, the priors and the dimensions in use."""
+    question = "What was learned?"
+    dimensions = counted(summary.rank, "dimension")
     if not model.has_ratings:
         return Section(question, f"Who interacts with what, in {dimensions}. Interactions have no noise to learn.")
     if model.levels is not None and len(model.levels) == 1:
         return Section(question, "Nothing about taste or noise, since the ratings that count are all the same.")
     section = Section(question, "", {"noise std": figure(summary.noise_std)})
-    sentences = [_likelihood(summary), _noise(model, summary)]
+    sentences = [_likelihood_text(summary), _noise_text(model, summary)]
     if summary.time_share is not None:
-        sentences.append(_time(summary.time_share, summary.time_terms))
+        sentences.append(_time_text(summary.time_share, summary.time_terms))
     if summary.rank:
         sentences = [
             f"Of {dimensions}, the data supports {summary.effective_rank}.",
             *sentences,
-            _ratio(model, summary),
+            _lambda_text(model, summary),
         ]
         section.figures |= {
             "user prior std": figure(summary.user_prior_std),
@@ -105,7 +111,9 @@ def learned(model: Model, summary: Summary) -> Section:
 
 
 def terms(summary: Summary) -> Section:
-    question, worths = "What are its lists made of?", dict(sorted(summary.terms.items(), key=lambda term: -term[1]))
+    """Make the section on the ranking terms in the blend, and what each is worth."""
+    question = "What are its lists made of?"
+    worths = dict(sorted(summary.terms.items(), key=lambda term: -term[1]))
     if not worths:
         return Section(
             question,
@@ -120,7 +128,7 @@ def terms(summary: Summary) -> Section:
     return Section(question, answer, {}, [plots.comparison("Worth, in nats for each interaction", worths, len(worths))])
 
 
-def _likelihood(summary: Summary) -> str:
+def _likelihood_text(summary: Summary) -> str:
     kind, comma, rest = summary.likelihood.partition(",")
     text = f"The likelihood is {_LIKELIHOODS.get(kind, kind)}{comma}{rest}."
     if "censored" in summary.likelihood:
@@ -130,16 +138,18 @@ def _likelihood(summary: Summary) -> str:
     return text
 
 
-def _noise(model: Model, summary: Summary) -> str:
+def _noise_text(model: Model, summary: Summary) -> str:
     size = f"about {figure(summary.noise_std)}{_on_scale(summary)}"
     if isinstance(model.method, Gibbs):
         text = f"The noise, which no dimension in use explains, is {size}."
     else:
         text = f"A point estimate learns no noise, and takes it to be {size}."
-    return text + " The priors and the strengths are on that scale too." * summary.latent
+    if summary.latent:
+        text += " The priors and the strengths are on that scale too."
+    return text
 
 
-def _time(share: float, stds: dict[str, float]) -> str:
+def _time_text(share: float, stds: dict[str, float]) -> str:
     if not share:
         return "The ratings' times explain none of the noise."
     parts = ", ".join(f"{term} {figure(std, 2)}" for term, std in stds.items())
@@ -147,13 +157,17 @@ def _time(share: float, stds: dict[str, float]) -> str:
 
 
 def _on_scale(summary: Summary) -> str:
+    """Return a phrase that names the scale of the noise, or nothing if that is the ratings' own."""
     if summary.warp != 1:
-        return f" on the warped scale ({f'ratings to the power {summary.warp:g}' if summary.warp else 'log ratings'})"
-    return " on the latent scale, which is not the ratings' own" * summary.latent
+        warped = f"ratings to the power {summary.warp:g}" if summary.warp else "log ratings"
+        return f" on the warped scale ({warped})"
+    return " on the latent scale, which is not the ratings' own" if summary.latent else ""
 
 
-def _ratio(model: Model, summary: Summary) -> str:
-    text, history = "λ is the noise variance over the prior variance", model.history
+def _lambda_text(model: Model, summary: Summary) -> str:
+    """Say what λ is, and warn if it differs from the regularization that the history shows."""
+    text = "λ is the noise variance over the prior variance"
+    history = model.history
     ratio = math.sqrt(summary.lambda_user * summary.lambda_item)
     if "regularization" in history.columns and not math.isclose(history["regularization"][-1], ratio, rel_tol=0.01):
         text += ". It differs from the regularization above, which this prior rescales or adapts"

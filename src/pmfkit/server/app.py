@@ -1,4 +1,4 @@
-"""The app: the routes and the page, behind what every request passes through."""
+"""Assemble the app from the routes, the page and the middleware."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ def create_app(
     token: str | None = None,
     notify: Notify | None = None,
 ) -> FastAPI:
-    """An ASGI app for a model, already warm. While it runs, it takes up changes to the files that it was given.
+    """Make an ASGI app that serves a model, with its kernels compiled. It reloads its files when they change.
 
     Args:
         titles: Whatever `read_titles` takes.
@@ -48,11 +48,13 @@ def create_app(
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        """Watch the model's and the titles' files for as long as the app runs."""
         watcher = asyncio.create_task(live.watch())
         yield
         watcher.cancel()
 
-    async def problem(_: Request, error: Exception) -> Response:
+    async def error_response(_: Request, error: Exception) -> Response:
+        """Give every refusal, failed validation and HTTP error the same JSON shape."""
         if isinstance(error, HTTPException):
             return JSONResponse({"error": error.detail, "field": None}, error.status_code, error.headers)
         refusal = Refusal.of_invalid(error) if isinstance(error, RequestValidationError) else error
@@ -67,18 +69,20 @@ def create_app(
         redoc_url=None,
         lifespan=lifespan,
         responses={"4XX": {"model": schemas.Problem, "description": "What was wrong, and in which field"}},
-        exception_handlers=dict.fromkeys([Refusal, RequestValidationError, HTTPException], problem),
+        exception_handlers=dict.fromkeys([Refusal, RequestValidationError, HTTPException], error_response),
         generate_unique_id_function=lambda route: route.name,
         # FastAPI's OpenTelemetry spans hold the query string, with its user id, and its logs may quote a request.
         telemetry={"tracing": False, "logs": False},
     )
     app.state.lifespan = lifespan
-    add_routes(app, live, metrics := Metrics(live))
+    metrics = Metrics(live)
+    add_routes(app, live, metrics)
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
     app.mount("/static", StaticFiles(directory=_STATIC))
     app.add_middleware(LargeBodies)  # The first is the innermost.
     app.add_middleware(Guard, token=token)
     app.add_middleware(Meter, metrics=metrics, routes=set(app.openapi()["paths"]))
-    plain_schema, locked = app.openapi, token is not None
+    plain_schema = app.openapi
+    locked = token is not None
     app.openapi = lambda: described(plain_schema(), live.answers, locked=locked)  # type: ignore[method-assign]
     return app

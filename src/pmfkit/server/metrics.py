@@ -20,9 +20,13 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Metrics:
+    """The registry of request counts and latencies, which also reports on the model in service."""
+
     def __init__(self, live: Live) -> None:
-        self._live, self.registry = live, CollectorRegistry()
+        self._live = live
+        self.registry = CollectorRegistry()
         self.registry.register(self)
+        # With several workers the counts are read from their files, so this process's own must not be registered too.
         own = None if SHARED_FOLDER in os.environ else self.registry
         if own is None:
             MultiProcessCollector(self.registry)
@@ -32,15 +36,18 @@ class Metrics:
             "pmfkit_request_duration_seconds", "Time to an answer's start.", ["route"], registry=own, buckets=_SECONDS
         )
         # Looking a label up costs more than counting.
-        self._requests, self._seconds = functools.cache(requests.labels), functools.cache(seconds.labels)
+        self._requests = functools.cache(requests.labels)
+        self._seconds = functools.cache(seconds.labels)
 
     def count(self, route: str, status: int, seconds: float) -> None:
+        """Record one request's status and latency."""
         self._requests(route, status).inc()
         self._seconds(route).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
-        """The model in service, at the time of a scrape."""
-        live, info = self._live, self._live.answers.info
+        """Yield the metrics that describe the model in service. Prometheus' client calls this at each scrape."""
+        live = self._live
+        info = live.answers.info
         about = {"method": info.method, "checksum": info.checksum or "", "version": info.version}
         yield InfoMetricFamily("pmfkit_model", "The model in service.", about)
         yield GaugeMetricFamily("pmfkit_model_generation", "1, and one more for each replacement.", live.generation)
@@ -51,7 +58,7 @@ class Metrics:
 
 
 class Meter:
-    """Plain ASGI, since it stands before every request."""
+    """Middleware that counts and times each request. It is plain ASGI, for speed."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
         self._app, self._metrics, self._routes = app, metrics, routes
@@ -59,7 +66,8 @@ class Meter:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        path, start = scope["path"].removeprefix(scope.get("root_path", "")), time.perf_counter()
+        start = time.perf_counter()
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
         route = path if path in self._routes else "other"
         started = False
 

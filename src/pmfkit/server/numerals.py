@@ -33,7 +33,7 @@ _SPELLINGS = {word: line.split() for line in _NUMBERS.splitlines() for word in l
 
 
 def spellings(word: str) -> list[str]:
-    """Every lowercase word for the number that `word` spells. A word that is no number has only itself.
+    """Return every lowercase spelling of the number that `word` stands for, or only `word` if it is no number.
 
     >>> spellings("ii")
     ['2', 'ii', 'two', '2nd', 'second']

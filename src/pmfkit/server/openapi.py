@@ -9,13 +9,14 @@ _ANY_ID = "1"  # Every route but /similar answers for an id that the model lacks
 
 
 def described(schema: Record, answers: Answers, *, locked: bool) -> Record:
-    """A copy of FastAPI's `schema`, with examples.
+    """Return a copy of FastAPI's `schema` with an example request for each route.
 
     Args:
         locked: Whether the server has a token. The schema needs none, so its examples then hold nothing of the data.
     """
     schema = copy.deepcopy(schema)
-    for path, example in (_generic_examples() if locked else _own_examples(answers)).items():
+    examples = _generic_examples() if locked else _own_examples(answers)
+    for path, example in examples.items():
         for operation in schema["paths"][path].values():
             _add_example(operation, example)
     if locked:  # The guard does the checking. This gives the OpenAPI page its Authorize button.
@@ -25,13 +26,13 @@ def described(schema: Record, answers: Answers, *, locked: bool) -> Record:
 
 
 def _generic_examples(item: str = _ANY_ID) -> dict[str, Record]:
-    """The fields of a request to each route. No real user is named."""
+    """Return the fields of an example request, by route. No real user is named."""
     pair = {"users": [_ANY_ID], "items": [item]}
     return {"/recommend": {"user": _ANY_ID}, "/recommend_for": {"ratings": {}}, "/predict": pair, "/score": pair}
 
 
 def _own_examples(answers: Answers) -> dict[str, Record]:
-    """The same with the model's most rated item. A route that the model must refuse has no example."""
+    """Return example requests, by route, about the model's most rated item. A route that it must refuse has none."""
     item = answers.search("", 1)["items"][0]["item"]
     examples = _generic_examples(item) if answers.has_users else {}
     if not answers.info.has_ratings:
@@ -40,6 +41,7 @@ def _own_examples(answers: Answers) -> dict[str, Record]:
 
 
 def _add_example(operation: dict[str, Any], example: Record) -> None:
+    """Write `example` into an OpenAPI operation, as its body or as its query parameters."""
     if "requestBody" in operation:
         operation["requestBody"]["content"]["application/json"]["example"] = example
     for parameter in operation.get("parameters", []):

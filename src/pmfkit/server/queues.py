@@ -23,11 +23,12 @@ class Queue:
     """Lets `width` requests work at once, in order of arrival."""
 
     def __init__(self, width: int) -> None:
-        self._turns, self._waiting = asyncio.Semaphore(width), 0
+        self._turns = asyncio.Semaphore(width)
+        self._waiting = 0
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Refuses a request that finds the queue full, or that has waited too long."""
+        """Wait for a turn and hold it. A request that finds the queue full, or waits too long, is refused with 503."""
         if self._waiting >= MAX_WAITING:
             raise _busy()
         self._waiting += 1
@@ -51,7 +52,7 @@ class Batches:
         self._open: dict[Hashable, tuple[list[Any], asyncio.Task[list[Any]]]] = {}
 
     async def join(self, key: Hashable, entry: Any, call: Callable[[list[Any]], list[Any]]) -> Any:
-        """The result for `entry`, from one `call` on the entries of all the requests that gave the same `key`."""
+        """Add `entry` to the open batch for `key`, and return its result from one `call` on the whole batch."""
         if key not in self._open:
             self._open[key] = [], asyncio.create_task(self._run(key, call))
         entries, results = self._open[key]
@@ -60,7 +61,9 @@ class Batches:
         return (await asyncio.shield(results))[index]  # A request that is cancelled must not cancel the others.
 
     async def _run(self, key: Hashable, call: Callable[[list[Any]], list[Any]]) -> list[Any]:
-        entries, seen = self._open[key][0], 0
+        """Let the batch grow until it is full or no more requests arrive, then close it and make the call."""
+        entries, _ = self._open[key]
+        seen = 0
         while seen < len(entries) < MAX_BATCH_SIZE:
             seen = len(entries)
             # A request takes two turns of the event loop to get here: one makes its task, and the next runs it.
@@ -71,13 +74,14 @@ class Batches:
 
 
 class LargeBodies:
-    """Limits a body's size and time, and lets large ones through one at a time.
+    """Middleware that limits a body's size and time to arrive, and lets large bodies through one at a time.
 
     FastAPI parses them on the event loop, where all else waits.
     """
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._queue = app, Queue(1)
+        self._app = app
+        self._queue = Queue(1)
         self._limited = RequestBodyLimitMiddleware(self._pass_on, max_body_size=MAX_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -89,6 +93,7 @@ class LargeBodies:
             await refusal.response()(scope, receive, send)
 
     async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Read the whole body, wait for a turn if it is large, and then hand the request to the app."""
         messages = await _whole_body(receive)  # It comes first, so that a slow sender holds no turn.
         if messages[-1]["type"] == "http.disconnect":
             return
@@ -98,11 +103,13 @@ class LargeBodies:
         async def replay() -> Message:
             return messages.pop() if messages else await receive()
 
-        async with self._queue.turn() if len(body) > LARGE_BODY_BYTES else contextlib.nullcontext():
+        turn = self._queue.turn() if len(body) > LARGE_BODY_BYTES else contextlib.nullcontext()
+        async with turn:
             await self._app(scope, replay, send)
 
 
 async def _whole_body(receive: Receive) -> list[Message]:
+    """Receive all the messages of a request's body, or refuse it with 408 if they come too slowly."""
     try:
         async with asyncio.timeout(BODY_SECONDS):
             messages = [await receive()]

@@ -17,9 +17,13 @@ class Refusal(Exception):
 
     @classmethod
     def of_invalid(cls, error: RequestValidationError) -> "Refusal":
-        """FastAPI's own answer echoes the input, and fails where that is NaN."""
+        """Make a refusal from the first failure of a request's validation.
+
+        FastAPI's own response echoes the input, and fails where that is NaN.
+        """
         first = error.errors()[0]
-        field = "body" if first["type"] == "json_invalid" else ".".join(map(str, first["loc"][1:])) or "body"
+        location = ".".join(map(str, first["loc"][1:]))
+        field = "body" if first["type"] == "json_invalid" or not location else location
         if field == "body":
             return cls(field, "send a JSON object, with Content-Type: application/json")
         return cls(printable(field[:100]), first["msg"].removeprefix("Value error, "))

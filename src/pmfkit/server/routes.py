@@ -1,4 +1,4 @@
-"""The routes."""
+"""The routes, and the queue that each waits in. A route's docstring is its description on the OpenAPI page."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_type_hints
@@ -25,20 +25,22 @@ _THREADS = 4  # Most of a small request holds the GIL, so more would only take t
 
 
 class _Route(APIRoute):
-    """Validates an endpoint's `query` with one call to its model. FastAPI's own way costs more than a list does."""
+    """A route that validates its endpoint's `query` in one Pydantic call. FastAPI's way costs more than a list does."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        form = get_type_hints(self.endpoint).get("query")
-        stock = super().get_route_handler()
-        if form is None:
-            return stock
+        schema = get_type_hints(self.endpoint).get("query")
+        default_handler = super().get_route_handler()
+        if schema is None:
+            return default_handler
 
         async def handle(request: Request) -> Response:
             if not hasattr(request.app.state, "has_pmfkit_routes"):
-                return await stock(request)  # Another app has included the route, perhaps behind its authentication.
+                return await default_handler(
+                    request
+                )  # Another app has included the route, perhaps behind its authentication.
             fields = parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True)
             try:
-                query = form.model_validate(dict(fields))
+                query = schema.model_validate(dict(fields))
             except ValidationError as error:
                 located = [each | {"loc": ("query", *each["loc"])} for each in error.errors()]
                 raise RequestValidationError(located) from None
@@ -48,12 +50,17 @@ class _Route(APIRoute):
 
 
 def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
-    usual, long_lists, short_lists = Queue(_THREADS), Queue(1), Batches()
-    app.router.route_class, app.state.has_pmfkit_routes = _Route, True
+    """Add the API's routes to `app`. Each answers from the model that is in service when its turn comes."""
+    usual = Queue(_THREADS)
+    long_lists = Queue(1)
+    short_lists = Batches()
+    app.router.route_class = _Route
+    app.state.has_pmfkit_routes = True
 
     async def queued(ask: Callable[[Answers], Record], size: int = 0) -> Response:
-        """On a thread, so that the event loop stays free."""
-        async with (long_lists if size > LONG_LIST else usual).turn():
+        """Wait for a turn, then run `ask` on a thread. `size` is its cost, as the length of a list."""
+        queue = long_lists if size > LONG_LIST else usual
+        async with queue.turn():
             answers = live.answers
             return await run_in_threadpool(lambda: _as_json(answers, ask(answers)))
 
@@ -64,13 +71,13 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
             return await queued(lambda answers: answers.recommend([query.user], query)[0], query.size)
         # A short list is made on the event loop, since handing it to a thread costs more than it does.
         answers = live.answers
-        shared = (answers, *query.options.values())
-        answer = await short_lists.join(shared, query.user, lambda users: answers.recommend(users, query))
+        batch_key = (answers, *query.options.values())
+        answer = await short_lists.join(batch_key, query.user, lambda users: answers.recommend(users, query))
         return _as_json(answers, answer)
 
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend_among(asked: schemas.UserBody) -> Response:
-        """The same, with items to choose among or to leave out."""
+        """The best items that a user has not rated, with items to choose among or to leave out."""
         return await queued(lambda answers: answers.recommend([asked.user], asked, **asked.limits)[0], asked.size)
 
     @app.post("/recommend_for", response_model=schemas.VisitorRecommendations)
@@ -95,7 +102,7 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
 
     @app.post("/similar", response_model=schemas.Neighbors)
     async def similar_among(asked: schemas.SimilarBody) -> Response:
-        """The same, with items to choose among or to leave out."""
+        """The items that the same people like and dislike, with items to choose among or to leave out."""
         return await queued(lambda answers: answers.similar(asked.item, asked.n, **asked.limits), asked.n)
 
     @app.get("/search", response_model=schemas.Matches)
@@ -111,7 +118,7 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
 
     @app.get("/health")
     async def health() -> schemas.Health:
-        """It needs no token."""
+        """Whether the server is ready, and whether it has taken up its latest files. It needs no token."""
         return schemas.Health(generation=live.generation, stale=live.stale)
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -123,6 +130,9 @@ def add_routes(app: FastAPI, live: Live, metrics: Metrics) -> None:
 
 
 def _as_json(answers: Answers, answer: Record) -> Response:
-    """The tests hold answers to their schemas, so that requests need not pay for it."""
+    """Serialise an answer, with its model's tag in a header.
+
+    The tests check it against its schema, so this does not.
+    """
     content = to_json(answer, inf_nan_mode="null")
     return Response(content, media_type="application/json", headers={MODEL_HEADER: answers.tag})

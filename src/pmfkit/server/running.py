@@ -37,9 +37,9 @@ else:  # It gives a tenth more lists a second, and Granian's workers take it too
 
 MAX_WORKERS = 256
 IDLE_SECONDS = 75.0
-"""For a client to send its next request's headers. Proxies reuse a connection for 60 s, and must close it first."""
+"""How long a client has to send its next headers. Proxies reuse a connection for 60 s, and must close it first."""
 STOP_SECONDS = 10
-"""For the requests under way, once the server is told to stop."""
+"""How long the requests under way have to finish, once the server is told to stop."""
 
 _BACKLOG = 2048  # More than the queues hold, so that it is they that refuse a request, with a reason.
 _DESCRIPTORS = 10_240  # The most that macOS allows. Idle connections would soon use up the usual 256 or 1,024.
@@ -61,7 +61,7 @@ def serve(
     notify: Notify | None = None,
     browse: bool = False,
 ) -> None:
-    """Run `create_app`'s app until interrupted. The port opens only once the model is warm.
+    """Serve a model over HTTP until interrupted. The port opens only once the kernels are compiled.
 
     Args:
         port: 0 takes a free one.
@@ -80,12 +80,15 @@ def serve(
         raise PmfkitError("workers are stopped by signals, so serve them from the main thread")
     notify = notify or (lambda _: None)
     if workers > 1 and titles is not None and not _is_file(titles):
-        titles, title_options = read_titles(titles, **title_options or {}), None  # A pipe can be read only once.
+        titles = read_titles(titles, **title_options or {})  # A pipe can be read only once.
+        title_options = None
     make_app = functools.partial(create_app, model, titles, title_options=title_options, token=token)
-    # With workers too, so that a bad file is reported once and the kernels are compiled once.
+    # The app is made here even if workers will serve, so that a bad file is reported and the kernels compiled once.
     app = make_app(notify=notify)
     address, port = _free_address(host, port)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    url_host = f"[{host}]" if ":" in host else host
+    url = f"http://{url_host}:{port}"
+    options = _granian_options(address, port)
 
     def ready() -> None:
         notify(f"Ready at {url} (the API is at {url}/docs). Ctrl-C stops it.")
@@ -94,15 +97,15 @@ def serve(
 
     with _process_restored(), _when_answering(address, port, ready):
         if workers == 1:
-            _tune()
-            run_event_loop(_serve_here(app, _options(address, port)))
+            _tune_process()
+            run_event_loop(_serve_here(app, options))
         else:
             del app
             gc.collect()
-            _serve_in_workers(functools.partial(_worker_app, make_app), workers, _options(address, port), notify)
+            _serve_in_workers(functools.partial(_worker_app, make_app), workers, options, notify)
 
 
-def _options(address: str, port: int) -> dict[str, Any]:
+def _granian_options(address: str, port: int) -> dict[str, Any]:
     return {
         "address": address,
         "port": port,
@@ -118,10 +121,11 @@ def _options(address: str, port: int) -> dict[str, Any]:
 
 
 async def _serve_here(app: FastAPI, options: dict[str, Any]) -> None:
-    """In this process, so that a script, a thread or a model in memory needs nothing more."""
+    """Serve from this process until SIGINT or SIGTERM. That works from a script or a thread, with no guard."""
     # The lifespan is run here, since Granian would leave it open if a stalled client outlasts the time to stop.
     server = Server(app, interface=Interfaces.ASGINL, **options)
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    loop = asyncio.get_running_loop()
     if _in_main_thread():
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
@@ -135,6 +139,7 @@ async def _serve_here(app: FastAPI, options: dict[str, Any]) -> None:
 
 
 def _serve_in_workers(make_app: AppFactory, workers: int, options: dict[str, Any], notify: Notify) -> None:
+    """Serve from several processes, each with an app from `make_app`. Granian replaces any that dies."""
     server = Granian(
         "pmfkit",
         interface=Interfaces.ASGI,
@@ -149,13 +154,14 @@ def _serve_in_workers(make_app: AppFactory, workers: int, options: dict[str, Any
 
 
 def _worker_app(make_app: Callable[..., FastAPI], notify: Notify) -> FastAPI:
+    """Make the app in a worker, and tune that process for serving."""
     with silenced():  # `serve` has given the warnings once.
         app = make_app(notify=notify)
-    _tune()
+    _tune_process()
     return app
 
 
-def _tune() -> None:
+def _tune_process() -> None:
     """Set the process for short pauses and many connections."""
     gc.freeze()  # Or else a full collection walks all of Numba's objects while every request waits.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -170,7 +176,7 @@ def _tune() -> None:
 
 @contextlib.contextmanager
 def _process_restored() -> Iterator[None]:
-    """Afterwards, the caller's interpreter and signal handlers are as they were."""
+    """On exit, put back the garbage collector's state, the GIL's switch interval and the signal handlers."""
     with contextlib.ExitStack() as stack:
         stack.callback(gc.unfreeze)
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
@@ -180,9 +186,13 @@ def _process_restored() -> Iterator[None]:
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:
-    """The IP address and port to listen on. Granian looks up no name, and would share a port with another Granian."""
+    """Resolve `host` and `port` to an IP address and a port that are free to listen on.
+
+    Granian looks up no name, and would share a port with another Granian.
+    """
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port), family=family) as trial:
             return trial.getsockname()[:2]
     except (OSError, TypeError) as error:  # A TypeError is a name that cannot be encoded.
         raise PmfkitError(f"cannot listen on {host}, port {port}: {error}. Try another --port or --host") from None
@@ -190,14 +200,14 @@ def _free_address(host: str, port: int) -> tuple[str, int]:
 
 @contextlib.contextmanager
 def _when_answering(address: str, port: int, ready: Callable[[], None]) -> Iterator[None]:
-    """Calls `ready`, on a thread, once the server answers. Granian's hooks run before its workers listen."""
+    """Poll the server from a thread, and call `ready` once it answers. Granian's hooks run before it listens."""
     if ipaddress.ip_address(address).is_unspecified:
         address = "::1" if ":" in address else "127.0.0.1"
     ended = threading.Event()
 
     def probe() -> None:
         while not ended.wait(_PROBE_SECONDS):
-            if _answers(address, port):
+            if _is_answering(address, port):
                 ready()
                 return
 
@@ -208,7 +218,7 @@ def _when_answering(address: str, port: int, ready: Callable[[], None]) -> Itera
         ended.set()
 
 
-def _answers(address: str, port: int) -> bool:
+def _is_answering(address: str, port: int) -> bool:
     try:
         with contextlib.closing(http.client.HTTPConnection(address, port)) as connection:
             connection.request("GET", "/health")

@@ -18,18 +18,25 @@ _SMALL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def _id(value: object) -> int | str:
-    """7 and "7" are one id to the library, which finds the number faster."""
+    """Validate an id, and return it as a number if it reads as one. The library takes 7 for "7", and is faster so."""
     if type(value) not in (int, str):  # A float may have lost digits on its way here.
         raise ValueError("an id must be text or a whole number")
-    if not 0 < len(text := str(value)) <= MAX_TEXT:
+    text = str(value)
+    if not 0 < len(text) <= MAX_TEXT:
         raise ValueError(f"an id must have from 1 to {MAX_TEXT:,} characters")
-    return int(text) if _SMALL_INTEGER.fullmatch(text) else text.encode(errors="backslashreplace").decode()
+    return int(text) if _SMALL_INTEGER.fullmatch(text) else _encodable(text)
 
 
 def _time(value: object) -> object:
+    """Check that a time is a number or short text. The library parses it."""
     if type(value) not in (int, float, str) or len(str(value)) > MAX_TIME_TEXT:
         raise ValueError("a time must be a number or a date, as in 2024-01-31T12:00:00Z")
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+    return _encodable(value) if isinstance(value, str) else value
+
+
+def _encodable(text: str) -> str:
+    """Escape lone surrogates, which JSON allows and UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _as_list(value: object) -> object:
@@ -46,17 +53,19 @@ Novelty = Annotated[float, Field(ge=0, le=1, description="How far to trade popul
 Order = Literal["relevance", "rating"]
 
 
-class Question(BaseModel):
+class RequestFields(BaseModel):
+    """The base of every request's schema. Unknown fields, NaN and infinities are refused."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Body(Question):
-    """Unlike a query string, JSON has types, so `true` is not 1."""
+class Body(RequestFields):
+    """The base of every JSON body. Unlike a query string, JSON has types, so `true` is not 1."""
 
     model_config = ConfigDict(strict=True)
 
 
-class ListOptions(Question):
+class ListOptions(RequestFields):
     n: Count = 10
     by: Order = "relevance"
     recency: Recency = True
@@ -66,12 +75,12 @@ class ListOptions(Question):
 
     @property
     def options(self) -> dict[str, Any]:
-        """As the library's keywords."""
+        """The list's options, as keywords for `Model.recommend`."""
         return {name: getattr(self, name) for name in _LIST_OPTIONS}
 
     @property
     def size(self) -> int:
-        """The length of a plain list that takes as long. Reasons weigh each entry against each of the user's items."""
+        """The cost, as the length of a plain list. Reasons weigh each entry against each of the user's items."""
         return self.n * (10 if self.reasons else 1)
 
 
@@ -82,12 +91,12 @@ class UserQuery(ListOptions):
     user: Id
 
 
-class SimilarQuery(Question):
+class SimilarQuery(RequestFields):
     item: Id
     n: Count = 10
 
 
-class SearchQuery(Question):
+class SearchQuery(RequestFields):
     q: str = Field("", max_length=200, description="Words of a title. Blank gives the most rated items.")
     n: Count = 10
 
@@ -113,14 +122,14 @@ class ScoreBody(PairsBody):
 
 
 class LimitsBody(Body):
-    """Only lists will do: the library takes bare text that is no item for the path of a file."""
+    """Items to choose among or to leave out. They must be lists, since the library may take bare text for a path."""
 
     candidates: IdList | None = Field(default=None, description="Choose only among these items.")
     exclude: IdList | None = Field(default=None, description="Never list these.")
 
     @property
     def limits(self) -> dict[str, Any]:
-        """As the library's keywords."""
+        """The candidates and exclusions, as keywords for `Model.recommend`."""
         return {"candidates": self.candidates, "exclude": self.exclude}
 
 
@@ -144,7 +153,11 @@ _FORMS = [TypeAdapter[Any](form, config=Body.model_config) for form in (_BY_ITEM
 
 
 def _ratings(given: object) -> dict[int | str, float] | list[int | str]:
-    """The form is settled first, so that a refusal speaks of the one that was sent."""
+    """Validate a visitor's ratings, and return them as a dict with the latest last, or as a list of bare items.
+
+    The form is settled first, so that a refusal speaks of the one that was sent. Of an item's repeated ratings, the
+    last counts.
+    """
     by_item, in_order, interactions = (form.validate_python for form in _FORMS)
     if not isinstance(given, list):
         return by_item(given)

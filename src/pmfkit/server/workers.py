@@ -30,7 +30,10 @@ _NO_REASON_GIVEN = (
 
 
 def worker_app() -> FastAPI:
-    """The factory that Granian calls in each worker."""
+    """Get the app's factory from the parent, make the app and report how that went.
+
+    Granian calls this in each worker.
+    """
     parent = _connect()
     make_app: AppFactory = parent.recv()
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
@@ -45,7 +48,10 @@ def worker_app() -> FastAPI:
 
 @contextlib.contextmanager
 def linked(make_app: AppFactory, notify: Notify) -> Iterator[None]:
-    """Around a Granian server of `worker_app`. It stops the server, and raises, if a worker cannot start."""
+    """Listen for workers while a Granian server of `worker_app` runs, and pass their messages to `notify`.
+
+    If a worker cannot start, this stops the server and raises a `PmfkitError` with the reason.
+    """
     if _PARENT_ADDRESS in os.environ:  # This is a worker, which is running a script with no guard as it imports it.
         _connect().close()
         sys.exit(1)
@@ -84,6 +90,7 @@ class _Parent:
         _connect().close()  # Nothing else wakes a thread that is waiting in `accept`.
 
     def _accept_workers(self) -> None:
+        """Give each worker that connects a thread of its own, until this is closed."""
         while True:
             with contextlib.suppress(EOFError, ConnectionError):  # A worker may die as it connects.
                 worker = self._listener.accept()
@@ -92,6 +99,7 @@ class _Parent:
                 threading.Thread(target=self._attend, args=[worker], daemon=True).start()
 
     def _attend(self, worker: Connection) -> None:
+        """Start one worker, and then pass its messages to the user until it ends."""
         # Only a worker that comes after a failure shows that the server is not stopping anyway.
         # Granian's own check sees only the failures that take under six seconds.
         if self.failure is not None:
@@ -103,6 +111,7 @@ class _Parent:
                 self._notify(worker.recv())
 
     def _start(self, worker: Connection) -> None:
+        """Send a worker the app's factory and wait for its reply. The first failure of any worker is kept."""
         failure = _NO_REASON_GIVEN
         try:
             worker.send(self._make_app)
@@ -116,7 +125,7 @@ def _connect() -> Connection:
 
 
 def _end_with(parent: Connection) -> None:
-    """The parent sends nothing more, so this waits until it is gone, even if it is killed."""
+    """End this worker when its parent ends, even by being killed. The parent sends nothing more, so `recv` waits."""
     with contextlib.suppress(EOFError, OSError):
         parent.recv()
     os._exit(1)

@@ -17,7 +17,7 @@ from pmfkit.backends.ray.workers import WorkerPool, results
 from pmfkit.data import Ratings
 from pmfkit.threads import Job, run, run_jobs, thread_count
 
-_BY_ROW = "features", "prior_weights", "row_weights", "previous"
+_BY_ROW = "features", "prior_weights", "row_weights", "previous"  # A conditional's fields that are cut into shards.
 
 
 class Placement:
@@ -32,7 +32,10 @@ class Placement:
         """For each side, the fields of a conditional that its workers have kept."""
 
     def each(self, side: int, work: Callable[[list[slice]], list[Any]]) -> list[Any]:
-        """The results of the calls that `work` makes, given the side's stretches, whatever dies meanwhile."""
+        """Run `work`, which calls each worker given the side's spans of rows, and return the calls' results.
+
+        If a worker dies, its replacement is given its shards and `work` runs again.
+        """
 
         def attempt() -> list[Any]:
             self._supply()
@@ -45,8 +48,10 @@ class Placement:
 
     def _supply(self) -> None:
         """Give their shards to the workers that lack them. Users come from here, and items from the other workers."""
-        pool, users = self.pool, self.spans[USERS]
-        if not (lacking := [worker for worker, token in enumerate(pool.holdings) if token is not self]):
+        pool = self.pool
+        users = self.spans[USERS]
+        lacking = [worker for worker, token in enumerate(pool.holdings) if token is not self]
+        if not lacking:
             return
         self.known.clear()
         calls = []
@@ -60,6 +65,8 @@ class Placement:
                 matrix = self.ratings.by_user.between(users[worker])
                 ray.get(pool.call(worker, shards.hold_users, matrix, users[worker].start, self.encode))
         results(calls)
+
+        # Each worker cuts its users' ratings by item, and each one that lacks its items joins its pieces.
         if ITEMS not in self.spans:
             counts = results([pool.call(worker, shards.item_counts) for worker in range(len(users))])
             self.spans[ITEMS] = spans(np.sum(counts, axis=0), len(pool))
@@ -75,10 +82,14 @@ class Placement:
 
 
 class RayBackend(Backend):
+    """A back end whose ratings are on a cluster's workers."""
+
     def __init__(self, placement: Placement, left_out: np.ndarray | None = None) -> None:
-        """`left_out` are ascending places in the by-user order of all the ratings."""
-        self._placement, self.threads = placement, thread_count(None)
-        self._left_out, self._held_out = np.empty(0, np.int64), None
+        """Use the ratings of `placement`, but for those at the ascending by-user positions in `left_out`."""
+        self._placement = placement
+        self.threads = thread_count(None)
+        self._left_out = np.empty(0, np.int64)
+        self._held_out = None
         if left_out is not None:
             sample = self.sample(left_out)
             self._held_out = ray.put(HeldOut(secrets.token_hex(8), (sample.users, sample.items)))
@@ -92,32 +103,40 @@ class RayBackend(Backend):
         return self._totals_of(side)[1]
 
     def _totals_of(self, side: int) -> list[np.ndarray]:
-        def work(stretches: list[slice]) -> list[Any]:
-            return [self._placement.pool.call(w, shards.totals, side, self._held_out) for w in range(len(stretches))]
+        """Return each row's count and sum of ratings, which the workers compute once."""
+
+        def work(row_spans: list[slice]) -> list[Any]:
+            return [self._placement.pool.call(w, shards.totals, side, self._held_out) for w in range(len(row_spans))]
 
         if side not in self._totals:
-            self._totals[side] = list(map(np.concatenate, zip(*self._placement.each(side, work), strict=True)))
+            counts, sums = zip(*self._placement.each(side, work), strict=True)
+            self._totals[side] = [np.concatenate(counts), np.concatenate(sums)]
         return self._totals[side]
 
     def solve(self, side: int, conditional: Conditional, meanwhile: Sequence[Job] = ()) -> Solution:
+        """Have each worker solve its shard, and join their rows. Arrays that the workers still hold are not sent."""
         placement = self._placement
         by_row = {name: value for name in _BY_ROW if (value := getattr(conditional, name)) is not None}
         blanks: dict[str, Any] = dict.fromkeys(by_row)
         shared = ray.put(dataclasses.replace(conditional, **blanks))
 
-        def work(stretches: list[slice]) -> list[Any]:
+        def work(row_spans: list[slice]) -> list[Any]:
             # A sampler's features never change, and it goes on from the very rows that the workers drew last.
-            again = [name for name, known in placement.known.get(side, {}).items() if _same(by_row.get(name), known)]
+            again = [
+                name
+                for name, known in placement.known.get(side, {}).items()
+                if _is_same_memory(by_row.get(name), known)
+            ]
             calls = []
-            for worker, span in enumerate(stretches):
-                own = {name: _share(value, span) for name, value in by_row.items() if name not in again}
+            for worker, span in enumerate(row_spans):
+                own = {name: _for_shard(value, span) for name, value in by_row.items() if name not in again}
                 calls.append(placement.pool.call(worker, shards.solve, side, self._held_out, shared, own, again))
             return calls
 
         parts = run_jobs([lambda: placement.each(side, work), *meanwhile], self.threads)[0]
-        stretches = placement.spans[side]
-        rows = np.empty((1 + conditional.draws, stretches[-1].stop, conditional.others.shape[1]), np.float32)
-        run(lambda w: np.copyto(rows[:, stretches[w]], parts[w].rows), range(len(parts)), self.threads)
+        row_spans = placement.spans[side]
+        rows = np.empty((1 + conditional.draws, row_spans[-1].stop, conditional.others.shape[1]), np.float32)
+        run(lambda w: np.copyto(rows[:, row_spans[w]], parts[w].rows), range(len(parts)), self.threads)
         placement.known[side] = {"features": conditional.features, "previous": rows[-1]}
         return Solution(rows, np.hstack([part.errors for part in parts]), np.hstack([part.distances for part in parts]))
 
@@ -129,17 +148,18 @@ class RayBackend(Backend):
         return RayBackend(self._placement, np.union1d(self._left_out, self._among_all(places)))
 
     def rest(self) -> None:
-        """The driver holds nothing."""
+        """Do nothing, since the driver has no caches to free."""
 
     def _among_all(self, places: np.ndarray) -> np.ndarray:
+        """Convert positions among this back end's ratings to positions among all of them, the left out included."""
         return places + (self._left_out - np.arange(len(self._left_out))).searchsorted(places, "right")
 
 
-def _share(value: Any, span: slice) -> Any:
-    """A number, or a single row, stands for every row."""
+def _for_shard(value: Any, span: slice) -> Any:
+    """Return the part of a per-row field that belongs to `span`. A number, or a single row, stands for every row."""
     return value[span] if np.ndim(value) and len(value) > 1 else value
 
 
-def _same(array: np.ndarray | None, known: np.ndarray | None) -> bool:
-    """Whether they are views of the same memory. Methods make new rows, and never write to old ones."""
+def _is_same_memory(array: np.ndarray | None, known: np.ndarray | None) -> bool:
+    """Tell whether two arrays view the same memory. They are then equal, since methods never write to old rows."""
     return array is not None and known is not None and array.__array_interface__ == known.__array_interface__

@@ -18,7 +18,7 @@ _SECONDS_TO_ANSWER = 5
 
 @contextlib.contextmanager
 def offline() -> Iterator[None]:
-    """Ray nodes that start in here bind to loopback, and reach for no other address.
+    """Make the Ray nodes that start within this context bind to loopback, and reach for no other address.
 
     Left alone, Ray finds its own address by routing to a public one. And even with the dashboard and usage
     reports off, the dashboard's process starts, asks cloud metadata services where it is, and reports that
@@ -35,17 +35,22 @@ def offline() -> Iterator[None]:
 
 @contextlib.contextmanager
 def connected(address: str | None, local_cpus: int) -> Iterator[None]:
-    """A connection that the program made itself is used, and left open."""
+    """Join the cluster at `address`, or start a local one, for the length of this context.
+
+    A connection that the program made itself is used, and left open.
+    """
     if ray.is_initialized():
-        if address not in (None, "auto", current := ray.get_runtime_context().gcs_address):
+        current = ray.get_runtime_context().gcs_address
+        if address not in (None, "auto", current):
             raise PmfkitError(f"this program has already joined the Ray cluster at {current}: leave the address out")
         yield
         return
     origin = "the address"
     if address in (None, "auto") and (given := os.environ.get("RAY_ADDRESS")):  # Ray Jobs sets it, for one.
-        address, origin = None if given == "local" else given, "RAY_ADDRESS"
+        address = None if given == "local" else given
+        origin = "RAY_ADDRESS"
     if address not in (None, "auto"):
-        _knock(str(address), origin)
+        _check_reachable(str(address), origin)
     try:
         _init(address, local_cpus)
         yield
@@ -54,6 +59,7 @@ def connected(address: str | None, local_cpus: int) -> Iterator[None]:
 
 
 def _init(address: str | None, local_cpus: int) -> None:
+    """Start Ray's driver, with a new cluster of `local_cpus` CPUs if there is no `address`."""
     try:
         # A driver takes its address from its node, so joining needs no probe either.
         with offline(), _without_upload():
@@ -70,7 +76,7 @@ def _init(address: str | None, local_cpus: int) -> None:
 
 
 def _without_upload() -> contextlib.AbstractContextManager[object]:
-    """Under `uv run`, Ray would copy the working folder to every node, with whatever data is in it.
+    """Return a context in which Ray, under `uv run`, does not copy the working folder and its data to every node.
 
     That is left on for whoever sets Ray's variable for it, and in a Ray job, whose folder was sent on purpose.
     """
@@ -79,8 +85,8 @@ def _without_upload() -> contextlib.AbstractContextManager[object]:
     return mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
 
 
-def _knock(address: str, origin: str) -> None:
-    """Ray itself would retry a dead address for minutes."""
+def _check_reachable(address: str, origin: str) -> None:
+    """Check that something listens at `address`, since Ray would retry for minutes. `origin` names it in errors."""
     try:
         place = urlsplit(f"//{address}")
         host, port = place.hostname, place.port

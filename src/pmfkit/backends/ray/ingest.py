@@ -50,11 +50,15 @@ class _Shard:
 
 
 def read(pool: WorkerPool, source: Any, options: dict[str, Any]) -> Ratings:
-    """Whatever is not Parquet with a row for each rating is read here, and sent out when it is fitted."""
+    """Read ratings, on the workers if they are Parquet with a row for each rating.
+
+    Any other source is read by the driver, and sent out when it is fitted.
+    """
     path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""
     if os.path.isdir(path) or (path.lower().endswith(".parquet") and os.path.isfile(path)):
         request = Request.of(**options)
-        with opened(path := os.path.abspath(path), request.spelling, "ratings") as table:
+        path = os.path.abspath(path)
+        with opened(path, request.spelling, "ratings") as table:
             table.name = table.name.replace(printable(path), printable(os.path.normpath(source)))
             if table.scan is not None and request.layout_of(table, source) == "long":
                 return pool.attempt(functools.partial(_gather, pool, request, request.rules(table)))
@@ -63,7 +67,8 @@ def read(pool: WorkerPool, source: Any, options: dict[str, Any]) -> Ratings:
 
 def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
     """Have the workers read, trade and settle the rows, and join their shards in temporary files here."""
-    table, everyone = rules.roles.table, range(len(pool))
+    table = rules.roles.table
+    everyone = range(len(pool))
     pool.holdings[:] = [None] * len(pool)
     edges = [sum(table.sizes) * worker // len(pool) for worker in range(len(pool) + 1)]
     reports = results([pool.call(w, _collect, request, rules, *edges[w : w + 2]) for w in everyone])
@@ -122,7 +127,7 @@ def _joined(repeats: list[Repeats | None], starts: list[int]) -> Repeats | None:
 
 
 def _merged(parts: tuple[Ids, ...]) -> Ids:
-    """The reader makes all the ids text if one of them has to be."""
+    """Return the sorted union of the workers' ids. As in the reader, all become text if any of them is text."""
     series = [ids.values for ids in parts if len(ids)]
     kind = pl.String if any(ids.dtype == pl.String for ids in series) else pl.Int64
     return Ids(pl.concat([ids.cast(kind) for ids in series]).unique().sort())
@@ -132,7 +137,8 @@ def _collect(
     worker: Worker, request: Request, rules: Rules, start: int, stop: int
 ) -> tuple[Tally, Ids, Ids, np.ndarray, set[str]]:
     """Read and hold a stretch of rows. Return its tally, its ids, each user's count and the columns that were read."""
-    worker.held, name = None, rules.roles.table.name
+    worker.held = None
+    name = rules.roles.table.name
     try:
         with readable(name):
             roles = Roles(rules.roles.table.between(start, stop), {})
@@ -170,7 +176,8 @@ def _deal(
         for places, indexes in zip((user_map, item_map), entries.indexes, strict=True)
     )
     starts = np.array([shard.start for shard in shards], np.int32)
-    homes, codes = starts.searchsorted(users, "right") - 1, entries.codes[:, 0].astype(np.intp)
+    homes = starts.searchsorted(users, "right") - 1  # The shard of each user code.
+    codes = entries.codes[:, 0].astype(np.intp)
     owners = homes.astype(np.min_scalar_type(len(shards))).take(codes)
     piece["user"] = Column((users - starts[homes]).take(codes))
     piece["item"] = Column(items.take(entries.codes[:, 1]))

@@ -26,6 +26,8 @@ Lists = Annotated[bool, option("--no-lists leaves out the ranker, which predicti
 
 @dataclass(frozen=True)
 class FitOptions:
+    """The flags of every command that fits, whatever the method."""
+
     scale: Annotated[
         str | None, option("The possible ratings. By default, the data's range.", "LOW,HIGH|unbounded")
     ] = None
@@ -35,12 +37,15 @@ class FitOptions:
 
     @property
     def keywords(self) -> dict[str, Any]:
+        """The flags, as keywords for `fit`."""
         scale = {} if self.scale is None else {"scale": numbers(self.scale)}
         return {**scale, "seed": self.seed, "threads": self.threads, "progress": not self.quiet}
 
 
 @dataclass(frozen=True)
 class ClusterOptions:
+    """The flags that choose a back end."""
+
     backend: Annotated[
         str, option("cpu (the default), ray for a cluster, or cuda to fit on an NVIDIA GPU.", "NAME")
     ] = "cpu"
@@ -56,7 +61,10 @@ class ClusterOptions:
 
     @contextlib.contextmanager
     def connect(self, threads: int | None = None, method: Method | None = None) -> "Iterator[Cluster | None]":
-        """None stands for this machine. What the back end cannot do is refused now, before any file is read."""
+        """Start the Ray workers and yield their cluster, or yield None for a back end on this machine.
+
+        A `method` that the back end cannot run is refused now, before any file is read.
+        """
         if self.backend == "cuda":
             from pmfkit import gpu
 
@@ -72,12 +80,14 @@ class ClusterOptions:
 
 
 def check_model_output(flag: str, path: str, inputs: list[str | None]) -> None:
+    """Check, before any work, that a model can be written to `path` and that it is none of the `inputs`."""
     if path == "-":
         raise PmfkitError(f"{flag} needs a file, such as model.pmf: a model cannot go to standard output")
     check_output(path, inputs)
 
 
 def save_model(model: "pmfkit.Model", path: str, quiet: bool, lists: bool = True) -> None:
+    """Save a model and, unless `quiet`, say what it learned and how large it is."""
     model.save(path, lists=lists)
     if not quiet:
         learned = model.summary()

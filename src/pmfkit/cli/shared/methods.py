@@ -91,7 +91,8 @@ class MethodOptions(_MethodFields):
         method = settings.pop("method", "gibbs")
         checks.choice("--method", method, tuple(METHODS))
         for name in settings:
-            if method not in (takers := _FLAGS[name].defaults):
+            takers = _FLAGS[name].defaults
+            if method not in takers:
                 flag = "--" + name.replace("_", "-")
                 raise PmfkitError(f"{flag} is not supported by {method}: it needs --method {' or '.join(takers)}")
         options: dict[str, Any] = {name: _FLAGS[name].value(parsed) for name, parsed in settings.items()}

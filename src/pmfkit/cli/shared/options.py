@@ -40,19 +40,22 @@ class ServerOptions:
 
 
 def visitor(model: "pmfkit.Model", rates: list[str], users: list[str] | None) -> dict[str, object] | list[str]:
-    """The ratings that --rate gives. A model of implicit feedback takes bare items."""
+    """Parse the --rate flags into a visitor's ratings by item. For a model of implicit feedback they are bare items."""
     if users:
         raise PmfkitError("--rate describes a visitor, so it cannot go with a user")
     if not model.has_ratings:
         return rates
+    ratings: dict[str, object] = {}
     for rate in rates:
-        if "=" not in rate:
+        item, equals, rating = rate.rpartition("=")
+        if not equals:
             raise PmfkitError(f"--rate takes ITEM=RATING, not '{rate}'")
-    return {item: numbers(rating) for item, _, rating in (rate.rpartition("=") for rate in rates)}
+        ratings[item] = numbers(rating)
+    return ratings
 
 
 def numbers(text: str) -> float | tuple[float, ...] | str:
-    """One number, or several between commas. Anything else is left for the library to judge."""
+    """Parse one number, or several between commas. Any other text is returned as it is, for the library to judge."""
     try:
         values = tuple(map(float, text.split(",")))
     except ValueError:

@@ -21,11 +21,14 @@ _TERMINAL_ROWS = 500
 
 
 def note(text: str) -> None:
+    """Print a line to stderr, with its control characters escaped."""
     print(printable(text), file=sys.stderr)
 
 
 @dataclass(frozen=True)
 class Output:
+    """The flags that say where a command's result goes, and the writing of it."""
+
     path: Annotated[
         str | None,
         typer.Option(
@@ -39,15 +42,16 @@ class Output:
 
     @property
     def file(self) -> str | None:
-        """None is standard output."""
+        """The path to write to, or None for standard output."""
         return None if self.path == "-" else self.path
 
     @property
     def is_terminal(self) -> bool:
+        """Whether the result is for a person to read, and not for a file, a pipe or JSON."""
         return self.path is None and not self.as_json and sys.stdout.isatty()
 
     def check(self, *inputs: str | None) -> None:
-        """Before any work: the file can be written, and is none of the `inputs`."""
+        """Check, before any work, that the file can be written and is none of the `inputs`."""
         if self.file is not None:
             from pmfkit.io.writing import writer_for
 
@@ -57,6 +61,10 @@ class Output:
             check_output(self.file, inputs)
 
     def table(self, frames: "Iterable[pl.DataFrame]", titles: "pl.DataFrame | None" = None) -> None:
+        """Write a table that comes in batches of rows, with `titles` beside its items.
+
+        A terminal gets its first rows.
+        """
         from pmfkit.data import Titles, write_csv, write_json, write_table
         from pmfkit.io.writing import flattened
 
@@ -65,15 +73,20 @@ class Output:
         if self.file is not None:
             write_table(frames, self.file)
         elif not self.is_terminal:
-            (write_json if self.as_json else write_csv)(frames, sys.stdout.buffer)
+            write = write_json if self.as_json else write_csv
+            write(frames, sys.stdout.buffer)
         else:
-            first = next(frames := iter(frames))
+            frames = iter(frames)
+            first = next(frames)
             show(flattened(first.head(_TERMINAL_ROWS)))
             if len(first) > _TERMINAL_ROWS or next(frames, None) is not None:
                 note(f"Only the first {_TERMINAL_ROWS} rows are shown. For all of them, use -o FILE or a pipe.")
 
     def record(self, figures: dict[str, Any], tables: "dict[str, pl.DataFrame] | None" = None) -> None:
-        """Named figures: a JSON object with the `tables`, one row of a file, or a list with the `tables` below."""
+        """Write named figures: as a JSON object, as one row of a table, or as a list for a terminal.
+
+        The `tables` go into the JSON object and below the list. A row has no room for them.
+        """
         import polars as pl
 
         tables = tables or {}
@@ -81,7 +94,8 @@ class Output:
             finite = {name: None if isinstance(v, float) and math.isinf(v) else v for name, v in figures.items()}
             print(json.dumps(finite | {name: table.to_dicts() for name, table in tables.items()}, indent=2))
         elif not self.is_terminal:
-            self.table([pl.DataFrame([{k: "; ".join(v) if isinstance(v, list) else v for k, v in figures.items()}])])
+            row = {name: "; ".join(value) if isinstance(value, list) else value for name, value in figures.items()}
+            self.table([pl.DataFrame([row])])
         else:
             shown = {name: _cell(value) for name, value in figures.items() if value not in (None, [])}
             show(pl.DataFrame({"figure": list(shown), "value": list(shown.values())}))
@@ -90,12 +104,13 @@ class Output:
 
 
 def check_different(names: str, *paths: str) -> None:
+    """Refuse `paths` if two of them lead to one file. `names` is what the error calls them."""
     if len({os.path.realpath(checked_path(path)) for path in paths}) < len(paths):
         raise PmfkitError(f"{names} must be different files")
 
 
 def write_together(tables: "list[tuple[Output, pl.DataFrame]]") -> None:
-    """After a failure, none of the files has changed."""
+    """Write each table to its output, so that after a failure none of the files has changed."""
     from pmfkit.io.writing import write_tables
 
     for output, frame in tables:
@@ -106,7 +121,7 @@ def write_together(tables: "list[tuple[Output, pl.DataFrame]]") -> None:
 
 
 def show(frame: "pl.DataFrame", title: str | None = None) -> None:
-    """Cells are plain text: no markup or control character in them acts on the terminal."""
+    """Print a table for a terminal. Cells are plain text: no markup or control character in them has any effect."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -122,6 +137,9 @@ def show(frame: "pl.DataFrame", title: str | None = None) -> None:
 
 
 def _cell(value: Any) -> str:
+    """Format a value for a terminal's table."""
     if isinstance(value, float):
         return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 else f"{value:.3g}"
-    return "; ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    if isinstance(value, list):
+        return "; ".join(value)
+    return "" if value is None else str(value)

@@ -17,7 +17,9 @@ Pairs = Annotated[str | None, typer.Argument(metavar="[PAIRS]", help="A file of 
 
 
 def check_one_source(pairs: str | None, users: list[str] | None, items: list[str] | None) -> None:
-    if (users or items) if pairs else not (users and items):
+    """Check that the pairs come either from a file or from both --user and --item."""
+    is_one_source = not (users or items) if pairs else bool(users and items)
+    if not is_one_source:
         raise PmfkitError("give a file of pairs, or --user with --item")
 
 
@@ -27,7 +29,12 @@ class TimedPairsOptions(PairsOptions):
     day_first: Annotated[bool | None, option("Whether 01/02/2024 is in February.")] = None
 
     def read(self, path: str, model: "pmfkit.Model", times: object) -> tuple[object, object, object]:
-        """Users, items, and `times` or else the file's. A time column is looked for only if the model can use it."""
+        """Read a file's users, items and times. `times`, if given, takes the place of the file's.
+
+        A time column is looked for only if the model can use it.
+        """
         default = None if model.has_time_effects and times is None else "none"
         table = pmfkit.read_pairs(path, **{"time": default, **given(self)})
-        return table["user"], table["item"], table.get_column("time", default=None) if times is None else times
+        if times is None:
+            times = table.get_column("time", default=None)
+        return table["user"], table["item"], times

@@ -55,15 +55,18 @@ class RatingsOptions(PairsOptions):
     day_first: Annotated[bool | None, option("Whether 01/02/2024 is in February.")] = None
 
     def like(self, model: "pmfkit.Model") -> "RatingsOptions":
-        """Ratings that go with a model are of its kind: counts or opinions, whatever their column is called."""
+        """Return these options, set to read ratings of the model's kind (implicit or not) unless a flag says which."""
         if self.implicit is None and (model.has_ratings or model.ratings.implicit):
             return replace(self, implicit=not model.has_ratings)
         return self
 
     def read(self, path: str, quiet: bool = False, cluster: "Cluster | None" = None) -> "pmfkit.Ratings":
-        ratings = (cluster.read_ratings if cluster else pmfkit.read_ratings)(path, **given(self))
-        for line in [] if quiet else ratings.source.lines():
-            note(line)
+        """Read a ratings file, on the cluster's workers if there is one. Unless `quiet`, say how it was read."""
+        read_ratings = cluster.read_ratings if cluster else pmfkit.read_ratings
+        ratings = read_ratings(path, **given(self))
+        if not quiet:
+            for line in ratings.source.lines():
+                note(line)
         return ratings
 
 
@@ -82,6 +85,7 @@ class TitleOptions:
 
     @property
     def keywords(self) -> dict[str, Any]:
+        """The flags, as keywords for `read_titles`."""
         return given(self.items) | ({} if self.title_column is None else {"title": self.title_column})
 
     def __post_init__(self) -> None:

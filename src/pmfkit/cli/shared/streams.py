@@ -31,7 +31,11 @@ class _Guarded:
 
 @contextlib.contextmanager
 def standard_streams() -> Iterator[None]:
-    """Around a process's one command. Losing a result is an error, but losing a note must not cost the model."""
+    """Guard the standard streams while a command runs.
+
+    A failed write to stdout is an error, since it loses the result. One to stderr is ignored, since losing a note must
+    not cost the model.
+    """
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # It was closed. The stand-in reads as empty, and fails when written to.
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDONLY), mode))
