@@ -26,7 +26,7 @@ from pmfkit.cli.shared.pairs import TimedPairsOptions
 from pmfkit.cli.shared.reading import FeatureFileOptions, RatingsOptions, TitleFileOptions
 from pmfkit.inference.options import METHODS
 from pmfkit.io.given_times import as_times
-from pmfkit.io.options import Spelling
+from pmfkit.io.options import FormatOptions
 
 PMFKIT = [sys.executable, "-m", "pmfkit"]
 
@@ -124,7 +124,7 @@ def test_an_option_of_other_methods_names_them(cli):
 )
 def test_every_reading_option_has_a_flag(read, flags, set_by_the_command):
     keywords = {name for name, p in inspect.signature(read).parameters.items() if p.kind is p.KEYWORD_ONLY}
-    keywords |= {field.name for field in dataclasses.fields(Spelling)} - {"as_lists"}
+    keywords |= {field.name for field in dataclasses.fields(FormatOptions)} - {"as_lists"}
     assert {field.name.removesuffix("_column") for field in dataclasses.fields(flags)} >= keywords - set_by_the_command
 
 

@@ -15,7 +15,7 @@ from pmfkit.io import names
 from pmfkit.io.cells import is_blank, tidy
 from pmfkit.io.columns import Roles, find_ids, find_values
 from pmfkit.io.formats import opened
-from pmfkit.io.options import Spelling, option
+from pmfkit.io.options import FormatOptions, option
 from pmfkit.io.raw_ids import as_ids, integers_if_all
 from pmfkit.io.table import Table
 from pmfkit.ranking.history import History
@@ -83,7 +83,7 @@ def _read_log(source: object, options: dict[str, Any]) -> tuple[pl.DataFrame, Ro
     """Read the columns row, user, item, event and perhaps time, and say which of the source's columns they are."""
     given = {role: options.get(role) for role in ("user", "item", "event", "time")}
     options = {name: value for name, value in options.items() if name not in (*given, "day_first")}
-    with opened(source, Spelling.of(options), "ratings") as table:
+    with opened(source, FormatOptions.of(options), "ratings") as table:
         roles = Roles(table, given)
         if "event" not in roles:
             found = [column for column in roles.free() if table.header and _names_events(roles.name(column))]

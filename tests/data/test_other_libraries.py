@@ -21,7 +21,7 @@ import pmfkit
 from pmfkit import PmfkitError, read_features, read_pairs, read_ratings, read_titles
 from pmfkit.cli import run
 from pmfkit.io.formats import opened
-from pmfkit.io.options import Spelling
+from pmfkit.io.options import FormatOptions
 
 
 def rows(source, **options):
@@ -194,7 +194,7 @@ def test_a_zone_that_polars_does_not_know(stored):
 
 def test_a_scan_of_such_a_zone_can_be_sent_to_a_worker(tmp_path):
     ZONED.to_parquet(tmp_path / "a.parquet")
-    with opened(tmp_path / "a.parquet", Spelling(), "ratings") as table:
+    with opened(tmp_path / "a.parquet", FormatOptions(), "ratings") as table:
         sent = pickle.dumps((table.scan, table.sample))
     assert pickle.loads(sent)[1].height == 3
 

@@ -60,7 +60,7 @@ def in_seconds(times: np.ndarray) -> np.ndarray:
 
 
 def resolution(times: Column) -> float:
-    """How long a stretch each of these times stands for, in their unit: a date with no hour stands for its whole day.
+    """Return how long a span each of these times stands for, in their unit: a bare date stands for its whole day.
 
     It is a little less than that stretch, so a time is surely later than another if it is ahead by more than this.
     """
@@ -84,12 +84,12 @@ def _sample(times: Column) -> np.ndarray:
 
 
 def _unit_of(times: Column) -> float | None:
-    """How many of these times' units make a second, if they are Unix times."""
+    """Return how many of these times' units make a second, or None if they are not Unix times."""
     some = _sample(times)
     typical = np.quantile(some, 0.5, method="lower") if len(some) else 0
     return float(_units(typical)) if typical >= _FIRST_UNIX else None
 
 
 def _units(times: np.ndarray | float) -> np.ndarray:
-    """How many units make a second, for each Unix time, by its size."""
+    """Return how many units make a second, for each Unix time, judged by its size."""
     return np.asarray(1000.0 ** _FINER.searchsorted(times))

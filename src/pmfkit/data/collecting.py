@@ -42,11 +42,16 @@ class Tally:
     all_ones: bool = True
 
     def __add__(self, later: "Tally") -> "Tally":
-        blanks, fault = later.first_blanks | self.first_blanks, self.time_fault or later.time_fault
-        ones = self.all_ones and later.all_ones
-        return Tally(self.kept + later.kept, self.skipped + later.skipped, blanks, fault, ones)
+        return Tally(
+            kept=self.kept + later.kept,
+            skipped=self.skipped + later.skipped,
+            first_blanks=later.first_blanks | self.first_blanks,
+            time_fault=self.time_fault or later.time_fault,
+            all_ones=self.all_ones and later.all_ones,
+        )
 
     def check(self, name: str) -> None:
+        """Refuse the table called `name` if too many of its ids are blank, or if no row was kept."""
         for role in ("user", "item"):
             blanks = self.skipped[f"blank {role}"]
             if role in self.first_blanks and blanks > MAX_BLANK_IDS * (self.kept + blanks):
@@ -74,7 +79,7 @@ class Entries:
     """The table's rows that were left out, ascending."""
 
     def rows(self, entries: np.ndarray) -> np.ndarray:
-        """The table's rows that some entries came from."""
+        """Return the table's rows that some entries came from."""
         return entries + np.searchsorted(self.dropped - np.arange(len(self.dropped)), entries, "right")
 
 
@@ -85,12 +90,13 @@ class _IdCoder:
         self.codes, self.textual = codes, textual
         self.categories = pl.Categories.random()
         self.plain: list[slice] = []
+        """The spans of rows whose ids are their own codes."""
         self.largest = [0]
         self.keepers: list[pl.Series] = []  # Categories last only as long as a series of their type.
         self.has_text = False
 
     def prepared(self, cells: pl.Series) -> pl.Series:
-        """Ids as integers or text, with null for a blank."""
+        """Return the cells as ids, integers or text, with null for a blank."""
         cells = cells if cells.dtype.is_integer() else as_ids(cells)
         if cells.dtype != pl.String:
             return cells
@@ -99,6 +105,7 @@ class _IdCoder:
         return cells.set(blank, None) if blank.sum() > cells.null_count() else cells
 
     def put(self, rows: slice, ids: pl.Series) -> None:
+        """Write the codes of `ids` at `rows`."""
         numbers = ids.to_numpy() if ids.dtype.is_integer() and ids.dtype != pl.Int128 else None
         if numbers is not None and numbers.min(initial=0) >= 0 and (top := numbers.max(initial=0)) < _MAX_PLAIN_ID:
             self.codes[rows] = numbers
@@ -108,12 +115,16 @@ class _IdCoder:
             self._put_text(rows, ids)
 
     def _put_text(self, rows: slice, ids: pl.Series) -> None:
+        """Write the codes of `ids` at `rows`, taking them from Polars' categories of the ids as text."""
         coded = ids.cast(pl.String).cast(pl.Categorical(self.categories))
         self.keepers.append(coded.gather([0]))
         self.codes[rows] = coded.to_physical().to_numpy()
 
     def finish(self) -> tuple[Ids, np.ndarray]:
-        """The ids, and the index of each code."""
+        """Return the distinct ids, and the index that each code stands for.
+
+        If any id is text, all are coded as text.
+        """
         if self.keepers:
             for rows in self.plain:
                 self._put_text(rows, pl.Series(self.codes[rows]))
@@ -124,7 +135,8 @@ class _IdCoder:
         seen = np.zeros(max(self.largest) + 1, bool)
         for rows in self.plain:
             seen[self.codes[rows].astype(np.intp)] = True
-        numbers, indexes = np.flatnonzero(seen), np.empty(len(seen), np.int32)
+        numbers = np.flatnonzero(seen)
+        indexes = np.empty(len(seen), np.int32)
         indexes[numbers] = np.arange(len(numbers))
         return Ids(pl.Series(numbers, dtype=pl.Int64)), indexes
 
@@ -211,13 +223,15 @@ class Collector:
 
         (users, user_indexes), (items, item_indexes) = run(_IdCoder.finish, list(self.coders.values()), threads)
         sizes = [size - sum(map(len, part.values())) for size, part in zip(self.table.sizes, parts, strict=True)]
-        entries = Entries(users, items, self._closed(self.codes, sizes), (user_indexes, item_indexes), {}, dropped)
+        entries = Entries(
+            users, items, self._without_gaps(self.codes, sizes), (user_indexes, item_indexes), {}, dropped
+        )
         if self.dates:
             tally.time_fault = self._read_dates(entries, sizes, day_first)
         for name, builder in self.builders.items():
             column = builder.finish()
-            mask = None if column.mask is None else self._closed(column.mask, sizes)
-            entries.table[name] = Column(self._closed(column.values, sizes), mask)
+            mask = None if column.mask is None else self._without_gaps(column.mask, sizes)
+            entries.table[name] = Column(self._without_gaps(column.values, sizes), mask)
         ratings = entries.table["rating"].values
         tally.all_ones = bool((ratings[:100] == 1).all() and (ratings == 1).all())  # The first few mostly settle it.
         return entries, tally
@@ -241,13 +255,15 @@ class Collector:
 
     def _read(self, part: int) -> dict[str, np.ndarray]:
         """Check one part of the table and store its rows. Return the rows that were left out, by reason."""
-        frame, start = self.table.load(part, self.types), self.starts[part]
+        frame = self.table.load(part, self.types)
+        start = self.starts[part]
         cells = {role: frame[str(column)] for role, column in self.roles.columns.items()}
         ids = {role: coder.prepared(cells[role]) for role, coder in self.coders.items()}
         numbers = {role: self._numbers(role, cells[role], start) for role in self.number_roles}
         times = cells.get("time")
 
-        keep, gaps = np.ones(frame.height, bool), {}
+        keep = np.ones(frame.height, bool)
+        gaps = {}
         for why, applies in self._reasons_to_skip(ids, numbers).items():
             rows = np.flatnonzero(applies & keep)
             keep[rows] = False
@@ -354,7 +370,7 @@ class Collector:
             self.builders["time"].put(start, Column.of(times[low:high]))
         return None
 
-    def _closed(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:
+    def _without_gaps(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:
         """Return `array` without the room that skipped rows left at the end of each part."""
         end = 0
         for start, size in zip(self.starts, sizes, strict=False):

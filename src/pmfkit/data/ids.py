@@ -18,12 +18,12 @@ class Ids:
     """The sorted, distinct ids of the users or of the items. An id's index is its position."""
 
     def __init__(self, values: pl.Series) -> None:
-        """`values` must already be Int64 or String, normalized, sorted and distinct: see `Ids.of`."""
+        """Wrap `values`, which must already be Int64 or String, normalized, sorted and distinct: see `Ids.of`."""
         self._values = values.rechunk().alias("id")
 
     @classmethod
     def of(cls, ids: Any) -> "Ids":
-        """The distinct ones among `ids`."""
+        """Collect the distinct ones among `ids`, leaving out blanks."""
         check_not_forked()
         return cls(normalized(as_ids(ids).unique()).drop_nulls().unique().sort())
 
@@ -45,12 +45,12 @@ class Ids:
         return Ids, (self._values,)
 
     def take(self, indexes: Any) -> pl.Series:
-        """The ids at `indexes`."""
+        """Return the ids at `indexes`."""
         check_not_forked()
         return taken(self._values, np.atleast_1d(np.asarray(indexes, np.int64)))
 
     def find(self, ids: Any) -> np.ndarray:
-        """The int32 index of each of `ids`, or -1 for an unknown one. 1, "1" and 1.0 are the same id."""
+        """Return the int32 index of each of `ids`, or -1 for an unknown one. 1, "1" and 1.0 are the same id."""
         if ids is self._values:
             return np.arange(len(self), dtype=np.int32)
         asked = as_ids(ids)
@@ -65,6 +65,7 @@ class Ids:
         return np.where(asked.is_null().to_numpy(), -1, self._find_numbers(asked.fill_null(0).to_numpy()))
 
     def _find_numbers(self, asked: np.ndarray) -> np.ndarray:
+        """Find integer ids: in a lookup table if there are many to find, and otherwise by binary search."""
         known = self._values.to_numpy()
         if len(asked) > 1000 + len(known) // 16 and self._table is not None:
             return self._table.take(asked - (known[0] - 1), mode="clip")
@@ -73,12 +74,14 @@ class Ids:
         return places
 
     def _find_text(self, asked: pl.Series) -> np.ndarray:
+        """Find text ids as they are spelled, and then try the missed ones again once normalized."""
         places = self._find_exactly(asked)
         if len(missed := np.flatnonzero(places < 0)):
             places[missed] = self._find_exactly(normalized(asked.gather(missed)))
         return places
 
     def _find_exactly(self, asked: pl.Series) -> np.ndarray:
+        """Find text ids as they are spelled: by a cast to an enum if there are many, and otherwise by binary search."""
         if len(asked) > 10 + len(self) // 100:  # The cast has a cost for each known id, however few are asked.
             places = asked.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
             return places.fill_null(-1).to_numpy(writable=True)
@@ -95,7 +98,7 @@ class Ids:
 
     @functools.cached_property
     def _table(self) -> np.ndarray | None:
-        """The index of each number from just below the first id to just above the last, if they are few."""
+        """The index of each number from just below the first id to just above the last, or None if that is too many."""
         known = self._values.to_numpy()
         low, high = int(known[0]), int(known[-1])
         if high - low > 16 * len(known) + 2**20 or max(-low, high) > 2**62:
@@ -105,8 +108,9 @@ class Ids:
         return table
 
     def union(self, other: "Ids") -> "Ids":
-        """These ids and the other's. They stay integers if they are, and if the other's can be."""
-        if not len(lacking := np.flatnonzero(self.find(other.values) < 0)):
+        """Return these ids together with the other's. They stay integers if they are, and if the other's can be."""
+        lacking = np.flatnonzero(self.find(other.values) < 0)
+        if not len(lacking):
             return self
         added = other.take(lacking)
         added = integers_if_all(added) if self._values.dtype == pl.Int64 else added
@@ -114,7 +118,7 @@ class Ids:
         return Ids(pl.concat([self._values.cast(kind), added.cast(kind)]).unique().sort())
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Plain arrays for a model file: the integers, or UTF-8 bytes with the end of each id."""
+        """Return plain arrays for a model file: the integers, or UTF-8 bytes with the end of each id."""
         if self._values.dtype == pl.Int64:
             return {"integers": self._values.to_numpy(writable=True)}
         return {
@@ -124,7 +128,7 @@ class Ids:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Ids":
-        """The inverse of `to_arrays`, for arrays that may have been damaged."""
+        """Rebuild ids from what `to_arrays` gave, and refuse arrays that have been damaged."""
         damaged = PmfkitError("the stored ids are damaged")
         kinds = {name: (array.dtype.name, array.ndim) for name, array in arrays.items()}
         if kinds == {"integers": ("int64", 1)}:
@@ -146,6 +150,6 @@ class Ids:
 
 
 def taken(values: pl.Series, indexes: np.ndarray) -> pl.Series:
-    """`values.gather(indexes)`, which plans a query and so takes a tenth of a millisecond however few they are."""
+    """Return `values.gather(indexes)` without Polars' query planning, which takes 0.1 ms however few they are."""
     is_plain = values.dtype == pl.Int64 and not values.has_nulls()
     return pl.Series(values.name, values.to_numpy()[indexes]) if is_plain else values[indexes]

@@ -14,7 +14,7 @@ from pmfkit.io.cells import NOT_AVAILABLE, Missing, MissingValues, is_blank, num
 from pmfkit.io.columns import NONE, Column, Roles, find_ids, find_time, unless_untimed
 from pmfkit.io.formats import opened
 from pmfkit.io.given_times import read_times
-from pmfkit.io.options import Spelling, check_choice, flag_prefix, option
+from pmfkit.io.options import FormatOptions, check_choice, flag_prefix, option
 from pmfkit.io.raw_ids import as_ids, check_not_rounded, integers_if_all, normalized
 from pmfkit.io.table import Table
 from pmfkit.io.terminal import quoted
@@ -30,7 +30,7 @@ def read_pairs(
     day_first: bool | None = None,
     **options: object,
 ) -> pl.DataFrame:
-    """Columns user and item, in the source's order, repeats included. Other columns are ignored.
+    """Read a frame of the columns user and item, in the source's order and with repeats. Other columns are ignored.
 
     A `time` column is added, with null for a blank, if it is named or, with `time=None`, if one is found.
     """
@@ -38,9 +38,11 @@ def read_pairs(
     if isinstance(source, Ratings):
         if any(value is not None for value in (user, item, *options.values())):
             raise PmfkitError("options cannot apply to Ratings, which are read already: pass them with their source")
-        return source.to_frame().select("user", "item", *["time"] * (time != NONE and "time" in source.columns))
-    check_choice("layout", layout := options.pop("layout", None), (None, "long", "lists"))
-    with opened(source, dataclasses.replace(Spelling.of(options), as_lists=layout == "lists"), "ratings") as table:
+        has_time = time != NONE and "time" in source.columns
+        return source.to_frame().select(["user", "item", "time"] if has_time else ["user", "item"])
+    layout = options.pop("layout", None)
+    check_choice("layout", layout, (None, "long", "lists"))
+    with opened(source, dataclasses.replace(FormatOptions.of(options), as_lists=layout == "lists"), "ratings") as table:
         roles = Roles(table, {"user": user, "item": item, "time": None if time == NONE else time})
         find_ids(roles)
         if time is None and layout != "lists":
@@ -59,8 +61,8 @@ def read_pairs(
 def read_titles(
     source: object, *, item: Column | None = None, title: Column | None = None, **options: object
 ) -> pl.DataFrame:
-    """Columns item and title, with one row for each item that has a title: its last."""
-    with flag_prefix("items-"), opened(source, Spelling.of(options), "items") as table:
+    """Read a frame of the columns item and title, with one row for each item that has a title: its last."""
+    with flag_prefix("items-"), opened(source, FormatOptions.of(options), "items") as table:
         roles = Roles(table, {"item": item, "title": title})
         _find_key(roles, "item", "item")
         if "title" not in roles:
@@ -83,7 +85,7 @@ def read_features(
     missing: MissingValues = None,
     **options: object,
 ) -> pl.DataFrame:
-    """The id, then every other column as Float64 or String, with null for a missing cell.
+    """Read a frame of features: the id, then every other column as Float64 or String, with null for a missing cell.
 
     `side`, "user" or "item", helps to find the id where it is not the first column. `categories` are columns
     to keep as text though they hold numbers, as those named like `region_id` are. A list becomes `a|b`.
@@ -91,7 +93,7 @@ def read_features(
     """
     check_choice("side", side, (None, "user", "item"))
     prefix = f"{side}-features-" if side else ""
-    with flag_prefix(prefix), opened(source, Spelling.of(options), "features") as table:
+    with flag_prefix(prefix), opened(source, FormatOptions.of(options), "features") as table:
         roles = Roles(table, {"id": id})
         _find_key(roles, "id", side)
         columns = [roles["id"], *roles.free()]
@@ -115,7 +117,7 @@ def read_features(
 
 
 def _find_title(roles: Roles) -> None:
-    """The column named as a title, else the first of words whose name does not say that it is something else."""
+    """Assign the title column: one named as a title, or else the first of words whose name does not rule it out."""
     own = [column for column in roles.named("title") if column in roles.named("item")]
     wordy = [
         column
@@ -129,7 +131,11 @@ def _find_title(roles: Roles) -> None:
 
 
 def _find_key(roles: Roles, role: str, side: str | None) -> None:
-    """The id column of a table with a row for each id: the side's id, else one called id, else the index or first."""
+    """Assign `role` to the id column of a table that has a row for each id.
+
+    In order of preference, that is a column named for `side`, one called "id", a frame's index, its row labels, one
+    named like an id whose values are distinct, or the first.
+    """
     if role in roles:
         return
     header = roles.table.header or []
@@ -153,6 +159,7 @@ def _find_key(roles: Roles, role: str, side: str | None) -> None:
 
 
 def _are_codes(cells: pl.Series) -> bool:
+    """Whether the cells are all different texts, as ids may be."""
     return cells.dtype == pl.String and cells.is_unique().all()
 
 
@@ -161,7 +168,7 @@ def _counts_from_zero(cells: pl.Series) -> bool:
 
 
 def _filled_rows(table: Table, columns: list[int]) -> tuple[pl.DataFrame, np.ndarray]:
-    """The rows that have something in `columns`, and their numbers."""
+    """Load the rows that have something in `columns`, and return them with their row numbers."""
     frame = table.whole(columns)
     filled = pl.select(pl.any_horizontal(~is_blank(cells) for cells in frame)).to_series()
     if table.header and tidy(frame[:1, 0]).to_list() == ["-"]:  # A row of units, in which the id has none.
@@ -172,6 +179,7 @@ def _filled_rows(table: Table, columns: list[int]) -> tuple[pl.DataFrame, np.nda
 
 
 def _ids(roles: Roles, role: str, frame: pl.DataFrame, rows: np.ndarray) -> pl.Series:
+    """Return the normalized ids in the column of `role`. A blank is an error, which `rows` places in the source."""
     ids = normalized(as_ids(frame[str(roles[role])]))
     for at in ids.is_null().arg_true().head(1):
         raise roles.table.fault(int(rows[at]), roles[role], f"the {role} is blank")
@@ -181,7 +189,7 @@ def _ids(roles: Roles, role: str, frame: pl.DataFrame, rows: np.ndarray) -> pl.S
 
 
 def _days(cells: pl.Series) -> pl.Series | None:
-    """Days since 1970, if the cells are text that is all dates and leaves no doubt of the month."""
+    """Return days since 1970 if the cells are text that is all dates and leaves no doubt of the month, or else None."""
     if cells.dtype == pl.String and looks_like_dates(cells):
         with contextlib.suppress(UnreadableTimeError):
             return to_times(cells, None, are_days=False) / 86_400
@@ -191,6 +199,7 @@ def _days(cells: pl.Series) -> pl.Series | None:
 def _feature(
     table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: MissingValues, is_code: bool
 ) -> pl.Series:
+    """Read one column of features as numbers or, if it holds labels or `is_code` says so, as text."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.dt.epoch("s") / 86_400
     if cells.dtype == pl.List:

@@ -17,7 +17,8 @@ class Ordered:
     """Entries by user, then by item, then in their source's order. Making one uses up the `entries`."""
 
     def __init__(self, entries: Entries, threads: int) -> None:
-        self._threads, self._size = threads, len(entries.codes)
+        self._threads = threads
+        self._size = len(entries.codes)
         keys = _Keys(entries, threads)
         self.offsets = keys.offsets(len(entries.users))
         """Where each user's entries start."""
@@ -99,8 +100,10 @@ class _Keys:
     """
 
     def __init__(self, entries: Entries, threads: int) -> None:
-        codes, (users, items) = entries.codes, entries.indexes
-        size, self._threads = len(codes), threads
+        self._threads = threads
+        codes = entries.codes
+        users, items = entries.indexes
+        size = len(codes)
         user_bits = (len(entries.users) - 1).bit_length()
         self._item_bits = (len(entries.items) - 1).bit_length()
         position_bits = (size - 1).bit_length()

@@ -22,6 +22,7 @@ _CODE = re.compile(r"-[1-9]|9|-?(9+[789]|7{2,}|8{2,}|6{3,}|255|3276[78]|65535|21
 
 
 def check(ratings: Ratings, roles: Roles, missing: Missing) -> None:
+    """Warn or raise if the ratings show signs of a misreading, such as codes for "not rated" or a wrong column."""
     sample = ratings.values[:: 1 + len(ratings) // _SAMPLE]
     if not ratings.implicit and not missing.keeps_numbers:
         _check_codes(ratings, sample)
@@ -33,25 +34,29 @@ def check(ratings: Ratings, roles: Roles, missing: Missing) -> None:
         return
     for role in sorted(roles.guessed):
         if names.is_attribute(roles.name(roles[role])):
-            _doubt(roles, role, "its name says otherwise")
+            _warn_of_guess(roles, role, "its name says otherwise")
     if "rating" in roles.guessed and not ratings.implicit and names.is_tally(roles.name(roles["rating"])):
         advice = f"to read counts, set {option('implicit', True)}, or to count each row once, {option('rating', NONE)}"
-        _doubt(roles, "rating", f"its name is that of a count; {advice}")
+        _warn_of_guess(roles, "rating", f"its name is that of a count; {advice}")
     elif len(sample) >= _ENOUGH and "rating" in roles and "rating" not in roles.told:
         _check_values(ratings, roles, sample)
     guessed = sorted(roles.guessed - {"rating"})
     if guessed and not ratings.implicit and ratings.source.duplicates > max(len(ratings), _ENOUGH):
-        _doubt(roles, guessed[0], "most rows then repeat a user and an item, and were dropped")
+        _warn_of_guess(roles, guessed[0], "most rows then repeat a user and an item, and were dropped")
 
 
 def _check_spellings(name: str, side: str, ids: pl.Series) -> None:
+    """Warn if two ids differ only in case, spacing or a final full stop."""
     plain = ids.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
     for text in plain.filter(plain.is_duplicated()).head(1):
         warn(f"{name}: {listed(ids.filter(plain == text))} are different {side}s: if they are one, spell them alike")
 
 
 def _check_codes(ratings: Ratings, sample: np.ndarray) -> None:
-    """A code for "not rated" is spelled like one, lies apart from the scale, and is too common for a typing error."""
+    """Raise or warn if a value such as -1 or 99 seems to be a code for "not rated".
+
+    Such a code is spelled like one, lies apart from the scale, and is too common for a typing error.
+    """
     assert ratings.source.scale is not None
     if not any(map(_is_code, ratings.source.scale)) and len(np.unique(sample[:1000])) > 100:
         return
@@ -61,7 +66,7 @@ def _check_codes(ratings: Ratings, sample: np.ndarray) -> None:
     ends = []
     for end in (0, -1):
         for _ in range(4):
-            if len(levels) > 2 and (_is_code(levels[end]) or _is_stray(sample, levels, end)):
+            if len(levels) > 2 and (_is_code(levels[end]) or _is_typo_beyond_code(sample, levels, end)):
                 ends.append(levels.pop(end))
     low, high = levels[0], levels[-1]
     for code in filter(_is_code, ends):
@@ -70,7 +75,8 @@ def _check_codes(ratings: Ratings, sample: np.ndarray) -> None:
         is_only_negative = code < 0 <= min(low, *(abs(code) if other == code else other for other in ends))
         if not (is_far or (is_only_negative and len(levels) > 3 and high >= 4)):
             continue
-        if (count := sum(int((ratings.values[rows] == code).sum()) for rows in blocks(len(ratings), 1 << 20))) <= few:
+        count = sum(int((ratings.values[rows] == code).sum()) for rows in blocks(len(ratings), 1 << 20))
+        if count <= few:
             continue
         found = f"{ratings.source.name}: {count:,} ratings are {code:.0f}, which lies apart from the rest"
         advice = (
@@ -86,13 +92,16 @@ def _is_code(value: float) -> bool:
     return value % 1 == 0 and _CODE.fullmatch(f"{value:.0f}") is not None
 
 
-def _is_stray(sample: np.ndarray, levels: list[float], end: int) -> bool:
-    return _is_code(levels[1 if end == 0 else -2]) and int(np.count_nonzero(sample == levels[end])) <= 3
+def _is_typo_beyond_code(sample: np.ndarray, levels: list[float], end: int) -> bool:
+    """Whether the level at `end` (0 or -1) is all but unused, and the next level inwards is spelled like a code."""
+    inner_level = levels[1 if end == 0 else -2]
+    return _is_code(inner_level) and int(np.count_nonzero(sample == levels[end])) <= 3
 
 
 def _check_zeros(ratings: Ratings, sample: np.ndarray) -> None:
-    """Opinions thin out towards the bottom of a scale, so a point mass at 0 is something else."""
-    zeros, rest = np.count_nonzero(sample == 0), sample[sample != 0]
+    """Warn if star ratings have a point mass at 0. Opinions thin out at the bottom, so it may mean "not rated"."""
+    zeros = np.count_nonzero(sample == 0)
+    rest = sample[sample != 0]
     if len(sample) < _ENOUGH or 5 * zeros < len(sample) or not _looks_like_stars(rest):
         return
     if 2 * zeros > len(sample) or zeros > 5 * np.count_nonzero(rest <= 1) + _ENOUGH:
@@ -103,7 +112,9 @@ def _check_zeros(ratings: Ratings, sample: np.ndarray) -> None:
 
 
 def _check_values(ratings: Ratings, roles: Roles, sample: np.ndarray) -> None:
-    name, label = roles.table.name, roles.table.label(roles["rating"])
+    """Warn if counts look like stars, or if a column taken for the rating by position looks like ids or counts."""
+    name = roles.table.name
+    label = roles.table.label(roles["rating"])
     is_amount = any(
         names.closeness(roles.name(roles["rating"]), meaning) is not None for meaning in ("count", "weight")
     )
@@ -117,13 +128,15 @@ def _check_values(ratings: Ratings, roles: Roles, sample: np.ndarray) -> None:
     if "rating" not in roles.guessed or (sample % 1).any() or np.quantile(sample, 0.9) <= 5:
         return
     if looks_like_ids(pl.Series(sample)) or (sample.max() > 10 and _describes_a_side(ratings)):
-        _doubt(roles, "rating", f"its values look like ids; if there is no rating, set {option('rating', NONE)}")
+        _warn_of_guess(
+            roles, "rating", f"its values look like ids; if there is no rating, set {option('rating', NONE)}"
+        )
     elif not ratings.implicit and _looks_like_counts(sample):
-        _doubt(roles, "rating", f"its values look like counts; if they are, set {option('implicit', True)}")
+        _warn_of_guess(roles, "rating", f"its values look like counts; if they are, set {option('implicit', True)}")
 
 
 def _looks_like_stars(values: np.ndarray) -> bool:
-    """A few levels from 0 to 10, and not bunched at the bottom as counts are."""
+    """Whether the values have a few levels from 0 to 10, and are not bunched at the bottom as counts are."""
     levels = np.unique(values)
     return (
         3 < len(levels) <= 20
@@ -134,6 +147,7 @@ def _looks_like_stars(values: np.ndarray) -> bool:
 
 
 def _looks_like_counts(values: np.ndarray) -> bool:
+    """Whether the values are at least 0 and have a long tail, which puts their mean well above their median."""
     top = np.quantile(values, 0.98, method="lower")
     return bool(values.min() >= 0 and top > 10 and np.minimum(values, top).mean() > 1.5 * np.median(values))
 
@@ -150,7 +164,8 @@ def _describes_a_side(ratings: Ratings) -> bool:
     return False
 
 
-def _doubt(roles: Roles, role: str, why: str) -> None:
+def _warn_of_guess(roles: Roles, role: str, why: str) -> None:
+    """Warn that the column taken for `role` by its position may be the wrong one, and say `why`."""
     warn(
         f"{roles.table.name}: {roles.table.label(roles[role])} was taken for the {role} by its position, but {why}; "
         f"{option(role)} chooses another column, or confirms this one"

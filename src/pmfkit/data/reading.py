@@ -19,7 +19,7 @@ from pmfkit.io.cells import NOT_AVAILABLE, Missing, MissingValues, is_blank
 from pmfkit.io.columns import Column, Roles, find_ids, find_values
 from pmfkit.io.formats import opened
 from pmfkit.io.frames import ambiguous_layout, check_not_rows
-from pmfkit.io.options import Spelling, check_choice, option
+from pmfkit.io.options import FormatOptions, check_choice, option
 from pmfkit.io.table import Table
 from pmfkit.io.wide import from_dense, from_sparse_frame, from_wide, is_sparse_matrix, is_wide
 from pmfkit.threads import check_not_forked, thread_count
@@ -42,7 +42,7 @@ def read_ratings(
     day_first: bool | None = None,
     **options: object,
 ) -> Ratings:
-    """Ratings from a path ("-" is standard input), an open file, a data frame, a matrix or a list of rows.
+    """Read ratings from a path ("-" is standard input), an open file, a data frame, a matrix or a list of rows.
 
     An option is needed only where the source is ambiguous, and the error then names it.
 
@@ -79,13 +79,13 @@ def read_ratings(
         raise PmfkitError("a dict must hold columns, or each user's ratings, as in {user: {item: rating}}")
     is_dense = isinstance(source, np.ndarray) and source.dtype.kind in "iufb"
     if (is_dense or is_sparse_matrix(source)) and request.layout not in ("long", "lists"):
-        request.spelling.check_unused("a matrix", ("separator", "skip_rows", "encoding", "member", "sheet"))
+        request.format_options.check_unused("a matrix", ("separator", "skip_rows", "encoding", "member", "sheet"))
         if not isinstance(source, np.ndarray):
             return _read_long(from_sparse_frame(source, has_ids=layout != "matrix"), request)
         if layout is None and missing is None:
             check_not_rows(source)
         return _read_long(from_dense(source, request.missing, implicit), request)
-    with opened(source, request.spelling, "ratings") as table:
+    with opened(source, request.format_options, "ratings") as table:
         if (layout := request.layout_of(table, source)) != "long":
             table = from_wide(table, Missing(missing, NOT_AVAILABLE), layout == "wide", implicit)
         ratings = _read_long(table, request)
@@ -94,7 +94,7 @@ def read_ratings(
 
 
 def _is_entry(key: object, value: object) -> bool:
-    """{item: rating} is one visitor's ratings, and must not pass for {user: item}."""
+    """Whether a dict's entry can be part of a table. {item: rating} is one visitor's, and is not {user: item}."""
     return isinstance(key, tuple) or not isinstance(value, numbers.Real)
 
 
@@ -108,12 +108,13 @@ class Request:
     implicit: bool | None
     layout: Layout | None
     day_first: bool | None
-    spelling: Spelling
+    format_options: FormatOptions
     named: frozenset[str]
     """The options that were set."""
 
     @classmethod
     def of(cls, duplicates: str = "last", **options: Any) -> "Request":
+        """Check the keywords of `read_ratings`, and settle what one implies for another."""
         named = {name for name, value in options.items() if value is not None}
         given = {role: options.pop(role, None) for role in ("user", "item", "rating", *DECLARATIONS)}
         missing, implicit, layout, day_first = (
@@ -127,20 +128,22 @@ class Request:
             if layout not in (None, "long"):
                 raise PmfkitError(f"columns cannot be chosen with {option('layout', layout)}: each one is an item")
             layout = "long"
-        spelling = dataclasses.replace(Spelling.of(options), as_lists=layout == "lists")
-        if layout in ("wide", "matrix") and spelling.header is None:
-            spelling = dataclasses.replace(spelling, header=layout == "wide")
+        format_options = dataclasses.replace(FormatOptions.of(options), as_lists=layout == "lists")
+        if layout in ("wide", "matrix") and format_options.header is None:
+            format_options = dataclasses.replace(format_options, header=layout == "wide")
         implicit = None if implicit is None else bool(implicit)
-        named |= set() if duplicates == "last" else {"duplicates"}
-        return cls(given, duplicates, Missing(missing), implicit, layout, day_first, spelling, frozenset(named))
+        if duplicates != "last":
+            named.add("duplicates")
+        return cls(given, duplicates, Missing(missing), implicit, layout, day_first, format_options, frozenset(named))
 
     def layout_of(self, table: Table, source: object) -> Layout:
+        """Return the table's layout: the one that its format has, the one that was asked for, or the one detected."""
         if table.format == "Matrix Market array" and self.layout != "long":
             return "matrix"
-        return "long" if table.is_matrix else self.layout or _layout_of(table, source, self.missing)
+        return "long" if table.is_matrix else self.layout or _detected_layout(table, source, self.missing)
 
     def rules(self, table: Table) -> Rules:
-        """How to read a table that has a row for each rating."""
+        """Assign the columns' roles, and decide how to read a table that has a row for each rating."""
         roles = Roles(table, self.given)
         find_ids(roles)
         implicit = find_values(roles, self.implicit)
@@ -148,7 +151,8 @@ class Request:
         return Rules(roles, implicit, repeats, "time" in roles.told, may_be_clicks=self.implicit is None)
 
 
-def _layout_of(table: Table, source: object, missing: Missing) -> Layout:
+def _detected_layout(table: Table, source: object, missing: Missing) -> Layout:
+    """Tell a wide table from a long one. A nested list of numbers with gaps may be a matrix, which is an error."""
     is_nested_list = isinstance(source, list) and table.width > 1 and isinstance(source[0], list)
     is_grid = is_nested_list and not table.header and all(kind.is_numeric() for kind in table.sample.dtypes)
     if is_grid and (missing.given or any(is_blank(table.sample[:, column]).any() for column in (0, 1))):
@@ -157,7 +161,9 @@ def _layout_of(table: Table, source: object, missing: Missing) -> Layout:
 
 
 def _read_long(table: Table, request: Request) -> Ratings:
-    rules, threads = request.rules(table), thread_count(None)
+    """Read a table that has a row for each rating: collect its rows, sort them and leave one for each pair."""
+    rules = request.rules(table)
+    threads = thread_count(None)
     entries, tally = Collector(rules.roles, request.missing, rules.implicit).collect(request.day_first, threads)
     tally.check(table.name)
     rules = rules.given(tally)
@@ -167,7 +173,7 @@ def _read_long(table: Table, request: Request) -> Ratings:
 
 
 def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missing) -> Ratings:
-    """Do what can only be done once all the settled ratings are in one place."""
+    """Do the steps that need all the ratings at once: put times in one unit, set returns aside and check the result."""
     ratings = ratings.without_blank_columns().in_one_unit_of_time()
     if ratings.implicit and findings.low <= 0:
         ratings = _without_returned(ratings, may_be_all=not rules.may_be_clicks)
@@ -177,7 +183,13 @@ def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missin
 
 
 def _without_returned(ratings: Ratings, may_be_all: bool) -> Ratings:
-    kept, returns, source = ratings.select(ratings.values > 0), ratings.select(ratings.values < 0), ratings.source
+    """Keep the pairs whose counts are positive, and move the negative ones to `returns`.
+
+    With `may_be_all`, a source of nothing but returns is allowed.
+    """
+    kept = ratings.select(ratings.values > 0)
+    returns = ratings.select(ratings.values < 0)
+    source = ratings.source
     if not (kept or (returns and may_be_all)):
         raise PmfkitError(f"{source.name} holds nothing but returns: read them together with their purchases")
     gone = {"returned in full": int((ratings.values == 0).sum()), "more returned than bought": len(returns)}
@@ -188,7 +200,7 @@ def _without_returned(ratings: Ratings, may_be_all: bool) -> Ratings:
 
 
 def _as_read(ratings: Ratings, request: Request) -> Ratings:
-    """Ratings that have been read already. All that can change is whether their values are taken for counts."""
+    """Apply a request to ratings that are already read. Only `implicit` can change, and other options are refused."""
     if request.implicit is False and ratings.may_be_ratings:
         ratings = dataclasses.replace(ratings, implicit=False)
     if request.named - {"implicit"} or (ratings.implicit and request.implicit is False):

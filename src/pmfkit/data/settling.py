@@ -1,4 +1,4 @@
-"""From entries to one rating for each pair, and the verdict on what reading them found.
+"""Reduce entries to one rating for each pair, which is called settling them, and report what reading found.
 
 A cluster settles each stretch of users apart and adds up the findings, so it gives the same errors and notes.
 """
@@ -58,7 +58,8 @@ def settled(
 ) -> tuple[Ratings, Findings]:
     """Sort the entries and leave one for each pair. `rows_of` gives the source's rows that some entries came from."""
     ordered = Ordered(entries, threads)
-    repeats, differ = ordered.repeats, ordered.repeats_differ()
+    repeats = ordered.repeats
+    differ = ordered.repeats_differ()
     refused = events = None
     if len(repeats) and rule == "error":
         user = entries.users.values[int(ordered.offsets.searchsorted(repeats[0], "right")) - 1]
@@ -94,18 +95,21 @@ class Rules:
     repeats: str
     """For a pair that comes more than once: last, mean, sum or error."""
     needs_times: bool
+    """Whether the caller named the time column, so that a time that cannot be read is an error."""
     may_be_clicks: bool
+    """Whether the caller left it to the data to say if it is implicit."""
 
     def given(self, tally: Tally) -> "Rules":
-        """The rules once every row has been seen. A column of nothing but ones marks clicks."""
+        """Return the rules once every row has been seen: a column of nothing but ones marks implicit data."""
         if not (self.may_be_clicks and tally.all_ones and tally.kept >= _ENOUGH_ONES):
             return self
         return dataclasses.replace(self, implicit=True, repeats="sum" if self.repeats == "last" else self.repeats)
 
     def source(self, tally: Tally, found: Findings) -> Source:
-        """The record of the reading, or the error that it calls for."""
+        """Return the record of what was read, or raise the error that the findings call for."""
         roles, table = self.roles, self.roles.table
-        notes, reasons = list(table.notes), dict(roles.reasons)
+        notes = list(table.notes)
+        reasons = dict(roles.reasons)
         if tally.time_fault:
             if self.needs_times:
                 raise tally.time_fault

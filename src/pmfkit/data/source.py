@@ -29,7 +29,7 @@ class Source:
     notes: tuple[str, ...] = ()
 
     def lines(self) -> list[str]:
-        """Plain lines that are safe to print on a terminal."""
+        """Describe what was read, in plain lines that are safe to print on a terminal."""
         sizes = map(counted, (self.ratings, self.users, self.items), ("rating", "user", "item"))
         lines = ["Read {} by {} of {}".format(*sizes) + f" from {self.name}"]
         lines[0] += f" ({self.format})" if self.format else ""

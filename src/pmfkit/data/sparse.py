@@ -28,7 +28,10 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """Row r holds entries `offsets[r]` to `offsets[r + 1]`, whose column `indexes` ascend."""
+    """A matrix in CSR form: row r holds entries `offsets[r]` to `offsets[r + 1]`, whose column `indexes` ascend.
+
+    An entry's *place* is its position in `indexes`, `values` and `weights`. `columns` is the number of columns.
+    """
 
     offsets: np.ndarray
     indexes: np.ndarray
@@ -42,9 +45,11 @@ class Sparse:
 
     @property
     def row_index(self) -> np.ndarray:
+        """The row of each entry."""
         return np.repeat(np.arange(self.rows, dtype=np.int32), np.diff(self.offsets))
 
     def column_counts(self) -> np.ndarray:
+        """Return the number of entries in each column."""
         from pmfkit.kernels.sorting import count
 
         counts = np.zeros(self.columns, np.int64)
@@ -52,11 +57,12 @@ class Sparse:
         return counts
 
     def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "Sparse":
+        """Make a matrix of the entries that `which` selects, divided into rows by `offsets`."""
         weights = None if self.weights is None else self.weights[which]
         return Sparse(offsets, self.indexes[which], self.values[which], weights, self.columns)
 
     def only(self, places: np.ndarray) -> "Sparse":
-        """The same rows, with just the entries at these ascending places."""
+        """Return the same rows, with just the entries at these ascending places."""
         return self._entries(places.searchsorted(self.offsets), places)
 
     def sample(self, places: np.ndarray) -> Sample:
@@ -65,32 +71,35 @@ class Sparse:
         return Sample(part.row_index, part.indexes, part.values, part.weights)
 
     def without(self, places: np.ndarray) -> "Sparse":
+        """Return the same rows, without the entries at these ascending places."""
         kept = np.ones(len(self.values), bool)
         kept[places] = False
         return self._entries(self.offsets - places.searchsorted(self.offsets), kept)
 
     def between(self, rows: slice) -> "Sparse":
-        """A stretch of rows, which shares this matrix's memory."""
+        """Return a span of rows, which shares this matrix's memory."""
         offsets = self.offsets[rows.start : rows.stop + 1]
         return self._entries(offsets - offsets[0], slice(offsets[0], offsets[-1]))
 
     def take(self, rows: np.ndarray) -> "Sparse":
-        starts, counts = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
+        """Return a copy of these rows, in the order given."""
+        starts = self.offsets[rows]
+        counts = self.offsets[rows + 1] - starts
         return self._entries(offsets_of(counts), stretches(starts, counts))
 
     def compacted(self) -> "tuple[np.ndarray, Sparse]":
-        """The columns that are in use, and the matrix over just those. A large one keeps all of its columns."""
+        """Return the columns that are in use, and the matrix over just those. A large matrix keeps all its columns."""
         if not 0 < len(self.indexes) < 4 * self.columns:
             return np.arange(self.columns), self
         used, indexes = np.unique(self.indexes, return_inverse=True)
         return used, Sparse(self.offsets, indexes.astype(np.int32), self.values, self.weights, len(used))
 
     def row_means(self, table: np.ndarray) -> np.ndarray:
-        """For each row, the mean of `table`'s rows at its columns. An empty row gives zeros."""
+        """Return, for each row, the mean of `table`'s rows at its columns. An empty row gives zeros."""
         return np.asarray(self.averaging() @ table)
 
     def averaging(self) -> Any:
-        """The SciPy matrix that `row_means` multiplies by."""
+        """Return a SciPy matrix with the same entries, each worth one over its row's length."""
         from scipy.sparse import csr_array
 
         counts = np.diff(self.offsets)
@@ -98,7 +107,7 @@ class Sparse:
         return csr_array((shares, self.indexes, self.offsets), (self.rows, self.columns))
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each pair is or would go, and whether it is there: a binary search of all rows at once."""
+        """Return the place where each pair is or would go, and whether it is there, by binary search of all at once."""
         low, ends = self.offsets[rows], self.offsets[rows + 1]
         if not len(self.indexes):
             return low, low < ends
@@ -108,7 +117,7 @@ class Sparse:
         return low, (low < ends) & (self.indexes.take(low, mode="clip") == columns)
 
     def transposed(self, threads: int = 1) -> "Sparse":
-        """The same entries stored by column. The result does not depend on `threads`."""
+        """Return the same entries stored by column, by a counting sort whose result does not depend on `threads`."""
         from pmfkit.kernels.sorting import count, scatter
 
         # Each part has a cursor for every column: together they should not outweigh the entries.
@@ -132,29 +141,33 @@ class Sparse:
 
 
 def side_by_side(parts: Sequence[Sparse]) -> Sparse:
-    """One matrix from several with the same rows, each one's columns after the last one's. A missing weight is 1."""
+    """Join matrices that have the same rows, each one's columns after the last one's. A missing weight is 1."""
     offsets = offsets_of(np.sum([np.diff(part.offsets) for part in parts], axis=0))
-    indexes, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], parts[0].values.dtype)
+    indexes = np.empty(offsets[-1], np.int32)
+    values = np.empty(offsets[-1], parts[0].values.dtype)
     weights = np.ones(offsets[-1], np.float32) if any(part.weights is not None for part in parts) else None
-    cursors, columns = offsets[:-1], 0
+    cursors = offsets[:-1]  # Where each row's next entries go.
+    columns = 0
     for part in parts:
         counts = np.diff(part.offsets)
         places = np.repeat(cursors - part.offsets[:-1], counts) + np.arange(len(part.values))
-        indexes[places], values[places] = part.indexes + columns, part.values
+        indexes[places] = part.indexes + columns
+        values[places] = part.values
         if weights is not None and part.weights is not None:
             weights[places] = part.weights
-        cursors, columns = cursors + counts, columns + part.columns
+        cursors = cursors + counts
+        columns += part.columns
     return Sparse(offsets, indexes, values, weights, columns)
 
 
 def stretches(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """range(start, start + count) for each, end to end."""
+    """Concatenate `range(start, start + count)` for each start and count."""
     offsets = offsets_of(counts)
     return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
-    """Where each row starts, and the last one ends, given the rows' lengths."""
+    """Return where each row starts, and where the last one ends, given the rows' lengths."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets

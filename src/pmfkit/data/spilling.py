@@ -16,7 +16,10 @@ _BLOCK = 1 << 20
 
 
 def spilled(pieces: Iterable[Sequence[np.ndarray]], dtypes: Sequence[DTypeLike]) -> list[np.ndarray]:
-    """Join each piece's first arrays, its second ones and so on, with one piece in memory at a time."""
+    """Concatenate each piece's first arrays, its second ones and so on, into arrays mapped from temporary files.
+
+    Only one piece is in memory at a time.
+    """
     try:
         with ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in dtypes]
@@ -41,7 +44,7 @@ def is_on_disk(array: np.ndarray) -> bool:
 def converted(
     array: np.ndarray, dtype: DTypeLike, convert: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> np.ndarray:
-    """`convert` of `array`, a block at a time. The result is on disk if `array` is."""
+    """Apply `convert` to `array` a block at a time, giving `dtype`. The result is on disk if `array` is."""
     parts = blocks(len(array), _BLOCK)
     if is_on_disk(array):
         return spilled(([convert(array[part])] for part in parts), [dtype])[0]

@@ -19,7 +19,7 @@ from pmfkit.io.terminal import counted, quoted
 def split(
     ratings: object, test: float = 0.1, seed: int = 0, by: Literal["random", "user", "time"] = "random"
 ) -> tuple[Ratings, Ratings]:
-    """Training and test ratings, with the share `test` held out.
+    """Split ratings into training and test ratings, with the share `test` held out.
 
     `by="random"` draws from all ratings. `by="user"` draws that share of each user's, and leaves everyone
     at least one to train on. `by="time"` holds out the latest; ratings with the same time stay together,
@@ -44,7 +44,7 @@ def split(
 
 
 def folds(ratings: object, k: int = 5, seed: int = 0) -> Iterator[tuple[Ratings, Ratings]]:
-    """`k` pairs of training and test ratings, made one at a time. Each rating is tested exactly once."""
+    """Yield `k` pairs of training and test ratings, made one at a time. Each rating is tested exactly once."""
     random = _generator(seed)
     ratings = read_ratings(ratings)
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(ratings):

@@ -15,22 +15,25 @@ _TITLED = {"item": "title", "neighbor": "neighbor_title", "rated_item": "rated_t
 
 
 class Titles:
+    """A lookup from item ids to their titles."""
+
     def __init__(self, source: object, **options: Any) -> None:
-        """From whatever `read_titles` takes, or the frame that it gave."""
+        """Read the titles from whatever `read_titles` takes, or from the frame that it gave."""
         self.table = table = read_titles(source, **options)
         self._name = printable(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the titles"
         self._ids = Ids.of(table["item"])
+        # The titles go in the order of `_ids`, and then comes a null, which is what an unknown id's index of -1 finds.
         rows = np.full(len(self._ids) + 1, len(table))
         rows[self._ids.find(table["item"])] = np.arange(len(table))
         rows[-1] = len(table)
         self._titles = table["title"].extend_constant(None, 1).gather(rows)
 
     def of(self, items: pl.Series) -> pl.Series:
-        """Null where an item has no title."""
+        """Return each item's title, or null where it has none."""
         return self._titles[self._ids.find(items) % len(self._titles)]
 
     def labels(self, items: pl.Series) -> pl.Series:
-        """For all of a model's items: each one's title, or else its id. If none has a title, that gets a warning."""
+        """Return each item's title or else its id. `items` are all of a model's, so it warns if none has a title."""
         if len(items) and (self._ids.find(items) < 0).all():
             warn(
                 f"no id in {self._name} is an item of the model: found {quoted(self.table['item'][0])} where the model "
@@ -40,7 +43,7 @@ class Titles:
         return self._labels(items)
 
     def beside(self, table: pl.DataFrame) -> pl.DataFrame:
-        """`table` with a column of titles after each column of items."""
+        """Return `table` with a column of titles after each column of items."""
         columns = []
         for column in table.get_columns():
             columns.append(column)
@@ -54,6 +57,6 @@ class Titles:
         return self.of(items).fill_null(items.cast(pl.String))
 
     def _in_lists(self, lists: pl.Series) -> pl.Series:
-        """Labels, since a null would vanish from a cell that holds the list as a|b."""
+        """Replace each item in a column of lists by its title, or else by its id: a null would vanish from a|b."""
         items = lists.explode().drop_nulls().unique()
         return lists.list.eval(pl.element().replace_strict(items, self._labels(items), return_dtype=pl.String))

@@ -25,12 +25,13 @@ class _ZoneCheck:
     """Polars cannot open Parquet with a time zone such as +05:30, unless a variable turns off its check of zones."""
 
     def __init__(self) -> None:
-        self.lock, self.readers = threading.Lock(), 0
+        self.lock = threading.Lock()
+        self.readers = 0
         self.callers_value: str | None = None
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
-        """The variable is the whole process's, so the last thread to finish reading puts it back."""
+        """Turn the check off within this context. The variable is process-wide, so the last thread out puts it back."""
         with self.lock:
             if not self.readers:
                 self.callers_value = os.environ.get(_ANY_ZONE)
@@ -60,7 +61,10 @@ class SavedIndex:
 
     @classmethod
     def of(cls, metadata: str | bytes | None, rows: pl.LazyFrame) -> "SavedIndex":
-        """Other programs keep the metadata when they drop rows or columns, so it counts only if it fits `rows`."""
+        """Read the index from pandas's metadata.
+
+        Other programs keep the metadata when they drop rows or columns, so it counts only if it fits `rows`.
+        """
         try:
             levels = json.loads(metadata or "{}").get("index_columns", [])
         except (ValueError, AttributeError):  # It is not pandas's after all.
@@ -68,7 +72,8 @@ class SavedIndex:
         present = rows.collect_schema().names()
         match levels:
             case [{"kind": "range", "name": name, "start": start, "stop": stop, "step": step}]:
-                labels, column = range(start, stop, step), _UNNAMED if name is None else str(name)
+                labels = range(start, stop, step)
+                column = _UNNAMED if name is None else str(name)
                 is_default = name is None and (start, step) == (0, 1)
                 if is_default or column in present or len(labels) != rows.select(pl.len()).collect().item():
                     return cls()
@@ -77,7 +82,7 @@ class SavedIndex:
                 return cls(tuple(level for level in levels if level in present))
 
     def added_to(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """`rows` with a column for labels that had none."""
+        """Return `rows` with a column for the index's labels, if those are in the metadata alone."""
         if self.labels is None:
             return rows
         position = pl.col(self.columns[0]).cast(pl.Int64)
@@ -85,7 +90,7 @@ class SavedIndex:
 
 
 def scan(parquet: Path | bytes | list[Path], with_paths: bool = False) -> pl.LazyFrame:
-    """The rows of Parquet files. `with_paths` adds each row's file, in the column `PATH`."""
+    """Scan Parquet files lazily, with zoned times in UTC. `with_paths` adds each row's file, in the column `PATH`."""
     rows = pl.scan_parquet(
         parquet, glob=False, hive_partitioning=False, include_file_paths=PATH if with_paths else None
     )
@@ -106,7 +111,7 @@ def parquet_table(parquet: Path | bytes, name: str) -> Table:
 
 
 def feather_table(data: Data, name: str) -> Table:
-    """An Arrow IPC file, which is also called Feather. Polars does not give its metadata."""
+    """Read an Arrow IPC file, also called Feather. PyArrow reads it, since Polars does not give its metadata."""
     import pyarrow as pa
 
     try:
@@ -116,7 +121,7 @@ def feather_table(data: Data, name: str) -> Table:
 
 
 def arrow_table(source: Any, name: str, format: str) -> Table:
-    """Whatever offers its rows as a stream of Arrow data."""
+    """Make a table of any object that offers its rows as a stream of Arrow data."""
     import pyarrow as pa
 
     try:
@@ -132,7 +137,7 @@ def arrow_table(source: Any, name: str, format: str) -> Table:
 
 
 def indexed_table(rows: pl.LazyFrame, index: tuple[str, ...], name: str, format: str, on_disk: bool) -> Table:
-    """The table of `rows` with the columns `index` first, which is where a frame has them."""
+    """Make a table of `rows` with the columns `index` first, which is where a pandas frame has them."""
     schema = rows.collect_schema()
     order = [*index, *(column for column in schema if column not in index)]
     rows = rows.select(pl.selectors.by_name(order))

@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Parse cells as numbers, with the decimal marks, thousands separators and blanks that people write."""
 
 import math
 import re
@@ -25,33 +25,35 @@ def looks_numeric(text: str) -> bool:
 
 
 def tidy(cells: pl.Series) -> pl.Series:
-    """Cells as text without padding. An empty one is null."""
+    """Return the cells as text without padding, with null for an empty one."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Duration, pl.Binary):
         cells = pl.Series(cells.name, [None if cell is None else str(cell) for cell in cells.to_list()])
     return cells.cast(pl.String).str.strip_chars(PADDING).replace("", None)
 
 
 def is_blank(cells: pl.Series) -> pl.Series:
+    """Return whether each cell is null, NaN or nothing but padding."""
     if cells.dtype == pl.String:  # Comparing is far cheaper than stripping, and few cells start with padding.
-        blank, suspects = cells.is_null(), ((cells < "!") | (cells >= "\xa0")).arg_true()
+        blank = cells.is_null()
+        suspects = ((cells < "!") | (cells >= "\xa0")).arg_true()
         return blank.scatter(suspects, tidy(cells.gather(suspects)).is_null()) if len(suspects) else blank
     return cells.fill_nan(None).is_null() if cells.dtype.is_float() else cells.is_null()
 
 
 def decimal_mark(cells: pl.Series) -> str | None:
-    """The decimal mark that some cell gives away, as 4,5 does and 1,234 does not."""
+    """Return the decimal mark that some cell proves, as 4,5 does and 1,234 does not, or None if none does."""
+    if cells.dtype != pl.String:
+        return None
+    # M stands for the decimal mark, and G for the mark that groups thousands.
     proof = r"^\s*[-+−]?(\d*M(\d\d?|\d{4,})|(0|\d{4,})M\d+|\d+(G\d{3})+M\d+|\d+(G\d{3}){2,})([eE][-+]?\d+)?\s*$"
     for mark, group in (".", ","), (",", "."):
-        if (
-            cells.dtype == pl.String
-            and cells.str.contains(proof.replace("M", f"[{mark}]").replace("G", f"[{group}]")).any()
-        ):
+        if cells.str.contains(proof.replace("M", f"[{mark}]").replace("G", f"[{group}]")).any():
             return mark
     return None
 
 
 def to_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
-    """The Float64 of each cell, or null where there is none."""
+    """Parse each cell as a Float64, with null where it is no number. Without `decimal`, the mark is detected."""
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         return cells.cast(pl.Float64)
     if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
@@ -60,6 +62,7 @@ def to_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
     numbers = cells.cast(pl.Float64, strict=False)
     if numbers.null_count() == cells.null_count() and (decimal != "," or not cells.count()):
         return numbers
+    # A plain cast is not enough, so each distinct text is cleaned up and parsed once.
     spellings = cells.unique().drop_nulls()
     text = tidy(spellings).str.normalize("NFKC").str.to_lowercase().str.replace("−", "-").replace(_TRUTH)
     decimal = decimal or decimal_mark(text)
@@ -71,7 +74,7 @@ def to_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
 
 
 def numeric_share(cells: pl.Series) -> float:
-    """The share of the filled cells that are numbers, or 1 if none is filled. An error such as #DIV/0! is neither."""
+    """Return the share of the filled cells that are numbers, or 1 if none is filled. N/A and #DIV/0! are unfilled."""
     if cells.dtype == pl.String:
         text = tidy(cells).str.to_lowercase()
         cells = cells.filter(~(text.is_in(NOT_AVAILABLE) | text.str.contains(_SPREADSHEET_ERROR)))
@@ -96,10 +99,15 @@ class Missing:
 
 
 def read_numbers(table: Table, column: int, cells: pl.Series, start: int, missing: Missing) -> np.ndarray:
-    """Finite numbers, with NaN for a blank or missing cell. Anything else is an error."""
+    """Parse a column's cells as finite numbers, with NaN for a blank or missing one. Anything else is an error.
+
+    `start` is the table's row of the first cell, for the error's message.
+    """
     is_text = not cells.dtype.is_numeric()
-    numbers = to_numbers(cells, table.decimal or decimal_mark(table.sample[:, column]) if is_text else None).to_numpy()
-    if len(rows := np.flatnonzero(~np.isfinite(numbers))):
+    decimal = (table.decimal or decimal_mark(table.sample[:, column])) if is_text else None
+    numbers = to_numbers(cells, decimal).to_numpy()
+    rows = np.flatnonzero(~np.isfinite(numbers))
+    if len(rows):
         # NaN is how a frame spells a blank, but in a text file it is the trace of a failed computation.
         blanks = ["", *missing.words] if table.textual else ["", "nan", *missing.words]
         allowed = tidy(cells.gather(rows)).str.to_lowercase().fill_null("").is_in(blanks).to_numpy()
@@ -111,7 +119,7 @@ def read_numbers(table: Table, column: int, cells: pl.Series, start: int, missin
 
 
 def check_points(table: Table, column: int, are_counts: bool) -> None:
-    """Stop if 1.234 may mean 1234: among counts, or beside 25.000 and 3, which no one spells as decimals."""
+    """Refuse a column in which 1.234 may mean 1234: among counts, or beside both 25.000 and 3."""
     cells = table.sample[:, column]
     if cells.dtype != pl.String or table.decimal or decimal_mark(cells):
         return
@@ -122,6 +130,7 @@ def check_points(table: Table, column: int, are_counts: bool) -> None:
 
 
 def _not_a_number(cell: object) -> str:
+    """Say why a cell could not be read as a number, and which option would settle it."""
     text = str(cell).strip()
     if re.fullmatch(r"[-+]?\d{1,3}[,.]\d{3}", text):
         return f"{quoted(text)} may have decimals or thousands: set {option('decimal')} to ',' or '.'"

@@ -22,9 +22,10 @@ _REQUIRED = "user", "item", "event", "id", "title"  # For these roles, "none" is
 
 
 class Roles:
-    """The columns that have been given a role so far."""
+    """The column of a table that plays each role found so far, such as "user" or "rating", and the reason for it."""
 
     def __init__(self, table: Table, given: Mapping[str, Column | None]) -> None:
+        """Start with the columns that the caller has `given`, by role. None leaves a role open."""
         self.table = table
         self.columns: dict[str, int] = {}
         self.reasons: dict[str, str] = {}
@@ -38,6 +39,7 @@ class Roles:
             elif column is not None:
                 self.assign(role, self.lookup(role, column), "as told")
         self.told = set(self.columns)
+        """The roles whose columns the caller gave."""
         self.guessed: set[str] = set()
         """The roles that were filled by position."""
 
@@ -55,26 +57,29 @@ class Roles:
         self.reasons[role] = f"{self.table.label(column)} ({reason})"
 
     def guess(self, role: str, column: int) -> None:
+        """Give `role` to `column` on the evidence of its position alone."""
         self.assign(role, column, "by position")
         self.guessed.add(role)
 
     def is_open(self, role: str) -> bool:
+        """Tell whether `role` has no column yet, and the caller has not said that it has none."""
         return role not in self.columns and role not in self.absent
 
     def name(self, column: int) -> str:
         return self.table.header[column] if self.table.header else f"column {column + 1}"
 
     def key(self, column: int) -> Column:
-        """How an option names `column`."""
-        return (
-            self.name(column) if self.table.header and self.name(column).isidentifier() else self.table.number(column)
-        )
+        """Return the name or the number by which the user would give `column` in an option."""
+        if self.table.header and self.name(column).isidentifier():
+            return self.name(column)
+        return self.table.number(column)
 
     def cells(self, column: int) -> pl.Series:
+        """Return the cells of `column` in the table's sample of first rows."""
         return self.table.sample[:, column]
 
     def free(self) -> list[int]:
-        """The columns with no role, apart from a frame's row numbers."""
+        """Return the columns that have no role, apart from a frame's row numbers."""
         return [c for c in range(self.table.width) if c not in self.columns.values() and not self._is_row_number(c)]
 
     def _is_row_number(self, column: int) -> bool:
@@ -84,7 +89,9 @@ class Roles:
         )
 
     def doubt(self, role: str, candidates: list[int] | None = None, advice: str = "") -> PmfkitError:
-        table, name = self.table, "rating" if role == "count" else role
+        """Make the error for a role whose column cannot be told. It lists `candidates`, and ends with `advice`."""
+        table = self.table
+        name = "rating" if role == "count" else role
         if table.header:
             choices = f"one of {listed(self.name(column) for column in candidates or range(table.width))}"
         else:
@@ -95,9 +102,11 @@ class Roles:
         )
 
     def lookup(self, role: str, column: Column) -> int:
+        """Find the column that the caller gave for `role`: by its exact name, a like name, or its number from 1."""
         if isinstance(column, bool) or not isinstance(column, str | numbers.Integral):
             raise PmfkitError(f"{option(role)} takes a column's name or number, not {quoted(repr(column))}")
-        header, text = self.table.header or [], str(column)
+        header = self.table.header or []
+        text = str(column)
         exact = [at for at, name in enumerate(header) if name == text]
         alike = [at for at, name in enumerate(header) if "".join(names.words(name)) == "".join(names.words(text))]
         if len(exact or alike) == 1:
@@ -111,7 +120,7 @@ class Roles:
         )
 
     def named(self, meaning: str) -> list[int]:
-        """The free columns whose names most surely mean `meaning`."""
+        """Return the columns with no role whose names most surely mean `meaning`. Several are returned in a tie."""
         free = [column for column in range(len(self.table.header or [])) if column not in self.columns.values()]
         ranks = {c: rank for c in free if (rank := names.closeness(self.name(c), meaning)) is not None}
         if meaning in ("rating", "count"):  # A column "note" or "label" may well hold words.
@@ -130,7 +139,7 @@ class Roles:
 
 
 def find_ids(roles: Roles) -> None:
-    """Fill the user and the item, and the roles that have a column of their name."""
+    """Assign the user and the item columns: by name, or else by position among those that can hold ids."""
     for role in ("user", "item"):
         roles.by_name(role)
     open_roles = [role for role in ("user", "item") if role not in roles]
@@ -141,7 +150,8 @@ def find_ids(roles: Roles) -> None:
     if roles.table.header:
         has_rating = "rating" in roles or roles.named("rating") or roles.named("count")
         spare = [c for c in free[len(open_roles) :] if not looks_like_timestamps(roles.cells(c))]
-        if len(spare) > (not has_rating):
+        # One spare column may be an unnamed rating. With more, position proves nothing, so the names must say "id".
+        if len(spare) > (0 if has_rating else 1):
             free = [c for c in free if names.is_id(roles.name(c)) and names.words(roles.name(c)) != ["id"]]
             free = free if len(free) == len(open_roles) else []
     for index, role in enumerate(open_roles):
@@ -151,7 +161,7 @@ def find_ids(roles: Roles) -> None:
 
 
 def find_values(roles: Roles, implicit: bool | None) -> bool:
-    """Fill the rating, the time and the weight where there are any. Returns whether the data is implicit."""
+    """Assign the rating, time and weight columns, where there are any. Return whether the data is implicit."""
     if roles.is_open("time"):
         find_time(roles)
     is_count = False
@@ -169,6 +179,7 @@ def find_values(roles: Roles, implicit: bool | None) -> bool:
 
 
 def find_time(roles: Roles) -> None:
+    """Assign the time column, if exactly one is named as a time or, failing that, holds dates or timestamps."""
     values = roles.named("rating") + roles.named("count")
     free = [c for c in roles.free() if not names.is_id(roles.name(c)) and c not in values]
     named = roles.named("time")
@@ -180,23 +191,29 @@ def find_time(roles: Roles) -> None:
 
 
 def unless_untimed() -> str:
-    """The advice for a column that was taken for the times, and cannot be read as such."""
+    """Return the advice for a column that was taken for the times, and cannot be read as such."""
     return f"if the column holds no times, set {option('time', NONE)}"
 
 
 def _unnamed_values(roles: Roles) -> list[int]:
-    """The columns that may be the rating, though their names do not say so."""
+    """Return the columns that may be the rating, though their names do not say so."""
     others = roles.named("weight") + roles.named("time")
-    return [
-        column
-        for column in roles.free()
-        if (cells := roles.cells(column)).count() or roles.table.header or sum(roles.table.sizes) > len(cells)
-        if not (names.is_description(roles.name(column)) or looks_like_dates(cells) or looks_like_timestamps(cells))
-        if column not in others
-    ]
+    candidates = []
+    for column in roles.free():
+        cells = roles.cells(column)
+        may_be_filled = cells.count() or roles.table.header or sum(roles.table.sizes) > len(cells)
+        if not may_be_filled or column in others:
+            continue
+        if not (names.is_description(roles.name(column)) or looks_like_dates(cells) or looks_like_timestamps(cells)):
+            candidates.append(column)
+    return candidates
 
 
 def _guess_rating(roles: Roles, free: list[int], implicit: bool) -> None:
+    """Choose the rating among the `free` columns by position, if only one of them is plausible.
+
+    Otherwise that is an error, or for implicit data at most a warning, since each row can then count once.
+    """
     table = roles.table
     numeric = [column for column in free if numeric_share(roles.cells(column)) >= 0.5]
     codes = [column for column in numeric if table.width > 3 and looks_like_ids(to_numbers(roles.cells(column)))]
@@ -229,8 +246,9 @@ def _has_fractions(cells: pl.Series) -> bool:
 
 
 def _wide_advice(roles: Roles) -> str:
-    """The one layout that would read the table rightly, if its columns are items."""
-    table, first = roles.table, roles.cells(0).drop_nulls()
+    """Return advice that names the layout for a table whose columns are items, or nothing if it is no such table."""
+    table = roles.table
+    first = roles.cells(0).drop_nulls()
     if roles.told or sum(numeric_share(roles.cells(column)) >= 0.5 for column in roles.free()[:20]) < 2:
         return ""
     numbers = to_numbers(first)

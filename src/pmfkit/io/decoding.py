@@ -27,7 +27,7 @@ _WORDS_SEARCHED = 1000
 
 
 def as_utf8(name: str, data: Data, given: str | None) -> tuple[Data, str]:
-    """The text, and the encoding that it had: the `given` one, or else the one detected."""
+    """Return the text as UTF-8, and the encoding that it had: the `given` one, or else the one detected."""
     encoding = given or ("utf-8" if _starts_as_utf8(data) else _detected(name, data))
     if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
         try:
@@ -56,6 +56,7 @@ def _starts_as_utf8(data: Data) -> bool:
 
 
 def _detected(name: str, data: Data) -> str:
+    """Return the encoding that chardet finds among `_ENCODINGS`."""
     import chardet
 
     found = chardet.detect(data[:JUDGED_BYTES], max_bytes=JUDGED_BYTES, include_encodings=_ENCODINGS)["encoding"]
@@ -67,12 +68,13 @@ def _detected(name: str, data: Data) -> str:
 
 
 def _examples(text: str) -> list[str]:
-    """Words by which a wrong code page shows: one for each character beyond ASCII, since code pages share many."""
+    """Return words that would show a wrong code page: one for each character beyond ASCII, as pages share many."""
     words = itertools.islice(_WORD_BEYOND_ASCII.finditer(text), _WORDS_SEARCHED)
     return list({word[1]: word[0] for word in words}.values())
 
 
 def _has_bare_cr(data: Data, start: int) -> bool:
+    """Tell whether the block of bytes at `start` has a carriage return with no line feed after it."""
     part = np.frombuffer(data, np.uint8)[start : start + _SCAN_BYTES + 1]
     returns = part[:-1] == ord("\r")
     return bool(returns.any() and (returns & (part[1:] != ord("\n"))).any())

@@ -17,7 +17,7 @@ from pmfkit.errors import PmfkitError
 from pmfkit.io import dialect
 from pmfkit.io.formulas import unescaped
 from pmfkit.io.names import is_known
-from pmfkit.io.options import Spelling, option
+from pmfkit.io.options import FormatOptions, option
 from pmfkit.io.parsing import Parser
 from pmfkit.io.raw_ids import PADDING
 from pmfkit.io.table import SAMPLE_ROWS, Table
@@ -30,11 +30,12 @@ PART_BYTES = 16 << 20
 
 
 def _count(data: Data, byte: str, start: int, stop: int) -> int:
-    """Several times faster than `bytes.count`, and it lets other threads run."""
+    """Count a byte in `data[start:stop]`. This is several times faster than `bytes.count`, and releases the GIL."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:stop] == ord(byte)))
 
 
 def _line_end(name: str, data: Data, at: int) -> int:
+    """Return the offset just past the line that holds offset `at`. A line beyond `MAX_LINE` is an error."""
     end = data.find(b"\n", at, at + MAX_LINE) + 1
     if not end and len(data) - at > MAX_LINE:
         line = _count(data, "\n", 0, at) + 1
@@ -43,8 +44,9 @@ def _line_end(name: str, data: Data, at: int) -> int:
 
 
 def _past_quotes(name: str, data: Data, start: int, end: int) -> int:
-    """`end`, or if that is within quotes, the end of the nearby line that closes them."""
-    further, quotes = end, data.find(b'"', start, end) >= 0 and _count(data, '"', start, end)
+    """Return `end` or, if a quote opened since `start` is still open there, the end of a near line that closes it."""
+    further = end
+    quotes = _count(data, '"', start, end) if data.find(b'"', start, end) >= 0 else 0
     while quotes % 2 and further < min(len(data), end + csv.field_size_limit()):
         line, further = further, _line_end(name, data, further)
         quotes += data[line:further].count(b'"')
@@ -52,19 +54,22 @@ def _past_quotes(name: str, data: Data, start: int, end: int) -> int:
 
 
 def _cuts(name: str, data: Data, start: int, stop: int) -> Iterator[int]:
-    """The edges of the parts."""
+    """Yield the offsets that cut `data[start:stop]` into parts of about `PART_BYTES`, each ending with a record."""
     yield start
     while start < stop:
         end = _line_end(name, data, min(start + PART_BYTES, stop))
-        yield (start := min(_past_quotes(name, data, start, end), stop))
+        start = min(_past_quotes(name, data, start, end), stop)
+        yield start
 
 
 def _first_edges(name: str, data: Data, skip: int) -> list[int]:
-    """The edges of the first records, from which the table's shape is judged."""
-    start = 3 * (data[:3] == codecs.BOM_UTF8)
+    """Return the offsets that bound the first records after `skip` lines. The table's shape is judged from those."""
+    start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
     while skip and start < len(data):
-        start, skip = _line_end(name, data, start), skip - 1
+        start = _line_end(name, data, start)
+        skip -= 1
     edges = [start]
+    # Past the first MiB, the lines are so long that a few will do.
     while (at := edges[-1]) < len(data) and len(edges) <= (SAMPLE_ROWS if at - start < 1 << 20 else 8):
         end = _line_end(name, data, at)
         opens_quote = re.search(rb'(^|[,;|\t]) *"([^"]|"")*+$', data[at:end])
@@ -72,8 +77,12 @@ def _first_edges(name: str, data: Data, skip: int) -> list[int]:
     return edges
 
 
-def delimited_table(name: str, data: Data, options: Spelling, wanted: str) -> Table:
-    """The table in UTF-8 text, without the title above it or the totals below it."""
+def delimited_table(name: str, data: Data, options: FormatOptions, wanted: str) -> Table:
+    """Find the table in UTF-8 text, without the title above it or the totals below it.
+
+    The separator, the header and the width are judged from the first lines. The rest is parsed only as it is loaded.
+    `wanted` is what the table should hold: "ratings", "items" or "features".
+    """
     edges = _first_edges(name, data, options.skip_rows or 0)
     lines = [data[a:b].decode(errors="replace").rstrip("\r\n") for a, b in itertools.pairwise(edges)]
     if not any(map(str.strip, lines)):
@@ -113,7 +122,8 @@ def delimited_table(name: str, data: Data, options: Spelling, wanted: str) -> Ta
     sizes = run(lines_in, spans, thread_count(None))
     line = _count(data, "\n", 0, start) + 1
     starts = list(itertools.accumulate(sizes, initial=line))
-    view, head = memoryview(data), (start, min(edges[-1], stop))
+    view = memoryview(data)
+    head = start, min(edges[-1], stop)
     above = sum(bool(text.strip(separator + " ")) for text in lines[:first])
     # A header of unknown words may be a spoiled row, and 0,1,2 may be the names that pandas gives.
     counts_up = rows[first][:width] == [str(number) for number in range(width)]
@@ -136,7 +146,7 @@ def delimited_table(name: str, data: Data, options: Spelling, wanted: str) -> Ta
 
 
 def _table_end(data: Data, start: int, separator: str, rows: list[dialect.Row]) -> tuple[int, int]:
-    """Where the table stops, and the number of totals rows after that."""
+    """Return the offset where the table stops, before any blank lines, and how many totals rows follow (0 or 1)."""
     stop, totals = len(data), 0
     while stop > start:
         begin = max(data.rfind(b"\n", start, stop - 1) + 1, start)

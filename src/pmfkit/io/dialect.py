@@ -26,11 +26,12 @@ _TOTALS = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.I
 
 
 def delimiter_of(separator: str) -> str:
+    """Return the one byte that a parser splits on: the separator itself, or `STAND_IN` for a longer one."""
     return separator if len(separator.encode()) == 1 else STAND_IN
 
 
 def records(lines: Iterable[str], separator: str, strict: bool = False) -> "Reader":
-    """A `csv.reader`. The formats with a longer separator have no quoting."""
+    """Return a `csv.reader` of the lines. The formats with a separator of several bytes have no quoting."""
     delimiter = delimiter_of(separator)
     if separator == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
@@ -44,7 +45,7 @@ def records(lines: Iterable[str], separator: str, strict: bool = False) -> "Read
 
 
 def with_doubled_quotes(text: bytes, separator: str) -> bytes:
-    r"""Quotes as CSV has them, if `text` shows that it spells them \" as MySQL and Spark do."""
+    r"""Rewrite escaped quotes as CSV's "", if `text` shows that it spells them \" as MySQL and Spark do."""
     if b"\\" not in text:
         return text
     ends = re.escape(separator[0].encode())
@@ -54,12 +55,13 @@ def with_doubled_quotes(text: bytes, separator: str) -> bytes:
 
 
 def without_prose_commas(lines: list[str]) -> list[str]:
-    """Where separators have no space after them, a comma that has one is part of a title."""
+    """Drop each comma that has a space after it, as part of a title, if the file's separating commas have none."""
     is_tight = all(re.match(r"[^,]*(,[^ ]|,?$)", line) for line in lines[-100:])
     return [line.replace(", ", " ") for line in lines] if is_tight else lines
 
 
 def cells_of(line: str, separator: str) -> Row:
+    """Split one line into cells without padding. A line that cannot be parsed has none."""
     try:
         return [cell.strip(PADDING) for cell in next(records([line], separator), [])]
     except csv.Error:  # The parser proper reports it, with the line.
@@ -67,12 +69,13 @@ def cells_of(line: str, separator: str) -> Row:
 
 
 def find_separator(lines: list[str]) -> str:
-    """The separator that splits most lines, and splits them alike."""
+    """Return the separator that splits the most lines, and into the most alike numbers of cells."""
 
     if told := _SEPARATOR_LINE.fullmatch(lines[0]):
         return told[1]
 
     def merit(separator: str) -> tuple[int, bool, int]:
+        """Score a separator by the lines that it splits, then by how rarely it is mere text, then by the width."""
         rows = [cells_of(line, separator) for line in lines[:100] if not is_remark(line)]
         if separator == " ":  # Spaces also occur within cells, so they must leave nothing else to split.
             rows = [row for row in rows if all(_is_plain(cell) for cell in row)]
@@ -84,15 +87,17 @@ def find_separator(lines: list[str]) -> str:
 
 
 def _is_plain(cell: str) -> bool:
+    """Tell whether a cell holds no other separator, except for a decimal comma."""
     return not re.search(r"[,;|]|::", cell) or re.fullmatch(r"-?\d+,\d+", cell) is not None
 
 
 def is_remark(line: str) -> bool:
+    """Tell whether a line is a comment, a Markdown fence or Excel's `sep=` line."""
     return line.startswith(("# ", "##", "% ", "%%", "```")) or _SEPARATOR_LINE.fullmatch(line) is not None
 
 
 def rows_of(lines: list[str], separator: str) -> list[Row]:
-    """The lines' cells. Remarks at the top have none, but for one that names columns, as NumPy writes."""
+    """Split each line into cells. Comments at the top get none, except one that names the columns, as NumPy's does."""
     rows = [cells_of(line, separator) for line in lines]
     for index, line in enumerate(itertools.takewhile(lambda line: is_remark(line) or not line.strip(), lines)):
         names = cells_of(line.lstrip("#% "), separator)
@@ -101,7 +106,10 @@ def rows_of(lines: list[str], separator: str) -> list[Row]:
 
 
 def find_width(rows: list[Row], has_header: bool, is_whole: bool) -> int:
-    """The number of columns, without those that separators at the ends of the lines make."""
+    """Return the number of columns, without the empty ones that trailing separators make.
+
+    `is_whole` says whether `rows` are all the file's rows, and not only its first.
+    """
     usual = usual_width(rows)
     used = max(len(trimmed(row)) for row in rows if len(row) <= usual or row is rows[0])
     if has_header:
@@ -110,20 +118,27 @@ def find_width(rows: list[Row], has_header: bool, is_whole: bool) -> int:
 
 
 def usual_width(rows: list[Row]) -> int:
+    """Return the commonest number of cells among the rows that have more than one filled."""
     widths = Counter(len(row) for row in rows if filled(row) > 1)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
 def filled(row: Row) -> int:
+    """Count a row's cells that are not empty."""
     return sum(map(bool, row))
 
 
 def trimmed(row: Row) -> Row:
+    """Return a row without the empty cells at its end."""
     return row[: max((index + 1 for index, cell in enumerate(row) if cell), default=0)]
 
 
 def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> tuple[int, bool]:
-    """The table's first row, below any title, and whether that row is a header."""
+    """Return the index of the table's first row, below any title, and whether that row is a header.
+
+    A header is a row that has known column names, or else words above columns of numbers. `header` is what the caller
+    said, if anything. With `header_is_usual`, a first row of unknown words is taken for one too.
+    """
     width = usual_width(rows)
     top = [index for index, row in enumerate(rows[:_MAX_TITLE_ROWS]) if filled(row) > 1]
     full = (i for i in top if len(rows[i]) >= width or any(map(looks_numeric, rows[i][2:3])))
@@ -146,6 +161,7 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
         return not any(cell and cell == other for row in below for cell, other in zip(rows[index], row, strict=False))
 
     def heads_numbers(row: Row) -> bool:
+        """Whether the row has a word above a column of numbers, other than a blank's name or a spoiled number."""
         names = (row[at].lower() for at in numeric if at < len(row))
         return any(name not in ("", *NOT_AVAILABLE) and not _SPOILED_NUMBER.match(name) for name in names)
 
@@ -165,7 +181,8 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
 
 def has_row_names(rows: list[Row], lines: list[str], separator: str) -> bool:
     """Whether each row starts with a name that has no place in the header, as R's write.table leaves it."""
-    header, body = rows[0], [row for row in rows[1:] if row]
+    header = rows[0]
+    body = [row for row in rows[1:] if row]
     labels = [row[0] for row in body]
     if not body or len(set(labels)) < len(body) or any(len(row) != len(header) + 1 or not row[-1] for row in body):
         return False
@@ -179,7 +196,8 @@ def are_lists(rows: list[Row], has_header: bool) -> bool:
         return False
     fits_columns = max(len(trimmed(row)) for row in rows) <= (len(rows[0]) if has_header else usual_width(rows))
     rows = [trimmed(row) for row in rows if filled(row)]
-    widths, firsts = Counter(map(len, rows)), {row[0] for row in rows}
+    widths = Counter(map(len, rows))
+    firsts = {row[0] for row in rows}
     starts_with_users = not has_header and len(firsts) == len(rows)
     starts_with_items = any(cell in firsts and not looks_numeric(cell) for row in rows for cell in row[2:])
     if len(widths) < 3 or (fits_columns and not (starts_with_users or starts_with_items)):
@@ -189,7 +207,7 @@ def are_lists(rows: list[Row], has_header: bool) -> bool:
 
 
 def is_totals(row: Row, above: list[Row]) -> bool:
-    """Whether the last row sums up the others."""
+    """Whether `row` is a label such as "Total" and then numbers, with a label that no row `above` has."""
     label, *rest = [cell for cell in row if cell] or [""]
     seen = any(label in other for other in above)
     return _TOTALS.fullmatch(label) is not None and not seen and all(map(looks_numeric, rest))

@@ -20,7 +20,7 @@ AnyPath = str | os.PathLike[str]
 
 
 def checked_path(path: object, name: str = "path") -> str:
-    """`path` as text, with ~ expanded. `open` would take a number, or True, for a file descriptor."""
+    """Return `path` as text, with ~ expanded. Other types are refused: `open` takes a number for a file descriptor."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
         raise PmfkitError(f"{name} must be a file's name, as a str or a Path, not {printable(reprlib.repr(path))}")
@@ -29,7 +29,7 @@ def checked_path(path: object, name: str = "path") -> str:
 
 @contextlib.contextmanager
 def atomic_write(path: AnyPath, private: bool = False) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` only once the block has ended and its bytes are on disk.
+    """Open a binary file that replaces `path` only once the block has ended and its bytes are on disk.
 
     A new file that is `private` can be read by its owner alone. An existing file keeps its permissions, and a
     symlink is written through. A device or a pipe has no earlier contents to protect, and is written directly.
@@ -40,7 +40,7 @@ def atomic_write(path: AnyPath, private: bool = False) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def atomic_writes() -> Iterator[Callable[[AnyPath, bool], contextlib.AbstractContextManager[BinaryIO]]]:
-    """An `atomic_write` for files that belong together: none is replaced until all of them are on disk."""
+    """Yield a function like `atomic_write`, for files that belong together: none is replaced until all are on disk."""
     staged: list[tuple[AnyPath, Path, Path]] = []
 
     @contextlib.contextmanager
@@ -51,7 +51,8 @@ def atomic_writes() -> Iterator[Callable[[AnyPath, bool], contextlib.AbstractCon
                 with open(path, "ab") as stream:
                     yield stream
                 return
-            staged.append((path, temporary := _beside(target), target))
+            temporary = _temporary_beside(target)
+            staged.append((path, temporary, target))
             # Whoever opens a file keeps their access, so it must not start more open than it will end.
             mode = 0o600 if private or target.exists() else 0o666
             with open(temporary, "xb", opener=functools.partial(os.open, mode=mode)) as file:
@@ -80,14 +81,14 @@ def check_output(path: AnyPath, inputs: Iterable[object] = ()) -> None:
         if target is None:
             return
         for source in inputs:
-            if _is_in(target, source):
+            if _would_overwrite(target, source):
                 raise PmfkitError(f"{printable(path)} is also an input, and would be overwritten: choose another name")
-        temporary = _beside(target)
+        temporary = _temporary_beside(target)
         temporary.touch(exist_ok=False)
         temporary.unlink()
 
 
-def _is_in(target: Path, source: object) -> bool:
+def _would_overwrite(target: Path, source: object) -> bool:
     """Whether `target` is `source`, is what standard input was redirected from, or is in its folder."""
     if not isinstance(source, str | os.PathLike):
         return False
@@ -101,7 +102,7 @@ def _is_in(target: Path, source: object) -> bool:
 
 @contextlib.contextmanager
 def writing_to(path: AnyPath) -> Iterator[None]:
-    """Meanwhile, an error from the system becomes one that names `path`."""
+    """Within this context, turn an `OSError` into a `PmfkitError` that names `path`."""
     try:
         yield
     except BrokenPipeError:  # The reader has had enough, as `head` does. That is not the user's mistake.
@@ -111,7 +112,7 @@ def writing_to(path: AnyPath) -> Iterator[None]:
 
 
 def _target(path: AnyPath) -> Path | None:
-    """The regular file that writing to `path` would make or replace, or None for a device or a pipe."""
+    """Return the regular file that writing to `path` would make or replace, or None for a device or a pipe."""
     text = checked_path(path)
     if not text or "\0" in text:
         raise OSError("that is not a file name")
@@ -131,12 +132,13 @@ def _target(path: AnyPath) -> Path | None:
     return target
 
 
-def _beside(target: Path) -> Path:
+def _temporary_beside(target: Path) -> Path:
+    """Make up a hidden name in `target`'s folder, from which a rename is atomic."""
     return target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
 
 
 def _copy_permissions(source: Path, destination: Path) -> None:
-    """As far as this user and this system allow: only root gives a file away, and Windows has no `chown`."""
+    """Copy a file's owner, group and mode, where allowed: only root gives a file away, and Windows has no `chown`."""
     with contextlib.suppress(OSError):
         status = source.stat()
         for owner in (status.st_uid, -1), (-1, status.st_gid):
@@ -146,7 +148,7 @@ def _copy_permissions(source: Path, destination: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a rename last, on the systems that can."""
+    """Flush a folder to disk, so that a rename in it survives a crash. Not every system can."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -20,7 +20,7 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|valid|val|dev|holdout)(?:ing|ation)?
 
 
 def files_in(folder: Path) -> list[str]:
-    """The files under `folder`, without hidden ones and the markers that Spark leaves."""
+    """List the files under `folder`, without hidden ones and Spark's markers. Delta Lake and its like are refused."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     files = sorted(path.as_posix() for path in paths if not any(part[0] in "._" for part in path.parts))
     for place in {folder / above for file in files for above in PurePosixPath(file).parents}:
@@ -34,7 +34,7 @@ def files_in(folder: Path) -> list[str]:
 
 
 def parts_of(name: str, files: Sequence[str], member: str | None) -> list[str]:
-    """Those of `files` that belong together. `member` chooses among training and test sets."""
+    """Return the files of the split that `member` names, such as "train". Without it, they must all be of one split."""
     splits = {file: "/".join(_SPLIT.findall(file.lower())) for file in files}
     if member is not None:
         return [file for file in files if splits[file] == member]
@@ -48,7 +48,11 @@ def parts_of(name: str, files: Sequence[str], member: str | None) -> list[str]:
 
 
 def parquet_table(folder: Path, files: Sequence[str], member: str | None) -> Table | None:
-    """The table whose parts are `files`. Files with other columns, as movies beside ratings, are other tables."""
+    """Join Parquet files into one table, with a column for each partition key in their paths.
+
+    This returns None if no file belongs to `member`, or if there is no `member` and the files' columns differ: they are
+    then separate tables, such as movies beside ratings.
+    """
     schemas = {file: pl.read_parquet_schema(folder / file) for file in files}
     if member is None and len({frozenset(schema) for schema in schemas.values()}) != 1:
         return None
@@ -60,10 +64,11 @@ def parquet_table(folder: Path, files: Sequence[str], member: str | None) -> Tab
         indexes = dict.fromkeys(files, arrow.SavedIndex())
     # Labels that are in a file's metadata count that file's rows, so it is scanned alone.
     groups = itertools.groupby(files, key=lambda file: (list(schemas[file].items()), indexes[file].labels and file))
-    scans = [
-        indexes[group[0]].added_to(arrow.scan([folder / file for file in group], bool(partitions.width)))
-        for group in (list(group) for _, group in groups)
-    ]
+    scans = []
+    for _, members in groups:
+        group = list(members)
+        scan = arrow.scan([folder / file for file in group], with_paths=bool(partitions.width))
+        scans.append(indexes[group[0]].added_to(scan))
     rows = pl.concat(scans, how="diagonal_relaxed") if len(scans) > 1 else scans[0]
     if partitions.width:
         # On Windows a path has two spellings.
@@ -76,7 +81,7 @@ def parquet_table(folder: Path, files: Sequence[str], member: str | None) -> Tab
 
 
 def _partitions(files: Sequence[str]) -> pl.DataFrame:
-    """A row for each file, with the values that folders such as `item=7` give it."""
+    """Return a row for each file, with the keys and values that folders such as `item=7` give it."""
     rows = [{unquote(key): unquote(value) for key, value in re.findall(r"([^/=]+)=([^/]*)/", file)} for file in files]
     columns = {key: [row.get(key) for row in rows] for key in dict.fromkeys(itertools.chain.from_iterable(rows))}
     return pl.DataFrame(

@@ -20,7 +20,7 @@ from pmfkit.io.decoding import as_utf8
 from pmfkit.io.delimited import delimited_table
 from pmfkit.io.frames import memory_table, sparse_table
 from pmfkit.io.line_formats import libfm_table, lists_table, netflix_table
-from pmfkit.io.options import Spelling, option
+from pmfkit.io.options import FormatOptions, option
 from pmfkit.io.table import Table
 from pmfkit.io.terminal import counted, first_line, printable, quoted
 from pmfkit.io.unpacking import Data
@@ -36,8 +36,8 @@ _FOREIGN = {
 
 
 @contextlib.contextmanager
-def opened(source: object, options: Spelling, wanted: str) -> Iterator[Table]:
-    """The table in `source`. `wanted` ("ratings", "items" or "features") picks among an archive's files."""
+def opened(source: object, options: FormatOptions, wanted: str) -> Iterator[Table]:
+    """Open `source` as a table. `wanted` ("ratings", "items" or "features") chooses among an archive's files."""
     check_not_forked()
     is_file = isinstance(source, str | os.PathLike) or hasattr(source, "read")
     name = printable(source) if isinstance(source, str | os.PathLike) else "the table"
@@ -58,20 +58,22 @@ def opened(source: object, options: Spelling, wanted: str) -> Iterator[Table]:
 
 @contextlib.contextmanager
 def readable(name: str) -> Iterator[None]:
-    """Around whatever loads the parts of a file's table."""
+    """Wrap the loading of a file's table, so that Polars accepts any time zone and its errors name the file."""
     with _reported(name), arrow.zone_check.suspended():
         yield
 
 
 @contextlib.contextmanager
 def _reported(name: str) -> Iterator[None]:
+    """Within this context, turn an error from Polars or the system into a `PmfkitError` that names the source."""
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise PmfkitError(f"cannot read {name}: {first_line(error)}") from error
 
 
-def _file_table(source: Any, options: Spelling, wanted: str) -> Table:
+def _file_table(source: Any, options: FormatOptions, wanted: str) -> Table:
+    """Open a path, a folder or a stream as a table: unpack it, and then tell its format from its first bytes."""
     path = Path(os.path.expanduser(source)) if not hasattr(source, "read") and source not in ("", "-") else None
     if path and os.path.isdir(path):
         return _folder_table(path, options, wanted)
@@ -96,7 +98,8 @@ def _file_table(source: Any, options: Spelling, wanted: str) -> Table:
     return table
 
 
-def _text_table(name: str, data: Data, options: Spelling, wanted: str) -> Table:
+def _text_table(name: str, data: Data, options: FormatOptions, wanted: str) -> Table:
+    """Open UTF-8 text as lists, Matrix Market, JSON, Netflix Prize blocks, libFM or else delimited text."""
     if options.as_lists:
         return lists_table(name, data[:], options)
     start = data[:512].removeprefix(codecs.BOM_UTF8) if options.separator is None else b""
@@ -111,12 +114,13 @@ def _text_table(name: str, data: Data, options: Spelling, wanted: str) -> Table:
     return delimited_table(name, data, options, wanted)
 
 
-def _folder_table(folder: Path, options: Spelling, wanted: str) -> Table:
-    name, files = printable(folder), folders.files_in(folder)
+def _folder_table(folder: Path, options: FormatOptions, wanted: str) -> Table:
+    """Open a folder as one table if its files are the parts of one, or else open the file that holds `wanted`."""
+    name = printable(folder)
+    files = folders.files_in(folder)
     parquet = [file for file in files if file.lower().endswith((".parquet", ".pq"))]
-    if (len(parquet) > 1 or parquet == files != []) and (
-        table := folders.parquet_table(folder, parquet, options.member)
-    ):
+    is_parquet = len(parquet) > 1 or len(parquet) == len(files) == 1
+    if is_parquet and (table := folders.parquet_table(folder, parquet, options.member)):
         return table
     if files and options.member is None and all(re.fullmatch(r"mv_\d+\.txt", file) for file in files):
         return netflix_table(name, b"\n".join((folder / file).read_bytes() for file in files))
@@ -127,24 +131,27 @@ def _folder_table(folder: Path, options: Spelling, wanted: str) -> Table:
     return _file_table(folder / member, replace(options, member=None), wanted)
 
 
-def _parts_table(folder: Path, files: list[str], options: Spelling, wanted: str) -> Table:
-    """The files that Spark, Hadoop or Dask write for one table. The largest shows best what the table is like."""
-    name, paths = printable(folder), [folder / file for file in files if (folder / file).stat().st_size]
+def _parts_table(folder: Path, files: list[str], options: FormatOptions, wanted: str) -> Table:
+    """Join the part files that Spark, Hadoop or Dask write for one table. All must have the largest one's columns."""
+    name = printable(folder)
+    paths = [folder / file for file in files if (folder / file).stat().st_size]
     if keyed := [file for file in files if "=" in file]:
         raise PmfkitError(f"{name} is partitioned, as in {quoted(keyed[0])}, which is read only in Parquet: save it so")
     if not paths:
         raise PmfkitError(f"{name} is empty")
-    model = _file_table(max(paths, key=lambda path: path.stat().st_size), options, wanted)
-    if model.textual:
-        options = replace(options, header=model.header is not None)
-    tables = [table for path in paths if sum((table := _file_table(path, options, wanted)).sizes)] or [model]
+    largest = _file_table(max(paths, key=lambda path: path.stat().st_size), options, wanted)
+    if largest.textual:
+        options = replace(options, header=largest.header is not None)
+    parts = (_file_table(path, options, wanted) for path in paths)
+    tables = [table for table in parts if sum(table.sizes)] or [largest]
     for table in tables:
-        if (table.header, table.sample.dtypes) != (model.header, model.sample.dtypes):
-            raise PmfkitError(f"{table.name} has other columns than {model.name}: set {option('member')} to read one")
-    return Table.joined(tables, name, f"{counted(len(tables), 'file')} of {model.format}")
+        if (table.header, table.sample.dtypes) != (largest.header, largest.sample.dtypes):
+            raise PmfkitError(f"{table.name} has other columns than {largest.name}: set {option('member')} to read one")
+    return Table.joined(tables, name, f"{counted(len(tables), 'file')} of {largest.format}")
 
 
 def _json_table(name: str, data: bytes) -> Table:
+    """Read JSON or JSON Lines as a table. An error names the line."""
     first, _, rest = data.strip().partition(b"\n")
     is_lines = first.rstrip().endswith((b"}", b"]")) and rest.lstrip().startswith((b"{", b"["))
     if is_lines and first.startswith(b"{"):
@@ -172,6 +179,7 @@ def _json_table(name: str, data: bytes) -> Table:
 
 
 def _matrix_market_table(name: str, data: Data) -> Table:
+    """Read a Matrix Market file. A sparse one numbers its rows and columns from 1, and those are the ids."""
     import scipy.io
 
     try:

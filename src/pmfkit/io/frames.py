@@ -11,18 +11,18 @@ import polars as pl
 from pmfkit.errors import PmfkitError
 from pmfkit.io.arrow import arrow_table
 from pmfkit.io.names import is_known
-from pmfkit.io.options import Spelling, option
+from pmfkit.io.options import FormatOptions, option
 from pmfkit.io.raw_ids import as_series
 from pmfkit.io.table import Table
 
 Cells = np.ndarray | pl.Series
 
 
-def memory_table(source: Any, name: str = "the table", options: Spelling | None = None) -> Table:
-    """A frame of any library, a dict of columns, a dict of each user's ratings, or a sequence of rows."""
+def memory_table(source: Any, name: str = "the table", options: FormatOptions | None = None) -> Table:
+    """Make a table of a frame of any library, a dict of columns or of each user's ratings, or a sequence of rows."""
     if isinstance(source, Table):
         return source
-    options = options or Spelling()
+    options = options or FormatOptions()
     if options.as_lists and isinstance(source, Mapping | list | tuple):
         rows = source.items() if isinstance(source, Mapping) else map(_user_and_items, source)
         return _lists_table(rows, name)
@@ -58,6 +58,7 @@ def _columns_table(columns: Iterable[object], header: Iterable[object] | None, n
 
 
 def _pandas_table(frame: Any, name: str) -> Table:
+    """Make a table of a pandas frame or series, with the levels of its index as the first columns."""
     frame = frame.to_frame() if frame.ndim == 1 else frame
     labels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     header = ["" if label.name is None else label.name for label in labels] + list(frame.columns)
@@ -66,6 +67,7 @@ def _pandas_table(frame: Any, name: str) -> Table:
 
 
 def _mapping_table(source: Mapping[object, Any], name: str) -> Table:
+    """Make a table of a dict, which may hold columns, each user's ratings or items, or one value for each key."""
     values = list(source.values())
     if values and all(isinstance(value, Mapping) for value in values):
         if sum(is_known(str(key)) for key in source) > 1:  # What pandas's to_dict and to_json write.
@@ -93,21 +95,24 @@ def _mapping_table(source: Mapping[object, Any], name: str) -> Table:
 
 
 def _lists_table(lists: Iterable[tuple[object, object]], name: str) -> Table:
-    """Each user has a list of items, or of (item, rating)."""
+    """Make a table with a row for each entry of each user's list. An entry is an item, or (item, rating)."""
     rows = [(user, *_row(entry)) for user, entries in lists for entry in _row(entries)]
     return replace(_rows_table(rows, name, header=False), is_matrix=True)
 
 
 def _user_and_items(row: object) -> tuple[object, object]:
+    """Split a row into its user and its items, which are either the other cells or one list in the second."""
     user, *items = _row(row) or [None]
     return user, items[0] if len(items) == 1 else items
 
 
 def _row(cells: object) -> list[object]:
+    """Return a collection's elements as a list, or a single value as a list of one."""
     return list(cells) if isinstance(cells, Iterable) and not isinstance(cells, str | bytes) else [cells]
 
 
 def _rows_table(rows: list[Any], name: str, header: bool | None = None) -> Table:
+    """Make a table of dicts or of equally long rows. If `header` is None, a first row of known names is one."""
     if rows and all(isinstance(row, Mapping) for row in rows):
         keys = dict.fromkeys(itertools.chain.from_iterable(rows))
         return _columns_table(([row.get(key) for row in rows] for key in keys), keys, name)
@@ -137,7 +142,7 @@ def _is_row(row: object) -> bool:
 
 
 def cells_table(users: Cells, items: Cells, values: Cells | None, name: str, format: str) -> Table:
-    """The table of a matrix's filled cells. With no `values`, they are clicks."""
+    """Make a table with a row for each of a matrix's filled cells. With no `values`, they are interactions."""
     columns = {"user": users, "item": items} | ({} if values is None else {"rating": values})
     frame = pl.DataFrame({role: as_series(column) for role, column in columns.items()})
     return Table.of(
@@ -150,10 +155,14 @@ def cells_table(users: Cells, items: Cells, values: Cells | None, name: str, for
 
 
 def sparse_table(matrix: Any, name: str = "the matrix", first: int = 0, pattern: bool = False) -> Table:
-    """Rows are users and columns are items, numbered from `first`. A stored 0 is a rating, unless it is padding."""
+    """Make a table of a SciPy sparse matrix, whose rows are users and columns items, numbered from `first`.
+
+    A stored 0 is a rating, unless it is padding. With `pattern`, the values are left out.
+    """
     if matrix.ndim != 2 or matrix.dtype.kind not in "iufb":
         raise PmfkitError(f"{name} must have two dimensions and hold real numbers")
-    cells = matrix.tocoo(copy=(is_padded := matrix.format in ("bsr", "dia")))
+    is_padded = matrix.format in ("bsr", "dia")
+    cells = matrix.tocoo(copy=is_padded)
     if is_padded:  # These formats store whole blocks or diagonals.
         cells.eliminate_zeros()
     rows, columns = (index + first if first else index for index in (cells.row, cells.col))
@@ -161,7 +170,7 @@ def sparse_table(matrix: Any, name: str = "the matrix", first: int = 0, pattern:
 
 
 def check_not_rows(matrix: np.ndarray) -> None:
-    """An array of (user, item, rating) rows must not pass for a tall matrix."""
+    """Refuse a narrow array whose first two columns look like ids: it may be (user, item, rating) rows."""
     if matrix.ndim == 2 and 2 <= matrix.shape[1] <= 4 and len(matrix) > 1:
         ids = np.asarray(matrix[:1000, :2])
         whole = np.isfinite(ids).all() and (ids >= 0).all() and (ids % 1 == 0).all()
@@ -170,6 +179,7 @@ def check_not_rows(matrix: np.ndarray) -> None:
 
 
 def ambiguous_layout(name: str, other: str) -> PmfkitError:
+    """Make the error for a source that may have the long layout or the `other` one."""
     return PmfkitError(
         f"{name} may have a row for each rating, or a row for each user and a column for each item: "
         f"set {option('layout', 'long')} or {option('layout', other)}"

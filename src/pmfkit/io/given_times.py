@@ -59,7 +59,7 @@ def _cells(times: object) -> pl.Series:
 
 
 def _text(time: object) -> str | None:
-    """Text holds numbers and every type of date, for one reader to parse."""
+    """Return one time as text, or None for a blank. Text holds numbers and every type of date, for one parser."""
     if isinstance(time, bool) or not isinstance(time, str | numbers.Real | datetime.date | np.datetime64 | None):
         if type(time).__name__ == "NAType":  # pandas's
             return None

@@ -4,12 +4,12 @@ import polars as pl
 
 from pmfkit.errors import PmfkitError
 from pmfkit.io import dialect
-from pmfkit.io.options import Spelling
+from pmfkit.io.options import FormatOptions
 from pmfkit.io.table import Table
 
 
 def netflix_table(name: str, data: bytes) -> Table:
-    """Each line `movie:` is followed by lines `user,rating,date`, `user,date` or `user`."""
+    """Read Netflix Prize text, where a line `movie:` is followed by lines `user,rating,date`, `user,date` or `user`."""
     names = ["user", "second", "third"]
     lines = pl.read_csv(b"user,second,third\n" + data, schema=dict.fromkeys(names, pl.String))
     user = pl.col("user").str.strip_chars()
@@ -24,7 +24,7 @@ def netflix_table(name: str, data: bytes) -> Table:
 
 
 def libfm_table(name: str, data: bytes) -> Table:
-    """Each line is `rating user:1 item:1`. The ids are the features' numbers."""
+    """Read libFM text whose lines are `rating user:1 item:1`. The ids are the features' numbers."""
     lines = _lines(data).str.replace(r"#.*", "").str.strip_chars()
     pattern = r"^(?<rating>\S+)\s+(?<user>\d+):1(?:\.0*)?\s+(?<item>\d+):1(?:\.0*)?$"
     frame = lines.str.extract_groups(pattern).struct.unnest()
@@ -36,8 +36,8 @@ def libfm_table(name: str, data: bytes) -> Table:
     return Table.of(frame, name, "libFM", textual=True, is_matrix=True, place=lambda row: f"line {row + 1}")
 
 
-def lists_table(name: str, data: bytes, options: Spelling) -> Table:
-    """Each line is a user and then that user's items."""
+def lists_table(name: str, data: bytes, options: FormatOptions) -> Table:
+    """Read text whose lines are a user and then that user's items, as a table with a row for each pair."""
     skip = (options.skip_rows or 0) + bool(options.header)
     lines = _lines(data)[skip:]
     separator = options.separator or dialect.find_separator(lines.head(100).to_list() or [""])

@@ -12,6 +12,7 @@ _SUBJECTS = {
     "article joke recipe show video course app place i produkt produit producto artikel pelicula",
 }
 _ID_WORDS = ("id", "ids", "idx", "index", "key", "no", "nr", "number", "code", "uuid")
+# For each role, groups of names from the surest to the least sure. `closeness` is twice a group's position.
 _WHOLE_NAMES = {
     "user": ["", "uid", "", "session sessionid email row"],
     "item": ["", "iid asin isbn sku parentasin stockcode", "", "title col column"],
@@ -70,14 +71,17 @@ _MEASURES = {
 
 
 def words(name: str) -> list[str]:
-    """The words of a name, whatever its case, accents and punctuation, without a remark in brackets."""
+    """Split a name into lowercase words, without accents, punctuation or a remark in brackets."""
     name = re.sub(r"[\u0300-\u036f]|(?<=\w)\s*[(\[].*[)\]]|:(token|float)$", "", unicodedata.normalize("NFKD", name))
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 @functools.lru_cache(4096)
 def closeness(name: str, role: str) -> int | None:
-    """How surely `name` means `role`: 0 is surest, and None is not at all."""
+    """Rank how surely a column's `name` means `role`: 0 is surest, and None is not at all.
+
+    For the user, "user_id" is 0, "user" 1, "customer_id" 2, "customer" 3, "user_name" 4 and "customer_name" 5.
+    """
     parts = words(name)
     joined = "".join(parts)
     if role in _SUBJECTS:
@@ -107,6 +111,7 @@ def is_known(name: str) -> bool:
 
 
 def is_id(name: str) -> bool:
+    """Whether `name` ends in a word such as "id" or "key"."""
     parts = words(name)
     # "orderid" is one, and "hybrid" is not.
     return bool(parts) and re.fullmatch(r"id|uuid|key|idx|\w{5,}id", parts[-1]) is not None
@@ -149,4 +154,5 @@ def is_beside_items(name: str) -> bool:
 
 
 def may_be_title(name: str) -> bool:
+    """Whether nothing in `name` says that its column holds something other than titles."""
     return not (is_id(name) or is_measure(name) or is_attribute(name) or any(map(_NOT_TITLES.fullmatch, words(name))))

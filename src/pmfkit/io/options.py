@@ -30,7 +30,7 @@ def flag_prefix(prefix: str) -> Iterator[None]:
 
 
 def option(name: str, value: object = None) -> str:
-    """An option as Python and the command line spell it, for a message that either may show."""
+    """Spell an option for both Python and the command line, as in `header=True (--header)`, for a message."""
     prefix = "" if name == "title" else _flag_prefix.get()  # Only one file has titles, so --title-column needs none.
     flag = prefix + name.replace("_", "-") + ("-column" if name in ROLES else "")
     if isinstance(value, bool):
@@ -39,6 +39,7 @@ def option(name: str, value: object = None) -> str:
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    """Refuse a reading option's `value` if it is not among `choices`."""
     value = bool(value) if isinstance(value, np.bool_) else value
     if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
         allowed = " or ".join(repr(choice) for choice in choices if choice is not None)
@@ -46,8 +47,8 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spelling:
-    """How a file is spelled. Whatever is None is worked out from the file."""
+class FormatOptions:
+    """The options that say how a file is written. Whatever is None is worked out from the file."""
 
     separator: str | None = None
     header: bool | None = None
@@ -60,15 +61,15 @@ class Spelling:
     """Each row is a user and that user's items. This is set by the option `layout`."""
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Spelling":
-        """Make a spelling from a reader's keywords, and refuse any keyword that is not a reading option."""
+    def of(cls, options: dict[str, Any]) -> "FormatOptions":
+        """Make the options from a reader's keywords, and refuse any keyword that is not a reading option."""
         known = {field.name for field in dataclasses.fields(cls)} - {"as_lists"}
         if unknown := sorted(options.keys() - known):
             raise PmfkitError(f"there is no reading option called {quoted(unknown[0])}")
         return cls(**options)
 
     def check_unused(self, what: str, names: tuple[str, ...]) -> None:
-        """An option that `what` has no use for must not be ignored."""
+        """Refuse any of the options `names` that is set, since the source that `what` describes has no use for them."""
         for name in names:
             if getattr(self, name) not in (None, 0):
                 raise PmfkitError(f"{option(name)} does not apply to {what}")

@@ -21,6 +21,8 @@ from pmfkit.io.table import PLAIN_ID, Kind
 
 @dataclass(frozen=True)
 class Parser:
+    """Parses the parts of one delimited file, whose separator, width and header are already known."""
+
     name: str
     separator: str
     width: int
@@ -31,16 +33,17 @@ class Parser:
     """If this is a list, a row with too many cells is noted in it, and keeps them in its last."""
 
     def schema(self, types: Mapping[int, Kind]) -> dict[str, type[pl.DataType]]:
+        """Return the type of each cell of a line: the one in `types`, or else text."""
         return {str(column): types.get(column) or pl.String for column in range(self.span)}
 
     def parse(self, lines: memoryview, line: int, size: int, types: Mapping[int, Kind]) -> pl.DataFrame:
-        """The columns in `types` of `size` lines, the first of which is the file's `line`."""
+        """Parse `size` lines, of which the first is the file's `line`, and return the columns in `types`."""
         # With a line of names in front, Polars neither counts columns on a blank line nor sees magic bytes.
         names = self.separator.join(self.schema({})).encode() + b"\n"
         text = dialect.with_doubled_quotes(b"".join([names, lines]), self.separator)
-        frame = self._regular(text, size, types)
+        frame = self._parse_with_polars(text, size, types)
         if frame is None:
-            frame = self._irregular(text[len(names) :], line, size)
+            frame = self._parse_with_csv(text[len(names) :], line, size)
         if self.header and frame.dtypes[0] == pl.String and (frame[:, 0].fill_null("") == self.header[0]).any():
             cells = (pl.nth(at).cast(pl.String).str.strip_chars().fill_null("") for at in range(self.width))
             repeat = pl.all_horizontal(cell == name for cell, name in zip(cells, self.header, strict=True))
@@ -48,7 +51,8 @@ class Parser:
         frame = frame.select(map(str, types))
         return frame.with_columns(unescaped(pl.col(pl.String))) if b"'" in text else frame
 
-    def _regular(self, text: bytes, size: int, types: Mapping[int, Kind]) -> pl.DataFrame | None:
+    def _parse_with_polars(self, text: bytes, size: int, types: Mapping[int, Kind]) -> pl.DataFrame | None:
+        """Parse text quickly, or return None if Polars refuses it or might read it wrongly."""
         delimiter = dialect.delimiter_of(self.separator)
         quote = '"' if delimiter == self.separator and b'"' in text else None
         if self.separator == " ":
@@ -60,14 +64,22 @@ class Parser:
             text = text.replace(self.separator.encode(), delimiter.encode())
         if PLAIN_ID in types.values() and _has_padded_number(text, delimiter):
             types = {column: kind for column, kind in types.items() if kind != PLAIN_ID}
-        for schema in [self.schema(types)] + [self.schema({})] * any(types.values()):
+        schemas = [self.schema(types)]
+        if any(types.values()):  # If the types do not fit, text will.
+            schemas.append(self.schema({}))
+        for schema in schemas:
             with contextlib.suppress(pl.exceptions.PolarsError):
                 frame = pl.read_csv(text, separator=delimiter, quote_char=quote, schema=schema)
                 surplus = any(frame[:, column].count() for column in range(self.width, self.span))
                 return frame if frame.height == size and not surplus else None
         return None
 
-    def _irregular(self, text: bytes, line: int, size: int) -> pl.DataFrame:
+    def _parse_with_csv(self, text: bytes, line: int, size: int) -> pl.DataFrame:
+        """Parse text with the `csv` module, into `size` rows. A cell that spans lines is followed by blank rows.
+
+        A cell that spans lines is followed by blank rows.
+        """
+
         def fault(row: int, problem: str) -> PmfkitError:
             return PmfkitError(f"{self.name}, line {line + row}: {problem}")
 
@@ -76,7 +88,8 @@ class Parser:
         except UnicodeDecodeError as error:
             problem = f"the text is not UTF-8: set {option('encoding')}, for instance to cp1252"
             raise fault(text.count(b"\n", 0, error.start), problem) from None
-        reader, blank = dialect.records(lines, self.separator), [""] * self.width
+        reader = dialect.records(lines, self.separator)
+        blank = [""] * self.width
         rows: list[dialect.Row] = []
         try:
             for row in reader:
@@ -91,7 +104,8 @@ class Parser:
                     *first, rest = lines[len(rows)].rstrip("\n").split(self.separator, self.width - 1)
                     if self.overflows is None or rest.startswith('"') or first != row[: self.width - 1]:
                         raise surplus
-                    self.overflows.extend([] if self.overflows else [surplus])
+                    if not self.overflows:  # The first is enough.
+                        self.overflows.append(surplus)
                     row = [*first, rest]
                 rows.append((row + blank)[: self.width])
                 rows += [blank] * (reader.line_num - len(rows))
@@ -106,7 +120,8 @@ class Parser:
 
 def _has_padded_number(text: bytes, delimiter: str) -> bool:
     """Whether a cell may be like 007 or +7, which as an id is not 7."""
-    everything, step = np.frombuffer(text, np.uint8), 1 << 18  # Pieces this small stay in the cache.
+    everything = np.frombuffer(text, np.uint8)
+    step = 1 << 18  # Pieces this small stay in the cache.
     for at in range(0, len(text), step):
         codes = everything[at : at + step + 2]
         padded = codes[:-2] <= ord(",")  # A line end, a quote or a space may also come before a cell.

@@ -16,7 +16,7 @@ _ODD_NUMBER = r"^([0-9](\.[0-9]+)?[eE]\+[0-9]{2}|[１-９][０-９]*)$"  # R wri
 
 
 def as_ids(ids: object) -> pl.Series:
-    """One id, or any sequence of them, as an Int64 or String series in the same order."""
+    """Convert one id, or any sequence of them, to an Int64 or String series in the same order."""
     series = ids if isinstance(ids, pl.Series) else as_series(ids, _id_text)
     kind = series.dtype
     if kind in (pl.Int64, pl.String):
@@ -47,7 +47,7 @@ def as_ids(ids: object) -> pl.Series:
 
 
 def as_series(values: Any, text: Callable[[object], str | None] | None = None) -> pl.Series:
-    """Python, NumPy, pandas or Arrow values as a series. A mixture of types becomes text."""
+    """Convert Python, NumPy, pandas or Arrow values to a series. Mixed types become text, by `text` if given."""
     if isinstance(values, Mapping):
         raise PmfkitError("expected one value or a sequence of them, not a dict: pass its keys or its values")
     if isinstance(values, pl.DataFrame | pl.LazyFrame) or getattr(values, "ndim", 1) > 1:
@@ -94,6 +94,7 @@ def is_sparse(dtype: object) -> bool:
 
 
 def _id_text(value: object) -> str | None:
+    """Return an id as text, or refuse a value that cannot be one. Unprintable bytes become a UUID or hex."""
     if isinstance(value, bytes | bytearray):
         if (text := value.decode(errors="replace")).isprintable() and "\ufffd" not in text:
             return text
@@ -105,16 +106,19 @@ def _id_text(value: object) -> str | None:
 
 
 def _text(value: object) -> str | None:
+    """Return a value as valid UTF-8 text, or None for None or NaN. A whole float loses its ".0"."""
     if value is None:
         return None
     if isinstance(value, float | np.floating):
-        return None if np.isnan(value) else str(int(value)) if float(value).is_integer() else str(value)
+        if np.isnan(value):
+            return None
+        return str(int(value)) if float(value).is_integer() else str(value)
     data = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
     return data.decode(errors="backslashreplace")
 
 
 def normalized(ids: pl.Series) -> pl.Series:
-    """Text without stray spaces and with composed accents. What is then empty is null."""
+    """Strip the padding from text ids and compose their accents. An id that is then empty becomes null."""
     if ids.dtype != pl.String:
         return ids
     text = pl.first().str.strip_chars(PADDING).str.normalize("NFC")
@@ -122,23 +126,24 @@ def normalized(ids: pl.Series) -> pl.Series:
 
 
 def check_not_rounded(ids: pl.Series) -> None:
-    """A spreadsheet saves a long number as 9.78031E+12, and many ids then become one."""
+    """Refuse ids such as 9.78031E+12, which is how a spreadsheet saves long numbers: many ids then become one."""
     for text in ids.filter(ids.str.contains(r"^\d[.,]\d{1,16}[eE]\+(1[1-9]|[2-9]\d)$")).head(1):
         raise PmfkitError(f"the id '{text}' has lost digits in a spreadsheet: export the ids again, as text")
 
 
 def whole_numbers(texts: pl.Series) -> pl.Series:
-    """The Int64 that each text spells in the usual way, or null: "007" is not 7."""
+    """Return the Int64 that each text spells in the usual way, or else null: "007" is not 7."""
     numbers = texts.str.extract(_WHOLE_NUMBER).cast(pl.Int64, strict=False)
     if numbers.null_count() == texts.null_count() or not (is_odd := texts.str.contains(_ODD_NUMBER)).any():
         return numbers
     rows = is_odd.arg_true()
     values = texts.gather(rows).str.normalize("NFKC").cast(pl.Float64)
-    return numbers.scatter(rows, values.cast(pl.Int64, strict=False).set((values % 1 != 0) | (values > 2**53), None))
+    is_inexact = (values % 1 != 0) | (values > 2**53)
+    return numbers.scatter(rows, values.cast(pl.Int64, strict=False).set(is_inexact, None))
 
 
 def integers_if_all(ids: pl.Series) -> pl.Series:
-    """`ids` as Int64 if every one spells a whole number, and otherwise as they are."""
+    """Return `ids` as Int64 if every one spells a whole number, and otherwise as they are."""
     if ids.dtype != pl.String:
         return ids
     numbers = whole_numbers(ids)

@@ -32,8 +32,9 @@ class Table:
     sizes: list[int]
     """The number of rows in each part, empty ones included."""
     load: Callable[[int, Mapping[int, Kind]], pl.DataFrame]
-    """One part's rows of some columns. Each comes with a type to try, or None, which only saves time."""
+    """Loads some columns of one part. Each column comes with a type to try, or None, which only saves time."""
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    """Says where a row is in the source, for a message."""
     first_line: int = 1
     """In text, the line of the first row."""
     textual: bool = False
@@ -54,7 +55,7 @@ class Table:
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, format: str, **fields: Any) -> "Table":
-        """A table over a frame, or over a scan of a file."""
+        """Make a table over a frame, or over a scan of a file. `fields` sets any of its other fields."""
         header = frame.collect_schema().names()
         rows = frame.lazy().select(pl.nth(index).alias(str(index)) for index in range(len(header)))
         height = rows.select(pl.len()).collect().item() if header else 0
@@ -68,7 +69,7 @@ class Table:
 
     @classmethod
     def joined(cls, tables: list["Table"], name: str, format: str) -> "Table":
-        """The rows of `tables`, which have the same columns, one after another."""
+        """Make one table of the rows of `tables`, which have the same columns, one after another."""
         parts = [(table, part) for table in tables for part in range(len(table.sizes))]
         starts = list(itertools.accumulate((sum(table.sizes) for table in tables), initial=0))
 
@@ -88,7 +89,10 @@ class Table:
         )
 
     def between(self, start: int, stop: int) -> "Table":
-        """Some rows of a scan. They are judged by the same sample, and errors give their place in the whole."""
+        """Return a table of some rows of a scan.
+
+        It keeps the same sample, and errors give a row's place in the whole.
+        """
         assert self.scan is not None
         rows = self.scan.slice(start, stop - start)
         return Table.of(
@@ -105,18 +109,19 @@ class Table:
         return self.sample.width
 
     def whole(self, columns: list[int] | range) -> pl.DataFrame:
-        """All the rows of `columns`."""
+        """Load all the rows of `columns` into one frame."""
         parts = [self.load(part, dict.fromkeys(columns)) for part in range(len(self.sizes))]
         return pl.concat(parts or [self.sample.select(map(str, columns))])
 
     def label(self, column: int) -> str:
+        """Name a column for a message: by its header, or else by its number."""
         return quoted(self.header[column]) if self.header and self.header[column] else f"column {self.number(column)}"
 
     def number(self, column: int) -> int:
-        """The number by which an option names `column`."""
+        """Return the number, counted from 1, by which an option names `column`."""
         return (column - self.uncounted) % self.width + 1
 
     def fault(self, row: int, column: int, problem: str) -> PmfkitError:
-        """The error for one cell."""
+        """Make the error for one cell, which says where that cell is."""
         label = "" if self.is_matrix else f", column {self.label(column).removeprefix('column ')}"
         return PmfkitError(f"{self.name}, {self.place(int(row))}{label}: {problem}")

@@ -18,7 +18,7 @@ _CLOCK = (
 _CLEAR_FORMATS = ["%Y %m %d", "%Y %b %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
 _FORMATS = {True: ["%d %m %Y", "%d %m %y"], False: ["%m %d %Y", "%m %d %y"]}
 _DAY = 86_400
-_SPREADSHEET_1970 = 25_569
+_SPREADSHEET_1970 = 25_569  # A spreadsheet's day number for 1 January 1970.
 
 
 class UnreadableTimeError(Exception):
@@ -54,7 +54,10 @@ def _mostly(flags: pl.Series) -> bool:
 
 
 def quick_times(cells: pl.Series) -> pl.Series | None:
-    """What `to_times` would give, if the cells need no look at the rest of their column."""
+    """Convert integers, datetimes or plain ISO text as `to_times` would, but faster.
+
+    Other cells can be read only with the rest of their column, and for those this returns None.
+    """
     if cells.dtype == pl.String:
         with contextlib.suppress(pl.exceptions.PolarsError):
             return cells.cast(pl.Int64)
@@ -62,7 +65,8 @@ def quick_times(cells: pl.Series) -> pl.Series | None:
             with contextlib.suppress(pl.exceptions.PolarsError):
                 cells = cells.str.to_datetime("%Y-%m-%d %H:%M:%S")
     if cells.dtype in (pl.Date, pl.Datetime):
-        seconds, microseconds = cells.dt.epoch("s").cast(pl.Int64), cells.dt.epoch("us")
+        seconds = cells.dt.epoch("s").cast(pl.Int64)
+        microseconds = cells.dt.epoch("us")
         return seconds if (microseconds == seconds * 1_000_000).all() else microseconds / 1e6
     return cells.cast(pl.Int64, strict=False) if cells.dtype.is_integer() else None
 
@@ -83,7 +87,9 @@ def _as_dates(numbers: pl.Series) -> pl.Series | None:
 
 
 def to_times(cells: pl.Series, day_first: bool | None, are_days: bool) -> pl.Series:
-    """Seconds since 1970 for dates, and numbers as they are. They are Int64 unless some have a fraction.
+    """Parse a whole column of times: dates become seconds since 1970, and numbers stay as they are.
+
+    The result is Int64 unless some have a fraction. `are_days` is what `are_day_numbers` said of the column.
 
     A blank is null.
     """
@@ -114,11 +120,13 @@ def to_times(cells: pl.Series, day_first: bool | None, are_days: bool) -> pl.Ser
 
 
 def _with_fractions(whole: pl.Series, fractions: pl.Series) -> pl.Series:
+    """Add fractions of a second to whole seconds, which stay integers if every fraction is zero."""
     fractions = fractions.fill_nan(None).fill_null(0)
     return whole + fractions if (fractions != 0).any() else whole
 
 
 def _check_read(cells: pl.Series, unread: pl.Series) -> None:
+    """Raise `UnreadableTimeError` for the first cell that `unread` marks, if there is one."""
     for row in unread.arg_true().head(1):
         raise UnreadableTimeError(row, f"{quoted(cells[row])} is not a date or a time")
 
@@ -139,6 +147,8 @@ def _midnights(dates: pl.Series, day_first: bool) -> pl.Series:
 
 
 def _seconds_after_midnight(clock: pl.DataFrame) -> pl.Series:
+    """Convert the groups that `_CLOCK` captured to seconds after midnight UTC. A missing group counts as 0."""
+
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
 

@@ -47,7 +47,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def contents(source: Any) -> tuple[str, Data]:
-    """A name for messages, and the bytes of a path, of an open file, or of standard input for "-"."""
+    """Return a name for messages, and the bytes of a path, of an open file, or of standard input for "-"."""
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise PmfkitError("'-' means standard input, but nothing is piped into it")
@@ -65,7 +65,7 @@ def contents(source: Any) -> tuple[str, Data]:
 
 
 def unpacked(name: str, data: Data, member: str | None, wanted: str) -> tuple[str, Data]:
-    """`data` with its compression removed. From a zip, it is `member` or the file that holds `wanted`."""
+    """Decompress `data`, and return its name and its bytes. From a zip, take `member` or the file with `wanted`."""
     limit = min(MAX_UNPACKED, max(ALWAYS_UNPACKED, MAX_EXPANSION * len(data)))
     with reading(name):
         if data[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
@@ -78,7 +78,8 @@ def unpacked(name: str, data: Data, member: str | None, wanted: str) -> tuple[st
                     return name, data
                 member = choose_file(name, files, member, wanted)
                 with archive.open(member) as stream:
-                    name, data = f"{printable(member)} in {name}", _read(name, stream, limit)
+                    data = _read(name, stream, limit)
+                    name = f"{printable(member)} in {name}"
         for magic, module in _CODECS.items():
             if re.match(magic, data[:10]):
                 with importlib.import_module(module).open(io.BytesIO(data)) as stream:
@@ -87,25 +88,30 @@ def unpacked(name: str, data: Data, member: str | None, wanted: str) -> tuple[st
 
 
 def is_workbook(files: Sequence[str]) -> bool:
+    """Whether a zip with these files is an Excel or OpenDocument workbook."""
     return "[Content_Types].xml" in files or "META-INF/manifest.xml" in files
 
 
 def choose_file(name: str, files: Sequence[str], member: str | None, wanted: str) -> str:
-    """The one of an archive's or a folder's files that holds `wanted`."""
+    """Choose `member`, or else the file that holds `wanted`, among those of an archive or a folder."""
     clutter = r"(^|/)([._]|readme|licen[cs]e)"
-    return choose(name, [f for f in files if f == member or not re.search(clutter, f, re.I)], member, wanted, "member")
+    choices = [file for file in files if file == member or not re.search(clutter, file, re.I)]
+    return choose(name, choices, member, wanted, "member")
 
 
 def choose(name: str, choices: Sequence[str], given: str | None, wanted: str, how: str) -> str:
-    """The `given` one of several files or sheets, or the only one, or the one whose name says `wanted`."""
+    """Choose the `given` one of several files or sheets, or the only one, or the one whose name suggests `wanted`.
+
+    `how` is the option that the error tells the user to set.
+    """
     if not choices:
         raise PmfkitError(f"{name} holds no table")
     if given is None and len(choices) == 1:
         return choices[0]
-    for pattern in _USUAL_NAMES.get(wanted, []) if given is None else [re.escape(str(given))]:
-        found = [c for c in choices if c == given] or [
-            c for c in choices if re.fullmatch(pattern, PurePosixPath(c).name, re.I)
-        ]
+    patterns = _USUAL_NAMES.get(wanted, []) if given is None else [re.escape(str(given))]
+    exact = [choice for choice in choices if choice == given]
+    for pattern in patterns:
+        found = exact or [choice for choice in choices if re.fullmatch(pattern, PurePosixPath(choice).name, re.I)]
         if len(found) == 1:
             return found[0]
     problem = f"holds several {how}s" if given is None else f"has no {how} {quoted(given)}"
@@ -113,6 +119,7 @@ def choose(name: str, choices: Sequence[str], given: str | None, wanted: str, ho
 
 
 def _read(name: str, stream: IO[bytes], limit: int) -> bytes:
+    """Read a decompressing stream to its end, and stop with an error once it passes `limit` bytes."""
     out = io.BytesIO()
     while chunk := stream.read(1 << 22):
         out.write(chunk)

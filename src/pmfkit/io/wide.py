@@ -22,8 +22,9 @@ Filled = dict[int, tuple[np.ndarray, np.ndarray]]
 
 
 def _id_column(table: Table) -> int:
-    """The first column, unless that only numbers a frame's rows or dates a form's answers, and the ids come next."""
-    header, first = table.header or [], 0
+    """Return the column of ids: the first, unless that only numbers a frame's rows or dates a form's answers."""
+    header = table.header or []
+    first = 0
     while first + 2 < len(header) and (names.is_index(header[first]) or looks_like_dates(table.sample[:, first])):
         following = header[first + 1]
         is_subject = names.closeness(following, "user") is not None or names.is_id(following)
@@ -34,14 +35,19 @@ def _id_column(table: Table) -> int:
 
 
 def is_wide(table: Table) -> bool:
-    """Whether the header holds items' ids rather than the names of roles."""
+    """Whether the header holds items' ids rather than the names of roles.
+
+    A wide table has each id once, and then columns of numbers that are many, have blanks or share one scale. A small
+    table that could be either is an error.
+    """
     if not table.header or table.width - (first := _id_column(table)) < 3:
         return False
     if table.header == [str(number) for number in range(table.width)]:  # Columns that were never named.
         return False
-    roles, rest = Roles(table, {}), list(range(first + 1, min(table.width, 200)))
+    roles = Roles(table, {})
+    rest = list(range(first + 1, min(table.width, 200)))
     named = sum(any(c > first for c in roles.named(role)) for role in ("user", "item", "rating", "count"))
-    if named > (table.width > 8):  # One of many titles may happen to be "Stars" or "Game".
+    if named > (1 if table.width > 8 else 0):  # One of many titles may happen to be "Stars" or "Game".
         return False
     cells = table.sample.filter(~is_blank(roles.cells(first)))
     if cells.is_empty() or cells[:, first].is_duplicated().any():
@@ -67,7 +73,7 @@ def is_wide(table: Table) -> bool:
 
 
 def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | None) -> Table:
-    """A row for each filled cell. Users and items that have no ids are numbered from 0."""
+    """Convert a wide table to one with a row for each filled cell. Users and items with no ids are numbered from 0."""
     header = table.header or []
     first = _id_column(table) + 1 if has_ids else int(bool(header) and names.is_index(header[0]))
     if table.width <= first:
@@ -84,7 +90,7 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     if first in filled and _counts_the_rest(filled, frame.height):
         del filled[first]
         first += 1
-    _drop_strangers(table, filled)
+    _drop_non_items(table, filled)
     unused = [column for column in rest if column not in filled]
     notes = [f"columns not used: {', '.join(map(table.label, unused))}"] if unused else []
     is_named = has_ids and bool(header)
@@ -94,7 +100,8 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
 
     row, value = map(np.concatenate, zip(*filled.values(), strict=True))
     item = np.repeat(np.array(list(filled)) - first, [len(rows) for rows, _ in filled.values()])
-    _check_zeros(table.name, value, any(len(rows) < labels.count() for rows, _ in filled.values()), missing, implicit)
+    has_blanks = any(len(rows) < labels.count() for rows, _ in filled.values())
+    _check_zeros(table.name, value, has_blanks, missing, implicit)
     users = labels.gather(row)
     for at in users.is_null().arg_true().head(1):
         raise table.fault(int(row[at]), first - 1, "the row has ratings but no id")
@@ -111,15 +118,20 @@ def _counts_the_rest(filled: Filled, height: int) -> bool:
     (rows, numbers), *others = filled.values()
     if len(others) < 3 or len(np.unique(numbers)) < 3:
         return False
-    return np.array_equal(np.bincount(np.concatenate([at for at, _ in others]), minlength=height)[rows], numbers)
+    counts = np.bincount(np.concatenate([at for at, _ in others]), minlength=height)
+    return np.array_equal(counts[rows], numbers)
 
 
-def _drop_strangers(table: Table, filled: Filled) -> None:
-    """Items share one scale. A column off that scale, or named like a person's attribute, is hardly one of them."""
+def _drop_non_items(table: Table, filled: Filled) -> None:
+    """Remove from `filled` each column that is both off the items' scale and named like an attribute, such as "age".
+
+    A column with only one of those signs is kept, and gets a warning if the scale ends at 10 or below.
+    """
     peaks = {column: float(np.abs(numbers).max()) for column, (_, numbers) in filled.items() if len(numbers)}
     usual = float(np.quantile(list(peaks.values()), 0.75, method="lower")) if len(peaks) > 2 else np.inf
     for column in peaks if usual <= 100 else []:
-        numbers, label = filled[column][1], f"{table.name}: {table.label(column)}"
+        _, numbers = filled[column]
+        label = f"{table.name}: {table.label(column)}"
         is_apart = np.median(np.abs(numbers)) > 2 * usual
         is_named = bool(table.header) and names.is_beside_items((table.header or [])[column])
         if is_named and is_apart:
@@ -130,7 +142,7 @@ def _drop_strangers(table: Table, filled: Filled) -> None:
 
 
 def from_dense(matrix: np.ndarray, missing: Missing, implicit: bool | None) -> Table:
-    """A row for each cell of an array that is not NaN, masked or missing."""
+    """Make a table with a row for each cell of an array that is not NaN, masked or missing."""
     if matrix.ndim != 2:
         raise PmfkitError(f"a matrix of ratings has two dimensions, and this one has {matrix.ndim}")
     cells = np.asarray(matrix)
@@ -154,14 +166,15 @@ def is_sparse_matrix(source: Any) -> bool:
 
 
 def from_sparse_frame(frame: Any, has_ids: bool) -> Table:
-    """A row for each cell of a frame of sparse columns that is neither blank nor a 0 that its column leaves out."""
+    """Make a table with a row for each cell of a frame of sparse columns, but for blanks and unstored zeros."""
     rows, values = [], []
     for _, column in frame.items():
         cells = column.to_numpy(np.float64, na_value=np.nan)
         is_left_out = (cells == 0) & (column.dtype.fill_value == 0)
         rows.append(np.flatnonzero(~(np.isnan(cells) | is_left_out)))
         values.append(cells[rows[-1]])
-    users, items = pl.Series(np.concatenate(rows)), pl.Series(np.repeat(np.arange(len(rows)), list(map(len, rows))))
+    users = pl.Series(np.concatenate(rows))
+    items = pl.Series(np.repeat(np.arange(len(rows)), list(map(len, rows))))
     if has_ids:
         users, items = as_ids(frame.index).gather(users), as_ids(frame.columns).gather(items)
         if names.closeness(str(frame.index.name), "item") is not None:
@@ -170,6 +183,7 @@ def from_sparse_frame(frame: Any, has_ids: bool) -> Table:
 
 
 def _check_zeros(name: str, values: np.ndarray, blanks: bool, missing: Missing, implicit: bool | None) -> None:
+    """Refuse a matrix that has zeros and no blanks, unless an option says whether 0 means not rated."""
     if not (blanks or missing.given or implicit or values.all()):
         raise PmfkitError(
             f"{name} has zeros and no blanks: set {option('missing', 0)} if 0 means not rated, "

@@ -13,14 +13,18 @@ import polars as pl
 from pmfkit.errors import PmfkitError
 from pmfkit.io import unpacking
 from pmfkit.io.delimited import delimited_table
-from pmfkit.io.options import Spelling
+from pmfkit.io.options import FormatOptions
 from pmfkit.io.table import Kind, Table
 from pmfkit.io.terminal import first_line, quoted
 
 _FORMULA = re.compile(rb'<c ([^>]*?)\br="([A-Z]+)(\d+)"([^>]*)>\s*<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v>([^<]*))?')
 
 
-def workbook_table(name: str, data: unpacking.Data, options: Spelling, wanted: str) -> Table:
+def workbook_table(name: str, data: unpacking.Data, options: FormatOptions, wanted: str) -> Table:
+    """Read one sheet of a workbook, by writing it out as CSV text. A cell merged down a column fills all its rows.
+
+    Loading a column is an error if it has a formula with no stored value.
+    """
     import python_calamine
 
     try:
@@ -44,11 +48,13 @@ def workbook_table(name: str, data: unpacking.Data, options: Spelling, wanted: s
     table = delimited_table(name, text.getvalue().encode(), replace(options, separator=","), wanted)
 
     totals = above + len(rows) if "totals" in table.skipped else None
-    formulas = [cell for cell in _uncalculated(data, title) if table.first_line <= cell[1] != totals]
+    formulas = [
+        (letters, row) for letters, row in _uncalculated(data, title) if row >= table.first_line and row != totals
+    ]
 
     def load(part: int, columns: Mapping[int, Kind]) -> pl.DataFrame:
         for letters, row in formulas:
-            column = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1 - left
+            column = _column_index(letters) - left
             if column in columns or (column >= table.width and not table.header):
                 raise PmfkitError(
                     f"{name}, cell {letters}{row}: the formula has no stored value: "
@@ -61,7 +67,13 @@ def workbook_table(name: str, data: unpacking.Data, options: Spelling, wanted: s
     )
 
 
+def _column_index(letters: str) -> int:
+    """Convert a spreadsheet's column letters to an index: A is 0, and AA is 26."""
+    return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
+
+
 def _cell_text(cell: object) -> str:
+    """Return a cell as a CSV export would write it, with no ".0" on a whole number."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53:
         return str(int(cell))
     text = str(getattr(cell, "value", cell))  # An error, such as #DIV/0!, holds its text.
@@ -69,7 +81,7 @@ def _cell_text(cell: object) -> str:
 
 
 def _uncalculated(data: unpacking.Data, title: str) -> list[tuple[str, int]]:
-    """The column and row of each formula of an xlsx sheet that a program wrote and no spreadsheet has worked out."""
+    """Return the column and row of each formula in an xlsx sheet that a program wrote and no spreadsheet has run."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             book, links = archive.read("xl/workbook.xml"), archive.read("xl/_rels/workbook.xml.rels")

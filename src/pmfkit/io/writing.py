@@ -38,7 +38,7 @@ def write_tables(tables: Iterable[tuple[Frames, AnyPath]]) -> None:
 
 
 def writer_for(path: AnyPath) -> Callable[[Frames, BinaryIO], None]:
-    """The writer for a path's extension. With none, as in /dev/stdout, it is CSV."""
+    """Return the writer for a path's extension. With none, as in /dev/stdout, it is CSV."""
     extension = Path(checked_path(path)).suffix.lower() or ".csv"
     if extension not in _WRITERS:
         raise PmfkitError(f"cannot tell the format of {printable(path)}: end its name in {', '.join(_WRITERS)}")
@@ -46,17 +46,17 @@ def writer_for(path: AnyPath) -> Callable[[Frames, BinaryIO], None]:
 
 
 def write_csv(frames: Frames, stream: BinaryIO, separator: str = ",") -> None:
-    """UTF-8 with a header. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    for number, frame in enumerate(_each(frames)):
-        frame = _guarded(frame, escaped)
+    """Write UTF-8 CSV with a header. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    for number, frame in enumerate(_iterate(frames)):
+        frame = _as_safe_text(frame, escaped)
         # Polars reports a failed write in its own terms, so the stream is written from here.
         stream.write(frame.write_csv(separator=separator, include_header=number == 0).encode())
 
 
 def write_json(frames: Frames, stream: BinaryIO) -> None:
-    """One array of objects, with an object to a line."""
+    """Write one JSON array of objects, with an object to a line."""
     opening = b"[\n"
-    for frame in _each(frames):
+    for frame in _iterate(frames):
         if frame.height:
             stream.write(opening + frame.write_ndjson().encode()[:-1].replace(b"\n", b",\n"))
             opening = b",\n"
@@ -64,7 +64,7 @@ def write_json(frames: Frames, stream: BinaryIO) -> None:
 
 
 def _write_json_lines(frames: Frames, stream: BinaryIO) -> None:
-    for frame in _each(frames):
+    for frame in _iterate(frames):
         stream.write(frame.write_ndjson().encode())
 
 
@@ -73,7 +73,7 @@ def _write_parquet(frames: Frames, stream: BinaryIO) -> None:
     # where its errors and Ctrl-C are seen.
     with tempfile.TemporaryDirectory() as folder:
         parts = []
-        for number, frame in enumerate(_each(frames)):
+        for number, frame in enumerate(_iterate(frames)):
             parts.append(Path(folder, f"{number}.arrow"))
             buffer = io.BytesIO()
             frame.write_ipc(buffer, compression="lz4")
@@ -85,14 +85,16 @@ def _write_parquet(frames: Frames, stream: BinaryIO) -> None:
 
 
 def _write_workbook(frames: Frames, stream: BinaryIO) -> None:
-    packed, row = io.BytesIO(), 0  # A full sheet packs into tens of megabytes.
+    packed = io.BytesIO()  # A full sheet packs into tens of megabytes.
+    row = 0
     with _workbook(packed) as book:
         sheet = book.add_worksheet()
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         sheet.add_write_handler(int, _write_integer)
-        for frame in _each(frames):
-            frame = _guarded(frame, escaped_in_workbook)
-            for cells in [frame.columns] * (row == 0) + frame.rows():
+        for frame in _iterate(frames):
+            frame = _as_safe_text(frame, escaped_in_workbook)
+            header = [frame.columns] if row == 0 else []
+            for cells in [*header, *frame.rows()]:
                 if sheet.write_row(row, 0, cells):
                     raise PmfkitError(
                         "a sheet is limited to 1,048,576 rows, 16,384 columns and 32,767 characters a cell: "
@@ -104,7 +106,7 @@ def _write_workbook(frames: Frames, stream: BinaryIO) -> None:
 
 @contextlib.contextmanager
 def _workbook(packed: io.BytesIO) -> Iterator["xlsxwriter.Workbook"]:
-    """XlsxWriter keeps a book's parts in temporary files, which it leaves behind if it fails."""
+    """Open a workbook that writes to `packed`. Its temporary files go even if XlsxWriter fails and leaves them."""
     import xlsxwriter
 
     settings = {"constant_memory": True, "nan_inf_to_errors": True, "use_zip64": True}
@@ -121,22 +123,23 @@ def _workbook(packed: io.BytesIO) -> Iterator["xlsxwriter.Workbook"]:
 def _write_integer(
     sheet: "xlsxwriter.worksheet.Worksheet", row: int, column: int, number: int, *_: object
 ) -> int | None:
-    """A sheet keeps 15 digits of a number, so a longer id is written as text."""
+    """Write an integer of over 15 digits as text, since a sheet would round it. None leaves the rest to XlsxWriter."""
     return sheet.write_string(row, column, str(number)) if abs(number) >= 10**15 else None
 
 
-def _each(frames: Frames) -> Iterator[pl.DataFrame]:
+def _iterate(frames: Frames) -> Iterator[pl.DataFrame]:
     check_not_forked()
     return iter([frames] if isinstance(frames, pl.DataFrame) else frames)
 
 
 def flattened(frame: pl.DataFrame) -> pl.DataFrame:
-    """A cell holds a list as a|b."""
+    """Turn each column of lists into text, as in a|b."""
     lists = [column for column in frame if column.dtype == pl.List]
     return frame.with_columns(column.cast(pl.List(pl.String)).list.join("|") for column in lists)
 
 
-def _guarded(frame: pl.DataFrame, escape: Callable[[pl.Expr], pl.Expr]) -> pl.DataFrame:
+def _as_safe_text(frame: pl.DataFrame, escape: Callable[[pl.Expr], pl.Expr]) -> pl.DataFrame:
+    """Turn lists and categories into text, and apply `escape` to all text, the column names included."""
     names = pl.DataFrame({"": frame.columns}, {"": pl.String}).select(escape(pl.first())).to_series()
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     frame = flattened(frame)

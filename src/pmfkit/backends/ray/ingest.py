@@ -58,7 +58,7 @@ def read(pool: WorkerPool, source: Any, options: dict[str, Any]) -> Ratings:
     if os.path.isdir(path) or (path.lower().endswith(".parquet") and os.path.isfile(path)):
         request = Request.of(**options)
         path = os.path.abspath(path)
-        with opened(path, request.spelling, "ratings") as table:
+        with opened(path, request.format_options, "ratings") as table:
             table.name = table.name.replace(printable(path), printable(os.path.normpath(source)))
             if table.scan is not None and request.layout_of(table, source) == "long":
                 return pool.attempt(functools.partial(_gather, pool, request, request.rules(table)))
