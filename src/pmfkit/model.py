@@ -39,6 +39,7 @@ from pmfkit.temporal.effects import TimeEffects, asked_times
 from pmfkit.threads import blocks, check_not_forked, serial_blas, thread_count
 
 _ROWS_PER_BATCH = 200_000
+_CANDIDATES_PER_ROW = 5  # In the size of a batch, scoring this many candidates counts as one row of the answer.
 
 
 class Model:
@@ -60,11 +61,12 @@ class Model:
         return f"Model({self.method.name}, fitted to {self.fitted.ratings!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the layouts and the scratch memory that lists keep."""
+        """Pickle only the fitted arrays, without the layouts and the scratch memory that lists keep."""
         return Model, (self._fitted,)
 
     @property
     def method(self) -> Method:
+        """The method, with its options, that the model was fitted by."""
         return self._fitted.training.method
 
     @property
@@ -76,12 +78,12 @@ class Model:
 
     @property
     def checksum(self) -> str | None:
-        """The SHA-256 that its file holds, if it was loaded from one."""
+        """The SHA-256 that the model's file holds, or None if it was not loaded from a file."""
         return self.fitted.checksum
 
     @property
     def has_ratings(self) -> bool:
-        """False for a model of implicit feedback, which recommends and predicts no ratings."""
+        """Whether the model predicts ratings. A model of implicit feedback only recommends."""
         return self._fitted.has_ratings
 
     @property
@@ -107,7 +109,7 @@ class Model:
 
     @property
     def items(self) -> pl.DataFrame:
-        """Columns item and ratings."""
+        """Columns item and ratings: each id that the model knows, and how many training ratings it has."""
         return self._ids(ITEMS)
 
     def knows_users(self, users: Any) -> np.ndarray:
@@ -153,7 +155,7 @@ class Model:
 
     @property
     def item_vectors(self) -> pl.DataFrame:
-        """Columns item, factor_1, ..."""
+        """Columns item, factor_1, ...: its dot product with `user_vectors` retrieves candidates for `score`."""
         return self._vectors(ITEMS)
 
     def summary(self) -> Summary:
@@ -208,7 +210,10 @@ class Model:
     def draws(
         self, users: Any, items: Any, n: int = 100, *, times: Any = None, noise: bool = True, seed: int = 0
     ) -> np.ndarray:
-        """(n, pairs): joint draws from the posterior of the ratings or, with `noise=False`, of their means."""
+        """Return `n` joint draws from the posterior of the pairs' ratings, as an array of shape (n, pairs).
+
+        With `noise=False`, they are draws of the ratings' underlying means.
+        """
         user, item = lookup.pairs(self._rated(), users, items)
         n, seed = checks.whole_number("n", n, 1), checks.whole_number("seed", seed, 0)
         checks.choice("noise", noise, (True, False))
@@ -220,7 +225,10 @@ class Model:
     def probabilities(
         self, users: Any, items: Any, at_least: float | None = None, *, times: Any = None
     ) -> pl.DataFrame:
-        """The chance of each rating value, in columns p_1, p_2, ..., or that of `at_least`, in one column."""
+        """The chance of each rating value for each pair, in columns p_1, p_2, ...
+
+        With `at_least`, there is one column instead: the chance of a rating at least that high.
+        """
         user, item = lookup.pairs(self._rated(), users, items)
         scores = self._time_effects.scores(user.indexes, item.indexes, asked_times(self.fitted, times, len(user.ids)))
         return pl.DataFrame({"user": user.ids, "item": item.ids, **self._rounding.chances(scores, at_least)})
@@ -270,17 +278,18 @@ class Model:
         listing = self._lister.listing(n, "Model.recommend_batches", **options)
         own = listing.limits.candidates
         asked = lookup.ask(self.fitted, USERS, own.users.values if own and users is None else users)
-        each = (
-            len(own.items.indexes) // max(len(own.users), 1) if own else 0 if listing.few is None else len(listing.few)
-        )
-        width = max(listing.n, each // 5)
+        if own:
+            candidates_per_user = len(own.items.indexes) // max(len(own.users), 1)
+        else:
+            candidates_per_user = 0 if listing.few is None else len(listing.few)
+        rows_per_user = max(listing.n, candidates_per_user // _CANDIDATES_PER_ROW, 10)
 
         def batch(block: slice) -> pl.DataFrame:
             audience, ids = Audience.known(self.fitted, asked.indexes[block]), asked.ids[block]
             queries, columns = listing.columns(audience, ids)
             return pl.DataFrame({"user": taken(ids, queries), **columns, "known_user": asked.known[block][queries]})
 
-        return map(batch, blocks(len(asked.ids), 1 + _ROWS_PER_BATCH // max(width, 10)) or [slice(0, 0)])
+        return map(batch, blocks(len(asked.ids), 1 + _ROWS_PER_BATCH // rows_per_user) or [slice(0, 0)])
 
     def recommend_for(self, ratings: Any, n: int = 10, *, level: float = 0.9, **options: Any) -> pl.DataFrame:
         """`recommend`, with its options, for a visitor: someone whom the model has not seen, given as {item: rating}.
@@ -297,7 +306,8 @@ class Model:
         listing.limits.for_anyone("recommend_for")
         with serial_blas():
             visitor = Audience.visitor(self.fitted, *lookup.visitor_ratings(self.fitted, ratings), listing.options.by)
-        return pl.DataFrame(listing.for_visitor(visitor).columns(visitor, level=level)[1])
+        _, columns = listing.for_visitor(visitor).columns(visitor, level=level)
+        return pl.DataFrame(columns)
 
     @checks.keywords
     def recommend_users(self, items: Any, n: int = 10, *, recency: bool = True, repeats: bool = False) -> pl.DataFrame:
@@ -305,10 +315,10 @@ class Model:
         asked = lookup.ask(self.fitted.with_users(), ITEMS, items, must_know=True)
         listing = self._lister.listing(n, recency=recency, repeats=repeats)
         lists = pairs.best_users(listing, asked.indexes, checks.whole_number("n", n, 1))
-        columns = {"item": taken(asked.ids, lists.queries), "position": lists.positions}
         return pl.DataFrame(
             {
-                **columns,
+                "item": taken(asked.ids, lists.queries),
+                "position": lists.positions,
                 "user": self.fitted.ids[USERS].take(lists.items),
                 "score": np.exp(lists.scores, dtype=np.float64),
             }
@@ -328,7 +338,8 @@ class Model:
     @checks.keywords
     def predict_for(self, ratings: Any, items: Any, level: float = 0.9, *, noise: bool = True) -> pl.DataFrame:
         """`predict` for a visitor who gave `ratings`: item, prediction, std, low, high, known_item."""
-        item, (_, visitor) = lookup.ask(self._rated(), ITEMS, items), self._visitor(ratings)
+        item = lookup.ask(self._rated(), ITEMS, items)
+        _, visitor = self._visitor(ratings)
         scores = predict.scores(self.fitted, visitor.rows, np.zeros_like(item.indexes), item.indexes)
         columns = predict.intervals(self.fitted, scores, level, noise)
         return pl.DataFrame({"item": item.ids, **columns, "known_item": item.known})
@@ -348,7 +359,8 @@ class Model:
         index = lookup.ask(self._rated(), USERS, user, must_know=True).indexes
         if len(index) != 1:
             raise PmfkitError(f"explain takes one user, not {len(index):,}")
-        row, vector = int(index[0]), self.fitted.vectors_so_far(USERS)[index]
+        row = int(index[0])
+        vector = self.fitted.vectors_so_far(USERS)[index]
         subject = explain.Subject(
             row, self.fitted.ratings.by_user.take(index), self.fitted.rating_model.rows[USERS], row, vector
         )
@@ -357,7 +369,8 @@ class Model:
     @checks.keywords
     def explain_for(self, ratings: Any, items: Any, n: int | None = None) -> pl.DataFrame:
         """`explain` for a visitor who gave `ratings`."""
-        item, (rated, visitor) = lookup.ask(self._rated(), ITEMS, items), self._visitor(ratings)
+        item = lookup.ask(self._rated(), ITEMS, items)
+        rated, visitor = self._visitor(ratings)
         subject = explain.Subject(len(self.fitted.ids[USERS]), rated, visitor.rows, 0, visitor.vectors)
         return explain.table(self.fitted, subject, item, n)
 
@@ -377,15 +390,18 @@ class Model:
         asked = lookup.ask(self.fitted, ITEMS, items, must_know=True)
         allowed = Limits.of(self.fitted, candidates, exclude).for_anyone("similar_items")
         lists = self._similarity.nearest(asked.indexes, checks.whole_number("n", n, 1), allowed)
+        support: pl.Series | np.ndarray
+        if self.fitted.census:  # There are no users to count.
+            support = pl.Series([None] * len(lists.items), dtype=pl.Int64)
+        else:
+            support = self._similarity.support(asked.indexes, lists)
         return pl.DataFrame(
             {
                 "item": taken(asked.ids, lists.queries),
                 "position": lists.positions,
                 "neighbor": self.fitted.ids[ITEMS].take(lists.items),
                 "similarity": lists.scores.astype(np.float64).clip(-1, 1),
-                "support": pl.Series([None] * len(lists.items), dtype=pl.Int64)
-                if self.fitted.census
-                else self._similarity.support(asked.indexes, lists),
+                "support": support,
             }
         )
 
@@ -402,7 +418,8 @@ class Model:
         >>> len(model.users), len(newer.users)
         (60, 61)
         """
-        fitted, is_empty = self.fitted.with_users(), ratings is None or _has_no_rows(ratings)
+        fitted = self.fitted.with_users()
+        is_empty = ratings is None or _has_no_rows(ratings)
         newer = None if is_empty else read_ratings(ratings, implicit=fitted.ratings.implicit)
         tables = feature_tables(fitted.ids, user_features, item_features, joined=False)
         with serial_blas():
@@ -441,11 +458,13 @@ class Model:
         return TimeEffects(self.fitted)
 
     def _rated(self) -> Fitted:
+        """Return the fitted arrays, or raise an error if the model predicts no ratings."""
         if not self.has_ratings:
             raise no_ratings_error()
         return self.fitted
 
     def _visitor(self, ratings: Any) -> tuple[Sparse, fold_in.FoldedIn]:
+        """Return a visitor's `ratings` as a sparse row, and their folded-in row of the model."""
         rated, _ = lookup.visitor_ratings(self.fitted, ratings)
         with serial_blas():
             return rated, fold_in.visitors(self.fitted, rated, threads=1)
@@ -458,6 +477,7 @@ class Model:
         return pl.DataFrame({lookup.NAMES[side]: self.fitted.ids[side].values, **factors})
 
     def _factors(self, side: int) -> pl.DataFrame:
+        """Return one side's ids, biases and factors, in the units of a score and on the principal axes."""
         rows = self.fitted.factors(side).astype(np.float64)
         unit = self.fitted.likelihood.score_unit if self.has_ratings else 1.0
         on_axes = rows[:, :-1] @ self.fitted.axes.maps[side] * math.sqrt(unit)
@@ -472,5 +492,5 @@ def load(path: AnyPath) -> Model:
 
 
 def _has_no_rows(table: object) -> bool:
-    """A quiet night's new ratings, which no reader could tell the columns of."""
+    """Return whether `table` is an empty collection or frame, whose columns a reader could not tell."""
     return not table if isinstance(table, list | tuple | dict) else getattr(table, "shape", (1,))[:1] == (0,)

@@ -14,7 +14,7 @@ _RIDGE = 1e-4  # Of the mean variance. It keeps the maps invertible where there 
 
 
 def principal_axes(factors: list[np.ndarray], rating_model: RatingModel | None) -> Axes:
-    """Axes along which the users' and the items' `factors` are uncorrelated, the strongest first.
+    """Return axes along which the users' and the items' `factors` are uncorrelated, the strongest first.
 
     A point estimate is only rotated, so that it has the same objective. Its sparse or non-negative factors are only
     put in order. The items are skewed toward the positive end of each other axis.
@@ -41,7 +41,7 @@ def _covariance(table: np.ndarray) -> np.ndarray:
 
 
 def _balanced(*covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The maps that give both sides one diagonal covariance. They are the singular value decomposition of U Vᵀ."""
+    """Return each side's map, such that both get the same diagonal covariance. That is the SVD of U Vᵀ."""
     roots = [np.linalg.cholesky(own + (_RIDGE * own.diagonal().mean() or 1) * np.eye(len(own))) for own in covariances]
     left, values, right = np.linalg.svd(roots[USERS].T @ roots[ITEMS])
     user_map = np.linalg.solve(roots[USERS].T, left * np.sqrt(values))
@@ -50,7 +50,7 @@ def _balanced(*covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _signed(items: np.ndarray, user_map: np.ndarray, item_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both maps, with each axis turned so that the items are skewed toward its positive end."""
+    """Return both maps, with each axis flipped if need be so that the items are skewed toward its positive end."""
     places = (items - items.mean(axis=0)) @ item_map.astype(np.float32)
     signs = np.where(np.einsum("jk,jk,jk->k", places, places, places) < 0, -1, 1)
     return user_map * signs, item_map * signs

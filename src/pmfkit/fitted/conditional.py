@@ -26,7 +26,7 @@ def row_conditional(
     centers: np.ndarray | None = None,
     given_draws: bool = False,
 ) -> Conditional:
-    """The conditional of some rows of one side, whose ratings are of the other side's rows at `columns`.
+    """Return the conditional of some rows of one side, whose ratings are of the other side's rows at `columns`.
 
     Args:
         noise: Each row's noise factor.
@@ -36,7 +36,8 @@ def row_conditional(
         given_draws: Whether the caller will put draws in place of the other side's means. A mean is uncertain, which
             makes its ratings count for less, and a draw is not.
     """
-    rating_model, precision = fitted.rating_model, _prior_precision(fitted, side)
+    rating_model = fitted.rating_model
+    precision = _prior_precision(fitted, side)
     row_weights: np.ndarray | float
     other_weights: np.ndarray | float
     if not others.draws.size:  # A point estimate's penalty is relative to ratings that all weigh 1.
@@ -60,15 +61,24 @@ def row_conditional(
 
 
 def of_the_change(conditional: Conditional) -> Conditional:
-    """The conditional of a change in the rows. Its targets are residuals, which the other side's biases have left."""
+    """Turn the conditional of some rows into that of a change in them.
+
+    A change is fitted to residuals, from which the other side's biases are already subtracted, so those become zero.
+    """
     others = conditional.others.copy()
     others[:, -1] = 0
     return dataclasses.replace(conditional, others=others)
 
 
 def prior_means(fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, vectors: np.ndarray) -> np.ndarray:
-    """The prior mean of each of `rows`, if it had the ratings of `matrix` and these exposure `vectors`."""
-    rating_model, prior, counts = fitted.rating_model, fitted.rating_model.priors[side], np.diff(matrix.offsets)
+    """Return the prior mean of each of `rows`, if it had the ratings of `matrix` and these exposure `vectors`.
+
+    It is a regression on the row's exposure features, moved toward the unknown row if the row has few ratings. The
+    row's attributes, and under a constrained prior the items that it rated, add to that.
+    """
+    rating_model = fitted.rating_model
+    prior = rating_model.priors[side]
+    counts = np.diff(matrix.offsets)
     means = np.zeros((len(rows), rating_model.rows[side].means.shape[1]), np.float32)
     table = np.ones((1, 1), np.float32)
     if rating_model.feature_maps is not None:
@@ -83,7 +93,7 @@ def prior_means(fitted: Fitted, side: int, rows: np.ndarray, matrix: Sparse, vec
 
 
 def _prior_precision(fitted: Fitted, side: int) -> np.ndarray:
-    """The prior's precision. For an L1 penalty, the one that pulls as hard on a factor of the usual size."""
+    """Return the side's prior precision. An L1 penalty becomes one that pulls as hard on a typical factor."""
     prior = fitted.rating_model.priors[side]
     if not prior.l1:
         return prior.precision
@@ -92,7 +102,7 @@ def _prior_precision(fitted: Fitted, side: int) -> np.ndarray:
 
 
 def _score_variances(fitted: Fitted, side: int, others: Rows, columns: np.ndarray) -> np.ndarray:
-    """The variance that the uncertainty of each of the other side's rows gives to its score with a typical row."""
+    """Return the posterior variance of a typical row's score with each of the other side's rows at `columns`."""
     variances = np.empty(len(columns), np.float32)
     pairs.row_variances(
         others.bits, others.draws.shape[2], fitted.mean_squares[side], columns.astype(np.int32), variances

@@ -22,18 +22,26 @@ NAMES = ("user", "item")
 
 @dataclass(frozen=True)
 class Asked:
+    """Some ids that a caller asked about, with their row indexes and whether the model knows each."""
+
     ids: pl.Series
-    """As they were given."""
+    """The ids, as they were given."""
     indexes: np.ndarray
+    """An unknown id has the index of the unknown row, which is the last."""
     known: np.ndarray
 
     def repeated(self, times: int) -> "Asked":
+        """Return the first id, so many `times` over."""
         zeros = np.zeros(times, np.int64)
         return Asked(taken(self.ids, zeros), self.indexes[zeros], self.known[zeros])
 
 
 def ask(fitted: Fitted, side: int, ids: Any, must_know: bool = False) -> Asked:
-    """None is every id. Knowing none of them is more likely a mix-up than news, and gets a warning."""
+    """Look up one side's `ids`, where None stands for all that the model has.
+
+    With `must_know`, an unknown id is an error. Otherwise there is a warning only if all are unknown, which is likely a
+    mix-up.
+    """
     own = (fitted.with_users() if side == USERS else fitted).ids[side].values
     if ids is None:
         return Asked(own, np.arange(len(own), dtype=np.int32), np.ones(len(own), bool))
@@ -51,7 +59,7 @@ def ask(fitted: Fitted, side: int, ids: Any, must_know: bool = False) -> Asked:
 
 
 def pairs(fitted: Fitted, users: Any, items: Any) -> list[Asked]:
-    """One id goes with all of the other side's."""
+    """Look up users and items that go in pairs. A single id on one side is paired with all of the other side's."""
     sides = [ask(fitted, USERS, as_ids(users)), ask(fitted, ITEMS, as_ids(items))]
     lengths = [len(side.ids) for side in sides]
     if lengths[0] != lengths[1]:
@@ -62,9 +70,9 @@ def pairs(fitted: Fitted, users: Any, items: Any) -> list[Asked]:
 
 
 def visitor_ratings(fitted: Fitted, ratings: Any) -> tuple[Sparse, np.ndarray]:
-    """One row, from {item: rating}, and the order in which its entries were given. Unknown items say nothing.
+    """Return a visitor's {item: rating} as one sparse row, and each entry's position in the order given, from 1.
 
-    A model with no ratings also takes a list of items, each of which is a typical interaction.
+    Unknown items are left out. A model with no ratings also takes a list of items, each a typical interaction.
     """
     ratings = _by_item(fitted, ratings)
     values = list(ratings.values())
@@ -72,21 +80,21 @@ def visitor_ratings(fitted: Fitted, ratings: Any) -> tuple[Sparse, np.ndarray]:
         values = [
             checks.number(f"the rating of '{printable(item)}'", value, -1e100, 1e100) for item, value in ratings.items()
         ]
-    numbers, asked = np.array(values, np.float64), ask(fitted, ITEMS, list(ratings))
+    numbers = np.array(values, np.float64)
+    asked = ask(fitted, ITEMS, list(ratings))
     if fitted.has_ratings:
-        fitted.scale.covering(numbers)
+        fitted.scale.covering(numbers)  # This refuses a rating that the scale cannot hold.
     elif (numbers < 0).any():
         raise PmfkitError(f"a count cannot be negative, as {numbers.min():g} is")
     counted = asked.known & ((numbers > 0) | fitted.has_ratings)
     # Where one item is spelled two ways, the later counts.
-    indexes, places = np.unique(asked.indexes[counted][::-1], return_index=True)
-    offsets = np.array([0, len(indexes)])
-    return Sparse(
-        offsets, indexes, numbers[counted][::-1][places], None, len(fitted.ids[ITEMS])
-    ), counted.sum() - places
+    indexes, from_end = np.unique(asked.indexes[counted][::-1], return_index=True)
+    row = Sparse(np.array([0, len(indexes)]), indexes, numbers[counted][::-1][from_end], None, len(fitted.ids[ITEMS]))
+    return row, counted.sum() - from_end
 
 
 def _by_item(fitted: Fitted, ratings: Any) -> Mapping[Any, Any]:
+    """Return a visitor's ratings as a mapping of item to value, from a mapping, a pandas series or a list of items."""
     has_ratings = fitted.has_ratings
     if hasattr(ratings, "items") and getattr(ratings, "ndim", 0) == 1:  # A pandas series.
         is_numbered = ratings.index.name is None and list(ratings.index) == list(range(len(ratings)))

@@ -17,7 +17,7 @@ FeatureTables = tuple[FeatureTable | None, FeatureTable | None]
 
 
 def reindexed(fitted: Fitted, ratings: Ratings) -> Fitted:
-    """`fitted` over `ratings` and their ids, in new tables. An id that it lacks gets the unknown row."""
+    """Return a copy of `fitted` over `ratings` and their ids. An id that it lacks gets the unknown row's values."""
     ids = ratings.users, ratings.items
     sources = [np.append(fitted.indexes(side, ids[side].values), len(fitted.ids[side])) for side in SIDES]
     parts = fitted.parts
@@ -35,7 +35,7 @@ def reindexed(fitted: Fitted, ratings: Ratings) -> Fitted:
 
 
 def _rating_model_of(whole: RatingModel, sources: list[np.ndarray]) -> RatingModel:
-    """The rating model of the rows at each side's `sources`, which end with its unknown row."""
+    """Return the rating model of the rows at each side's `sources`, which end with its unknown row."""
     rows, priors, drifts = [], [], []
     for side, source in enumerate(sources):
         prior, drift = whole.priors[side], whole.drifts[side]
@@ -54,18 +54,20 @@ def _rating_model_of(whole: RatingModel, sources: list[np.ndarray]) -> RatingMod
 
 
 def _attributes_of(whole: Attributes, source: np.ndarray) -> Attributes:
+    """Return the attributes of the rows at `source`."""
     prior = whole.prior and dataclasses.replace(whole.prior, shifts=whole.prior.shifts[source])
     return dataclasses.replace(whole, has=whole.has[source], prior=prior)
 
 
 def _rows_or_zeros(table: np.ndarray, indexes: np.ndarray) -> np.ndarray:
+    """Return the table's rows at `indexes`, with zeros for an index past its end."""
     rows = np.zeros((len(indexes), *table.shape[1:]), table.dtype)
     rows[indexes < len(table)] = table[indexes[indexes < len(table)]]
     return rows
 
 
 def feature_tables(ids: tuple[Ids, Ids], user_features: object, item_features: object, joined: bool) -> FeatureTables:
-    """If they are to be `joined` to `ids`, sharing none is surely a mistake."""
+    """Read each side's features, if it has any. If they are to be `joined` to `ids`, sharing none is an error."""
     users, items = (
         None if source is None else FeatureTable(read_features(source, side=name))
         for source, name in zip((user_features, item_features), NAMES, strict=True)
@@ -80,7 +82,11 @@ def feature_tables(ids: tuple[Ids, Ids], user_features: object, item_features: o
 
 
 def widened(fitted: Fitted, ratings: Ratings, tables: FeatureTables) -> Fitted:
-    """`fitted` over `ratings` and the ids of `tables`. A new id's row comes from its attributes, or is unknown."""
+    """Return a copy of `fitted` over `ratings` and the ids of `tables`.
+
+    An id that is in a table and had no ratings gets its row from its features. Any other new id gets the unknown row's
+    values.
+    """
     users, items = (
         ids.union(Ids.of(table.ids)) if table else ids
         for ids, table in zip((ratings.users, ratings.items), tables, strict=True)
@@ -90,13 +96,14 @@ def widened(fitted: Fitted, ratings: Ratings, tables: FeatureTables) -> Fitted:
     wider = reindexed(fitted, ratings)
     for side, table in enumerate(tables):
         if table:
-            counts = np.append(fitted.counts[side], 0)[fitted.indexes(side, wider.ids[side].values)]
-            _place(wider, side, table, np.intersect1d(wider.ids[side].find(table.ids), np.flatnonzero(counts == 0)))
+            old_counts = np.append(fitted.counts[side], 0)[fitted.indexes(side, wider.ids[side].values)]
+            cold = np.intersect1d(wider.ids[side].find(table.ids), np.flatnonzero(old_counts == 0))
+            _place(wider, side, table, cold)
     return wider
 
 
 def _place(fitted: Fitted, side: int, table: FeatureTable, cold: np.ndarray) -> None:
-    """Cold start: fill the `cold` rows of a model that is still being built from their attributes."""
+    """Set the `cold` rows and exposure vectors from their features, in place, in a model that is still being built."""
     if (known := fitted.parts.attributes[side]) is None:
         raise PmfkitError(f"the model was fitted without {NAMES[side]} features: fit it again with them")
     encoded = encode(known.columns, table.of(fitted.ids[side])[cold])
@@ -104,7 +111,9 @@ def _place(fitted: Fitted, side: int, table: FeatureTable, cold: np.ndarray) -> 
     encoded = encoded - known.center
     fitted.exposure.vectors[side][cold] = known.to_vectors[0] + encoded @ known.to_vectors[1:]
     if prior := known.prior:
-        rows, size = fitted.rating_model.rows[side], len(prior.covariance)
+        rows = fitted.rating_model.rows[side]
+        size = len(prior.covariance)
         means = prior.to_rows[0] + encoded @ prior.to_rows[1:]
-        rows.means[cold, :size], prior.shifts[cold] = means, encoded @ prior.coefficients
+        rows.means[cold, :size] = means
+        prior.shifts[cold] = encoded @ prior.coefficients
         rows.draws[cold, :size] = means[:, :, None] + matched_deviations(prior.covariance, rows.draws.shape[2], side)

@@ -19,11 +19,13 @@ class RowSampler:
     ) -> None:
         """`matrix` has the ratings of `rows`, and `others` are the ascending columns that the steps will be given."""
         rating_model, likelihood = fitted.rating_model, fitted.likelihood
-        self._prior, width = rating_model.priors[side], rating_model.rows[side].means.shape[1]
+        self._prior = rating_model.priors[side]
+        width = rating_model.rows[side].means.shape[1]
         vectors = fitted.vectors_so_far(side)[rows]
         self._centers = prior_means(fitted, side, rows, matrix, vectors)
         matrix = fitted.relative(matrix.without(fitted.scale.outliers(matrix.values)))
-        indexes, targets = others.searchsorted(matrix.indexes).astype(np.int32), likelihood.targets(matrix.values)
+        indexes = others.searchsorted(matrix.indexes).astype(np.int32)
+        targets = likelihood.targets(matrix.values)
         matrix = dataclasses.replace(matrix, indexes=indexes, values=targets, columns=len(others))
         self.solver = RowSolver(matrix, width - 1, threads)
         conditional = row_conditional(
@@ -40,10 +42,11 @@ class RowSampler:
         self._conditional = dataclasses.replace(conditional, draws=1, latents=latents)
 
     def drawn(self, rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Take one Gibbs step from `rows`, given the other side's rows `others`, and return the new rows."""
         return self.solver.solve(self.conditional(rows, others, rng)).rows[1]
 
     def conditional(self, rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> Conditional:
-        """The conditional of the next step from `rows`. Under a heavy-tailed prior it draws their precision scales."""
+        """Return the conditional of the next step from `rows`, drawing any heavy-tailed prior's precision scales."""
         prior, scales = self._prior, None
         if shape := prior.tail_shape:
             distances = prior.distances(rows - self._centers)

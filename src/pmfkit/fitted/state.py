@@ -46,15 +46,17 @@ def no_ratings_error() -> PmfkitError:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """A fitted model as the layers below `Model` see it: its ratings, its parts and the record of its training."""
+
     ratings: Ratings
     parts: Parts
     training: Training
     census: Census | None = None
-    """Only if the users and their ratings have been left out."""
+    """A few totals that stand in for the users and their ratings, if those have been left out."""
     checksum: str | None = None
-    """Of the file that it was loaded from."""
+    """The SHA-256 of the file that it was loaded from, if any."""
     threads: int | None = None
-    """The number that `fit` was given, for the parts that are fitted on demand."""
+    """The number of threads that `fit` was given, for the parts that are fitted on demand."""
 
     @property
     def ids(self) -> tuple[Ids, Ids]:
@@ -77,14 +79,15 @@ class Fitted:
 
     @property
     def has_ratings(self) -> bool:
-        """False for a model of who interacted with what alone."""
+        """Whether the model predicts ratings, which a model of implicit feedback does not."""
         return self.parts.rating_model is not None
 
     def with_parts(self, **parts: Any) -> "Fitted":
-        """This model with some of its parts replaced."""
+        """Return this model with some of its parts replaced."""
         return dataclasses.replace(self, parts=dataclasses.replace(self.parts, **parts))
 
     def with_users(self) -> "Fitted":
+        """Return this model, or raise an error if it was saved without its users."""
         if self.census:
             raise PmfkitError(
                 "this model was saved with users=False, so it has no users or ratings: it serves only visitors "
@@ -93,29 +96,29 @@ class Fitted:
         return self
 
     def factors(self, side: int) -> np.ndarray:
-        """Each id's factors and bias, or its exposure vector and a 0 if that is all there is."""
+        """Return each id's factors and then its bias. For implicit feedback, they are its exposure vector and a 0."""
         if self.has_ratings:
             return self.rating_model.rows[side].means[:-1]
         return np.pad(self.exposure.vectors[side], ((0, 0), (0, 1)))
 
     @functools.cached_property
     def axes(self) -> Axes:
-        """They are found once, for the rows of the fit, so that an update moves only the factors that it touches."""
+        """The axes on which the factors are shown. They are found once, so that an update does not turn them."""
         if self.parts.axes is not None:
             return self.parts.axes
         with serial_blas():
             return principal_axes([self.factors(side)[:, :-1] for side in SIDES], self.parts.rating_model)
 
     def relative(self, matrix: Sparse) -> Sparse:
-        """Ratings with their weights in units of the typical training rating's."""
+        """Return the ratings with their weights in units of the typical training rating's."""
         return dataclasses.replace(matrix, weights=self.scale.relative(matrix.weights))
 
     def interactions(self, matrix: Sparse) -> Sparse:
-        """Ratings as the exposure model and the ranking terms take them."""
+        """Return the ratings as weighted interactions, which the exposure model and the ranking terms take."""
         return exposure.interactions(self.relative(matrix), self.exposure.count_unit if self.ratings.implicit else None)
 
     def approvals(self, values: np.ndarray) -> np.ndarray:
-        """How far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
+        """Return how far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
         if not self.has_ratings:
             return np.ones(len(values), np.float32)
         scale = self.scale
@@ -124,7 +127,7 @@ class Fitted:
         return np.interp(scale.warped(values), [mean - below, mean, mean + above], [0, 0.5, 1]).astype(np.float32)
 
     def history(self, users: np.ndarray) -> History:
-        """Of these users. The unknown one has none."""
+        """Return the training interactions of the users at these indexes. The unknown user has none."""
         ratings = self.ratings
         offsets, places = entries_of(ratings.offsets, users)
         weights = None if ratings.weights is None else ratings.weights[places]
@@ -133,39 +136,42 @@ class Fitted:
         return History(self.interactions(matrix), matrix.values, times)
 
     def places_of(self, side: int, rows: np.ndarray) -> Sparse:
-        """The ratings of these rows of one side, each with its place among all ratings as its value."""
+        """Return the ratings of these rows of one side, each with its place among all ratings as its value."""
         if side != USERS:
             return self._by_item.take(rows)
-        ratings, starts = self.ratings, self.ratings.offsets[rows]
+        ratings = self.ratings
+        starts = ratings.offsets[rows]
         counts = ratings.offsets[rows + 1] - starts
         places = stretches(starts, counts)
         return Sparse(offsets_of(counts), ratings.item_index[places], places, None, len(ratings.items))
 
     def ratings_at(self, places: Sparse) -> Sparse:
-        """The values and weights for what `places_of` gave."""
+        """Return a matrix from `places_of` with the ratings' own values and weights filled in."""
         values, weights = self.ratings.values, self.ratings.weights
         weights = None if weights is None else weights[places.values]
         return dataclasses.replace(places, values=values[places.values], weights=weights)
 
     def indexes(self, side: int, ids: pl.Series) -> np.ndarray:
-        """Row indexes, with the last row for an unknown id."""
+        """Return the row index of each id. An unknown id gets the last row, which stands for all such ids."""
         found = self.ids[side].find(ids)
         return np.where(found < 0, np.int32(len(self.ids[side])), found)
 
     @functools.cached_property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The number of ratings that each user has, and that each item has."""
         users = np.diff(self.ratings.offsets)
         items = self.ranker.counts if self.census else self.ratings.by_user.column_counts()
         return users, items
 
     @functools.cached_property
     def _by_item(self) -> Sparse:
+        """A row for each item, whose entries are its users and whose values are those ratings' places."""
         places = np.arange(len(self.ratings), dtype=np.int32 if len(self.ratings) < 2**31 else np.int64)
         return dataclasses.replace(self.ratings.by_user, values=places, weights=None).transposed(thread_count(None))
 
     @functools.cached_property
     def mean_squares(self) -> list[np.ndarray]:
-        """Of each side's factors, and then the 1 that meets the other side's bias."""
+        """For each side, the mean square of each factor, and then the 1 that multiplies the other side's bias."""
         some = [rows.means[:: 1 + len(rows.means) // 2000, :-1] for rows in self.rating_model.rows]
         users, items = (np.append(np.square(factors).mean(axis=0), 1).astype(np.float32) for factors in some)
         kept = self.census.user_mean_squares if self.census else None
@@ -173,17 +179,17 @@ class Fitted:
 
     @functools.cached_property
     def levels(self) -> np.ndarray | None:
-        """The distinct ratings, if they are few."""
+        """The distinct values of the ratings, or None if there are many."""
         return levels_of(self.ratings.values)
 
     @functools.cached_property
     def usual_levels(self) -> np.ndarray | None:
-        """Likewise, without the outliers."""
+        """The distinct values of the ratings that are not outliers, or None if there are many."""
         return self.census.levels if self.census else levels_of(self.ratings.values, self.scale.usual)
 
     @property
     def exposure(self) -> Exposure:
-        """The exposure model. Unless the method needed it, it is fitted with the ranker, when that is first needed."""
+        """The exposure model. Unless the method fitted it, it is fitted when it is first needed."""
         if self.parts.exposure is None:
             with self._fitting():
                 self._keep(exposure=self.parts.exposure or exposure.fit_exposure(self._backend(), self.training.seed))
@@ -200,13 +206,13 @@ class Fitted:
         return self.parts.ranker
 
     def vectors_so_far(self, side: int) -> np.ndarray:
-        """The side's exposure vectors, which have no columns if nothing has needed them yet."""
+        """Return the side's exposure vectors without fitting them. They have no columns if they are not fitted."""
         if self.parts.exposure is None:
             return np.empty((len(self.ids[side]), 0), np.float32)
         return self.parts.exposure.vectors[side]
 
     def fit_ranker(self, backend: Backend | None = None, support: int = 1) -> Ranker:
-        """A new ranker for these ratings. A `backend` is one that holds them already.
+        """Fit a new ranker to these ratings, on a `backend` that holds them already if there is one.
 
         Ids that have no ratings, such as those that features placed, join it afterwards: they have nothing to teach it.
         """
@@ -223,7 +229,7 @@ class Fitted:
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
-        """Around the fit of a part on demand, so that threads that ask at once wait for one fit."""
+        """Hold the lock while a part is fitted on demand, so that threads that ask at once wait for one fit."""
         with _ON_DEMAND, serial_blas():
             yield
 

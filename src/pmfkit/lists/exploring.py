@@ -16,10 +16,11 @@ _BLOCK = 512
 
 
 class Draw:
-    """A row or an item gets the same draw whichever others are asked about with it."""
+    """One draw from the posterior. A row gets the same values whichever other rows are asked for with it."""
 
     def __init__(self, fitted: Fitted, seed: int | None) -> None:
-        self._fitted, self._seed = fitted, secrets.randbits(62) if seed is None else seed
+        self._fitted = fitted
+        self._seed = secrets.randbits(62) if seed is None else seed
         if not fitted.has_ratings:
             return
         draws = fitted.rating_model.rows[ITEMS].draws
@@ -30,7 +31,7 @@ class Draw:
         self._mix = (normal - normal.mean()) / np.float32(math.sqrt(len(normal) - 1))
 
     def rows(self, rows: Rows, indexes: np.ndarray) -> np.ndarray:
-        """For a model of ratings: the stored draws, mixed into a new one."""
+        """Return the drawn rows at `indexes`: each one's mean, plus a Gaussian mix of its stored draws' deviations."""
         drawn = rows.means[indexes]
 
         def add(block: slice) -> None:
@@ -40,7 +41,11 @@ class Draw:
         return drawn
 
     def log_rates(self, items: np.ndarray) -> np.ndarray:
-        """For a model of interactions. After n of them, an item's rate has a gamma posterior of shape n + 1."""
+        """Return the log of each item's drawn rate of interactions over its mean rate, for implicit feedback.
+
+        After n interactions, the rate has a gamma posterior of shape n + 1. Each block of items has its own random
+        stream.
+        """
         counts = self._fitted.ranker.counts
         needed, places = np.unique(items // _BLOCK, return_inverse=True)
         rates = np.ones((len(needed), _BLOCK), np.float32)

@@ -24,7 +24,7 @@ class ListOptions:
 
     @classmethod
     def of(cls, asker: str, given: Mapping[str, Any]) -> "ListOptions":
-        """From the keywords that were given to the function `asker`."""
+        """Build the options from the keywords that were given to the function `asker`, refusing unknown ones."""
         checks.known_keywords(asker, given, _NAMES)
         return cls(**given)
 

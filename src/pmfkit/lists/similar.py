@@ -19,30 +19,39 @@ _HALF_TRUST = 5  # An item with this many interactions keeps half of its similar
 
 
 class Similarity:
-    """The mean of two cosines, of the items' factors and of who interacted with them, times the trust in each item."""
+    """The similarity of two items: the mean of the cosines of their factors and of their sets of users.
+
+    It is multiplied by the trust in each item, which is lower for an item with few interactions.
+    """
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
 
     def nearest(self, items: np.ndarray, n: int, allowed: np.ndarray | None) -> Lists:
-        """The second cosine is never negative, so a neighbour is near by its factors or is in the table's row."""
-        neighbors, count = self._fitted.ranker.neighbors, len(self._trust)
+        """Return the `n` most similar items to each of `items`, among those that the mask `allowed` selects.
+
+        The cosine of users is zero outside an item's row of the item-item table. So the candidates are that row, and
+        the other items that are nearest by their factors alone.
+        """
+        neighbors = self._fitted.ranker.neighbors
         selves = Sparse(np.arange(len(items) + 1), items, np.zeros(len(items), np.float32), None, 0)
         if neighbors is None:
             return top_lists(self.directions[items], self._catalogue, selves, n, allowed)
-        met = neighbors.cosines(items)
-        met = met if allowed is None else met.only(np.flatnonzero(allowed[met.indexes]))
-        owners = items[met.row_index]
-        both = met.values * self._trust[owners] * self._trust[met.indexes]
-        both += dots_at(self.directions, owners, self.directions, met.indexes)
-        met = dataclasses.replace(met, values=both, columns=0)
-        others = top_lists(self.directions[items], self._catalogue, side_by_side([selves, met]), n, allowed)
-        lists = best_of(side_by_side([met, others.pairs(len(items), count)]), n)
+        in_table = neighbors.cosines(items)
+        if allowed is not None:
+            in_table = in_table.only(np.flatnonzero(allowed[in_table.indexes]))
+        owners = items[in_table.row_index]
+        sums = in_table.values * self._trust[owners] * self._trust[in_table.indexes]
+        sums += dots_at(self.directions, owners, self.directions, in_table.indexes)
+        in_table = dataclasses.replace(in_table, values=sums, columns=0)
+        others = top_lists(self.directions[items], self._catalogue, side_by_side([selves, in_table]), n, allowed)
+        lists = best_of(side_by_side([in_table, others.pairs(len(items), len(self._trust))]), n)
         return dataclasses.replace(lists, scores=lists.scores / 2)
 
     def support(self, items: np.ndarray, lists: Lists) -> np.ndarray:
-        """How many users have both items of each entry."""
-        pairs, by_user = lists.pairs(len(items), len(self._trust)), self._ones
+        """Return, for each entry of the `lists` of `items`, how many users have both items."""
+        pairs = lists.pairs(len(items), len(self._trust))
+        by_user = self._ones
 
         def part(block: slice) -> np.ndarray:
             by_item = self._fitted.places_of(ITEMS, items[block])
@@ -54,18 +63,22 @@ class Similarity:
 
     @functools.cached_property
     def _ones(self) -> Sparse:
+        """The 0/1 matrix of which user has which item."""
         matrix = self._fitted.ratings.by_user
         return dataclasses.replace(matrix, values=np.ones(len(matrix.values), np.float32), weights=None)
 
     @functools.cached_property
     def _trust(self) -> np.ndarray:
-        """Two ratings can put an item anywhere. One that has only attributes counts as having half an interaction."""
+        """Each item's √(n / (n + 5)) for its n interactions, since a few ratings can put an item anywhere.
+
+        An item that has only attributes counts as having half an interaction.
+        """
         counts = self._fitted.ranker.counts.clip(0.5)
         return np.sqrt(counts / (counts + _HALF_TRUST), dtype=np.float32)
 
     @functools.cached_property
     def directions(self) -> np.ndarray:
-        """The items' factors, less what all items share, at a length of the trust in them. A zero vector stays zero."""
+        """Each item's factors, less what all items share, scaled so that their length is the trust in it."""
         fitted = self._fitted
         factors = fitted.factors(ITEMS)[:, :-1].astype(np.float64)
         if fitted.has_ratings and fitted.training.method.biases:

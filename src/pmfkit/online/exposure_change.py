@@ -10,14 +10,17 @@ from pmfkit.fitted.state import Fitted
 from pmfkit.online.histories import Histories
 from pmfkit.ranking import exposure
 
-_MANY_INTERACTIONS = 100_000  # Fewer take no time worth saving.
-_MOST_OLD_INTERACTIONS = 48
+_MANY_INTERACTIONS = 100_000  # An update of rows with fewer is too quick to be worth sampling.
+_MOST_OLD_INTERACTIONS = 48  # The size of each row's sample.
 
 
 def moved_vectors(
     fitted: Fitted, histories: Histories, other_vectors: np.ndarray, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' exposure vectors before their new ratings, and after. They have no columns if none are fitted yet."""
+    """Return the exposure vectors of the rows of `histories`, before and after their new ratings.
+
+    A row that starts afresh is zero before. Neither array has any columns if the exposure model is not fitted yet.
+    """
     before = np.zeros((len(histories.rows), other_vectors.shape[1]), np.float32)
     if fitted.parts.exposure is None:
         return before, before
@@ -28,36 +31,37 @@ def moved_vectors(
 def _change(
     fitted: Fitted, histories: Histories, vectors: np.ndarray, other_vectors: np.ndarray, threads: int
 ) -> np.ndarray:
-    """The correction to `vectors` for the pending interactions, as `fold_in` makes one to a row."""
-    side, (columns, matrix) = histories.side, histories.compacted
-    interactions = fitted.interactions(matrix)
-    damping = exposure.damping(fitted.exposure.settings, 1 - side, fitted.counts[1 - side][columns])
+    """Return the change in `vectors` that takes in the pending interactions, by a solve for their residuals."""
+    side, settings = histories.side, fitted.exposure.settings
+    columns, matrix = histories.compacted
+    damping = exposure.damping(settings, 1 - side, fitted.counts[1 - side][columns])
     others = exposure.damped(other_vectors[columns], damping)
-    conditional = exposure.conditional(fitted.exposure.settings, others, damping, fitted.exposure.precisions[side])
+    conditional = exposure.conditional(settings, others, damping, fitted.exposure.precisions[side])
     assert conditional.target is not None
-    new = interactions.only(histories.pending)
-    new = dataclasses.replace(new, values=conditional.target[new.indexes])
-    interactions.values[histories.pending] = residuals(
-        new, exposure.damped(vectors, np.ones(1, np.float32)), others, threads
-    )
-    solver = RowSolver(
-        _thinned(interactions, histories) if len(interactions.values) > _MANY_INTERACTIONS else interactions,
-        vectors.shape[1],
-        threads,
-    )
+
+    interactions = fitted.interactions(matrix)
+    pending = interactions.only(histories.pending)
+    pending = dataclasses.replace(pending, values=conditional.target[pending.indexes])
+    rows = exposure.damped(vectors, np.ones(1, np.float32))
+    interactions.values[histories.pending] = residuals(pending, rows, others, threads)
+    if len(interactions.values) > _MANY_INTERACTIONS:
+        interactions = _thinned(interactions, histories)
+    solver = RowSolver(interactions, vectors.shape[1], threads)
     return solver.solve(dataclasses.replace(conditional, target=None)).rows[0, :, :-1]
 
 
 def _thinned(interactions: Sparse, histories: Histories) -> Sparse:
-    """The pending interactions, and a few of each row's others, evenly spaced and weighted to stand for all.
+    """Keep the pending interactions, and an even sample of each row's others that is weighted to stand for them all.
 
-    Those only add to a precision that the empty cells already give a good part of, so a sample is enough.
+    The old ones only add to a precision that the empty cells already give a good part of, so a sample is enough.
     """
-    counts, pending = histories.counts, histories.pending
+    counts = histories.counts
     steps = (counts - 1).clip(0) // _MOST_OLD_INTERACTIONS + 1
-    kept = -(-counts // steps)
-    spaced = np.repeat(interactions.offsets[:-1], kept) + np.repeat(steps, kept) * stretches(np.zeros_like(kept), kept)
-    shares = np.zeros(len(interactions.values), np.float32)
-    shares[spaced], shares[pending] = np.repeat(counts / kept.clip(1), kept), 1
-    shares = shares if interactions.weights is None else shares * interactions.weights
-    return dataclasses.replace(interactions, weights=shares).only(np.flatnonzero(shares))
+    sizes = -(-counts // steps)
+    positions = stretches(np.zeros_like(sizes), sizes)
+    sampled = np.repeat(interactions.offsets[:-1], sizes) + np.repeat(steps, sizes) * positions
+    weights = np.zeros(len(interactions.values), np.float32)
+    weights[sampled] = np.repeat(counts / sizes.clip(1), sizes)
+    weights[histories.pending] = 1
+    weights = weights if interactions.weights is None else weights * interactions.weights
+    return dataclasses.replace(interactions, weights=weights).only(np.flatnonzero(weights))

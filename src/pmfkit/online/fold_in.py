@@ -22,16 +22,18 @@ from pmfkit.online.histories import Histories
 from pmfkit.priors.precision_scales import SHAPES, expected_variance
 from pmfkit.ranking import exposure
 
-_ITERATIONS = 7  # More solves, for a likelihood that one does not fit.
-_FEWEST_FAR = 3
-_GAUSSIAN_SHAPE = 1e12
+_ITERATIONS = 7  # The rounds of reweighted least squares, where one solve is not exact.
+_FEWEST_FAR = 3  # A row needs at least this many outliers for them to bear each other out.
+_GAUSSIAN_SHAPE = 1e12  # With this shape, a Student-t prior is a Gaussian one.
 
 
 @dataclass(frozen=True, eq=False)
 class FoldedIn:
+    """Some visitors' rows in the rating model, and their exposure vectors."""
+
     rows: Rows
     vectors: np.ndarray
-    """For the exposure model."""
+    """They have no columns if the prior does not read them."""
 
 
 def fold_in(
@@ -43,13 +45,14 @@ def fold_in(
     redraw: bool,
     threads: int,
 ) -> Rows:
-    """The rows of `histories` with their new ratings taken in, given their exposure vectors before and after.
+    """Return the rows of `histories` with their new ratings taken in, given their exposure vectors before and after.
 
-    `fitted` has the rows as they were, and `others` is the other side as it is now. Draws are made on request.
+    `fitted` has the rows as they were, and `others` is the other side as it is now. `redraw` asks for new draws.
     """
-    side, own = histories.side, fitted.rating_model.rows[histories.side]
+    side = histories.side
+    draw_count = fitted.rating_model.rows[side].draws.shape[2] if redraw else 0
     start, shifts = _start(fitted, histories, old_vectors, vectors)
-    change = _correction(fitted, histories, others, start, shifts, own.draws.shape[2] * redraw, threads)
+    change = _correction(fitted, histories, others, start, shifts, draw_count, threads)
     draws = convert(np.ascontiguousarray((start + change.rows[1:]).transpose(1, 2, 0)))
     means = start + change.rows[0]
     if fitted.rating_model.priors[side].nonnegative:
@@ -58,16 +61,18 @@ def fold_in(
 
 
 def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray | None = None) -> FoldedIn:
-    """Rows for people whom the model has not seen, with exposure `vectors` if the caller has them already.
+    """Fold in people whom the model has not seen, who have a row of `matrix` each.
 
-    One with no ratings is the unknown user.
+    `vectors` are their exposure vectors, if the caller has those already. Someone with no ratings gets the unknown
+    user's row.
     """
     if fitted.rating_model.feature_maps is None:  # The prior does not read them.
         vectors = np.empty((matrix.rows, 0), np.float32)
     elif vectors is None:
         vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.interactions(matrix), threads)
     users, items = fitted.rating_model.rows
-    unknown, unchanged = np.full(matrix.rows, len(users.means) - 1), np.zeros(matrix.rows, bool)
+    unknown = np.full(matrix.rows, len(users.means) - 1)
+    unchanged = np.zeros(matrix.rows, bool)
     histories = Histories(USERS, unknown, matrix, np.arange(len(matrix.values)), unchanged)
     rows = fold_in(fitted, histories, items, np.zeros_like(vectors), vectors, True, threads)
     if (silent := histories.counts == 0).any():
@@ -78,8 +83,12 @@ def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray |
 def _start(
     fitted: Fitted, histories: Histories, old_vectors: np.ndarray, vectors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where each row starts from, and how far the new ratings move the mean of its prior."""
-    side, rows, settled = histories.side, histories.rows, ~histories.afresh[:, None]
+    """Return where each row starts from, and how far the new ratings move the mean of its prior.
+
+    A settled row starts from its fitted mean. One that is solved afresh starts from its prior's mean, and has no shift.
+    """
+    side, rows = histories.side, histories.rows
+    settled = ~histories.afresh[:, None]
     centers = prior_means(fitted, side, rows, histories.matrix, vectors)
     if not settled.any():
         return centers, np.zeros_like(centers)
@@ -91,8 +100,9 @@ def _start(
 
 
 def _conditional(fitted: Fitted, histories: Histories, others: Rows, centers: np.ndarray | None = None) -> Conditional:
-    """The conditional of the rows that are folded in. A new row has the typical noise."""
-    side, (columns, _) = histories.side, histories.compacted
+    """Return the conditional of the rows that are folded in. A new row is given the typical noise."""
+    side = histories.side
+    columns, _ = histories.compacted
     noise = np.where(histories.old_counts == 0, 1, fitted.rating_model.rows[side].noise[histories.rows])
     return row_conditional(
         fitted, side, noise=noise, counts=histories.counts, others=others, columns=columns, centers=centers
@@ -102,36 +112,48 @@ def _conditional(fitted: Fitted, histories: Histories, others: Rows, centers: np
 def _correction(
     fitted: Fitted, histories: Histories, others: Rows, start: np.ndarray, shifts: np.ndarray, draws: int, threads: int
 ) -> Solution:
-    """The change from `start`, by iteratively reweighted least squares on the likelihood's residuals."""
-    side, likelihood, (columns, _), places = histories.side, fitted.likelihood, histories.compacted, histories.pending
-    matrix, far = _counted(fitted, histories)
-    whole = _conditional(fitted, histories, others, shifts)
-    table = whole.others
-    given = np.ones(len(matrix.values), np.float32) if matrix.weights is None else matrix.weights
-    targets, weights = np.zeros_like(given), given.copy()
-    solver = RowSolver(dataclasses.replace(matrix, values=targets, weights=weights), table.shape[1] - 1, threads)
-    conditional = dataclasses.replace(of_the_change(whole), key=fitted.training.seed)
+    """Solve for each row's change from `start`, by iteratively reweighted least squares on the pending ratings.
 
+    `shifts` is the prior mean of the change. The solution holds the change's mean, and then so many `draws` of it.
+    """
+    likelihood, places = fitted.likelihood, histories.pending
+    columns, _ = histories.compacted
+    matrix, is_far = _without_outliers(fitted, histories)
+    of_rows = _conditional(fitted, histories, others, shifts)
+    conditional = dataclasses.replace(of_the_change(of_rows), key=fitted.training.seed)
+
+    # The solver reads `targets` and `weights` at each solve. A settled rating's target stays zero.
+    given_weights = np.ones(len(matrix.values), np.float32) if matrix.weights is None else matrix.weights
+    targets, weights = np.zeros_like(given_weights), given_weights.copy()
+    solver = RowSolver(dataclasses.replace(matrix, values=targets, weights=weights), start.shape[1] - 1, threads)
+
+    # These have an entry for each pending rating.
     pending = matrix.only(places)
-    owners, zeros = pending.row_index, dataclasses.replace(pending, values=np.zeros(len(places), np.float32))
-    users = histories.rows[owners] if side == USERS else columns[pending.indexes]
-    precisions = np.take(whole.row_weights, owners) * np.take(whole.other_weights, pending.indexes)
+    zeros = dataclasses.replace(pending, values=np.zeros(len(places), np.float32))
+    owners = pending.row_index
+    users = histories.rows[owners] if histories.side == USERS else columns[pending.indexes]
+    precisions = np.take(of_rows.row_weights, owners) * np.take(of_rows.other_weights, pending.indexes)
     variances = 1 / precisions if others.draws.size else np.ones(len(users))
-    first = -residuals(zeros, start, table, threads)
-    targets[places] = likelihood.residuals(Scores(first, variances, users), pending.values)
-    for _ in range(0 if likelihood.is_linear and not far.any() else _ITERATIONS):
+
+    def scores_of(rows: np.ndarray) -> Scores:
+        return Scores(-residuals(zeros, rows, of_rows.others, threads), variances, users)
+
+    at_start = scores_of(start)
+    targets[places] = likelihood.residuals(at_start, pending.values)
+    for _ in range(0 if likelihood.is_linear and not is_far.any() else _ITERATIONS):
         change = solver.solve(conditional).rows[0]
-        scores = Scores(-residuals(zeros, start + change, table, threads), variances, users)
-        targets[places] = scores.means - first + likelihood.residuals(scores, pending.values)
-        weights[places] = given[places] * likelihood.weights(scores, pending.values)
-        scales = _precision_scales(fitted, histories, far, change - shifts)
+        scores = scores_of(start + change)
+        targets[places] = scores.means - at_start.means + likelihood.residuals(scores, pending.values)
+        weights[places] = given_weights[places] * likelihood.weights(scores, pending.values)
+        scales = _precision_scales(fitted, histories, is_far, change - shifts)
         conditional = dataclasses.replace(conditional, prior_weights=scales)
     return solver.solve(dataclasses.replace(conditional, draws=draws))
 
 
 def _nonnegative(fitted: Fitted, histories: Histories, others: Rows, rows: np.ndarray, threads: int) -> np.ndarray:
-    """A correction knows no bound, so `rows` only start the same solve that the fit made."""
-    prior, (matrix, _) = fitted.rating_model.priors[histories.side], _counted(fitted, histories)
+    """Solve for non-negative rows as the fit did, starting from `rows`, since a correction knows no bound."""
+    prior = fitted.rating_model.priors[histories.side]
+    matrix, _ = _without_outliers(fitted, histories)
     matrix = dataclasses.replace(matrix, values=fitted.likelihood.targets(matrix.values))
     conditional = dataclasses.replace(
         _conditional(fitted, histories, others), precision=prior.precision, previous=rows, l1=prior.l1, nonnegative=True
@@ -139,19 +161,29 @@ def _nonnegative(fitted: Fitted, histories: Histories, others: Rows, rows: np.nd
     return RowSolver(matrix, rows.shape[1] - 1, threads).solve(conditional).rows[0]
 
 
-def _counted(fitted: Fitted, histories: Histories) -> tuple[Sparse, np.ndarray]:
-    """The ratings with no weight on their outliers, and the rows that are far, whose outliers bear each other out."""
-    matrix, scale = fitted.relative(histories.compacted[1]), fitted.scale
-    if not (aside := scale.is_outlier(matrix.values)).any():
+def _without_outliers(fitted: Fitted, histories: Histories) -> tuple[Sparse, np.ndarray]:
+    """Return the rows' ratings with no weight on the outliers, and a mask of the rows that are far.
+
+    A row is far if at least half of its ratings are outliers. Those bear each other out, and so keep their weight.
+    """
+    matrix = fitted.relative(histories.compacted[1])
+    is_outlier = fitted.scale.is_outlier(matrix.values)
+    if not is_outlier.any():
         return matrix, np.zeros(matrix.rows, bool)
-    far = np.bincount(matrix.row_index[aside], minlength=matrix.rows) >= np.maximum(_FEWEST_FAR, histories.counts / 2)
-    aside &= ~far[matrix.row_index]
-    weights = np.where(aside, 0, 1 if matrix.weights is None else matrix.weights).astype(np.float32)
-    return dataclasses.replace(matrix, values=np.where(aside, scale.mean, matrix.values), weights=weights), far
+    outlier_counts = np.bincount(matrix.row_index[is_outlier], minlength=matrix.rows)
+    is_far = outlier_counts >= np.maximum(_FEWEST_FAR, histories.counts / 2)
+    is_outlier &= ~is_far[matrix.row_index]
+    values = np.where(is_outlier, fitted.scale.mean, matrix.values)
+    weights = np.where(is_outlier, 0, 1 if matrix.weights is None else matrix.weights).astype(np.float32)
+    return dataclasses.replace(matrix, values=values, weights=weights), is_far
 
 
 def _precision_scales(fitted: Fitted, histories: Histories, far: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
-    """Under a heavy-tailed prior, a row that its ratings pull far from its prior's mean is held more loosely."""
+    """Return what multiplies each row's prior precision under a Student-t prior, or None under a Gaussian.
+
+    It is the scale's posterior mean, up to 1, given the row's `offsets` from its prior's mean. So a row that its
+    ratings pull far away is held more loosely. The rows that are `far` get the heaviest tails.
+    """
     prior = fitted.rating_model.priors[histories.side]
     if not (prior.tail_shape or far.any()) or not fitted.rating_model.rows[histories.side].draws.size:
         return None
@@ -161,7 +193,11 @@ def _precision_scales(fitted: Fitted, histories: Histories, far: np.ndarray, off
 
 
 def _noise(fitted: Fitted, histories: Histories, errors: np.ndarray) -> np.ndarray:
-    """Each row's noise factor. A point estimate's follows its count, and a new row's in a posterior its residuals."""
+    """Return the factor on each row's noise variance, given its sum of squared `errors`.
+
+    In a point estimate it falls with the row's count. In a posterior, a new row's comes from its errors, and an old row
+    keeps its own.
+    """
     own, prior = fitted.rating_model.rows[histories.side], fitted.rating_model.priors[histories.side]
     noise = own.noise[histories.rows]
     if not own.draws.size:

@@ -14,7 +14,7 @@ class Histories:
 
     side: int
     rows: np.ndarray
-    """Their indexes in the model. A visitor's is the unknown row's."""
+    """The rows' indexes in the model. A visitor's is the unknown row's."""
     matrix: Sparse
     added: np.ndarray
     """The places of the new ratings."""
@@ -27,6 +27,7 @@ class Histories:
 
     @functools.cached_property
     def old_counts(self) -> np.ndarray:
+        """The number of ratings that each row had before the new ones."""
         return self.counts - np.diff(self.added.searchsorted(self.matrix.offsets))
 
     @functools.cached_property
@@ -36,7 +37,7 @@ class Histories:
 
     @functools.cached_property
     def pending(self) -> np.ndarray:
-        """The places of the ratings that have to be taken in."""
+        """The places of the ratings to take in: the new ones, and all those of a row that has a changed one."""
         if not self.changed.any():
             return self.added
         return np.union1d(self.added, np.flatnonzero(np.repeat(self.changed, self.counts)))

@@ -26,7 +26,7 @@ FEWEST_USERS = 5
 
 
 def without(fitted: Fitted, forgotten: list[np.ndarray], threads: int) -> Fitted:
-    """`fitted` without the ids at each side's `forgotten` indexes, and without whatever only they had.
+    """Return `fitted` without the ids at each side's `forgotten` indexes, and without whatever only they had.
 
     An item that only a forgotten user rated has a row that is a copy of their taste, so it goes too. So does a
     feature's label that no other id has.
@@ -45,7 +45,10 @@ def without(fitted: Fitted, forgotten: list[np.ndarray], threads: int) -> Fitted
 
 
 def item_side(fitted: Fitted, threads: int) -> Fitted:
-    """What visitors need and no more: no user's id, row or rating, and no item or pair of items that few users have."""
+    """Return a model with what visitors need and no more.
+
+    It has no user's id, row or rating, and no item or pair of items that few users have.
+    """
     if fitted.census and fitted.counts[ITEMS].min() < FEWEST_USERS:
         raise PmfkitError(
             f"this file without users is from an older pmfkit, and has items that fewer than {FEWEST_USERS} users had, "
@@ -53,7 +56,8 @@ def item_side(fitted: Fitted, threads: int) -> Fitted:
         )
     if fitted.census:
         return fitted
-    census, values = census_of(fitted), fitted.ratings.values[:100_000]
+    census = census_of(fitted)
+    values = fitted.ratings.values[:100_000]
     if not is_stars(values[~fitted.scale.is_outlier(values)]):  # The levels are then people's own values.
         census = dataclasses.replace(census, levels=None)
     shared = _widely_shared(fitted, threads)
@@ -64,7 +68,7 @@ def item_side(fitted: Fitted, threads: int) -> Fitted:
 
 
 def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
-    """`fitted` with just the items, and the entries of item-item tables, that enough users have."""
+    """Return `fitted` with just the items, and the entries of item-item tables, that enough users have."""
     is_common = fitted.counts[ITEMS] >= FEWEST_USERS
     if not is_common.any():
         raise PmfkitError(
@@ -81,7 +85,7 @@ def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
 
 
 def _for_visitors(parts: Parts) -> Parts:
-    """`parts` without what only an update reads, and without any one rating's value or time."""
+    """Return `parts` without what only an update reads, and without any one rating's value or time."""
     ranker = parts.ranker
     if ranker and ranker.trend:  # A visitor comes after every tick of its clock, and so needs none of them.
         ranker = dataclasses.replace(ranker, trend=dataclasses.replace(ranker.trend, clock=np.zeros(1, int)))
@@ -90,7 +94,7 @@ def _for_visitors(parts: Parts) -> Parts:
 
 
 def _blurred(whole: RatingModel) -> RatingModel:
-    """`whole` without the numbers from which one item's vector, one time or one rating could be worked out."""
+    """Return `whole` without the numbers from which one item's vector, one time or one rating could be worked out."""
     maps, scale = whole.feature_maps, whole.likelihood.scale
     if maps:  # The items' centre is a sum over all of them too.
         maps = maps[USERS], dataclasses.replace(maps[ITEMS], center=np.zeros_like(maps[ITEMS].center))
@@ -103,7 +107,7 @@ def _blurred(whole: RatingModel) -> RatingModel:
 
 
 def _rounded_outward(ends: Range, bounds: Range) -> Range:
-    """`ends` to two digits, counted from the `bounds` beside them if those are finite, and otherwise from zero.
+    """Widen `ends` to two digits, counted from the `bounds` beside them if those are finite, or else from zero.
 
     The exact ends of a range would give away the least and the greatest rating.
     """

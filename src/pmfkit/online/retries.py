@@ -1,4 +1,4 @@
-"""Know a batch of counts that has been added before, as when a nightly job is run again. Counts would double."""
+"""Recognise a batch of counts that has been added before, as when a nightly job is run again, so that none doubles."""
 
 import dataclasses
 
@@ -7,11 +7,11 @@ from pmfkit.inference.posterior import Training
 from pmfkit.persistence.container import digest
 
 _REMEMBERED = 1000  # Years of nightly updates, in 20 kB.
-_FEW = 10
+_FEW = 10  # A smaller batch with no times may well happen twice.
 
 
 def batch_digest(batch: Ratings) -> str | None:
-    """What tells this batch from any other, whatever the order of its rows.
+    """Return a hash that tells this batch from any other, whatever the order of its rows.
 
     It is None for ratings, which replace each other and so can safely come twice. It is None too for a few counts that
     a program passes with no times, since the same few may well happen again.
@@ -26,7 +26,7 @@ def batch_digest(batch: Ratings) -> str | None:
 
 
 def remembering(training: Training, batch: str | None) -> Training:
-    """`training`, with the digest of one more batch."""
+    """Return `training` with the digest of one more `batch` in its record of updates."""
     if batch is None:
         return training
     return dataclasses.replace(training, updates=(*training.updates, batch)[-_REMEMBERED:])

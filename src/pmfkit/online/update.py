@@ -21,10 +21,10 @@ from pmfkit.online.exposure_change import moved_vectors
 from pmfkit.online.fold_in import fold_in
 from pmfkit.online.histories import Histories
 from pmfkit.ranking import exposure
-from pmfkit.ranking.ranker import passes_rung
+from pmfkit.ranking.ranker import passes_power
 
 _MUCH_GROWTH = 1.2  # A row whose count grows by more than this has a narrower posterior, and gets new draws.
-_ROUNDS = 4
+_ROUNDS = 4  # New users and new items that rate each other are solved in turns, this many times.
 
 
 class _Change(enum.IntEnum):
@@ -35,10 +35,11 @@ class _Change(enum.IntEnum):
     STALE = 1
     """Its draws no longer fit its history."""
     NUDGED = 2
+    """It has gained so few ratings that only its mean moves."""
 
 
 def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: int) -> Fitted:
-    """`old` with the `newer` ratings folded in, and with the ids of `tables` placed by their features."""
+    """Return `old` with the `newer` ratings folded in, and with the ids of `tables` placed by their features."""
     if newer is None or not (newer or newer.returns):
         return widened(old, old.ratings, tables)
     if (batch := retries.batch_digest(newer)) in old.training.updates:
@@ -52,7 +53,7 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
 
 
 def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:
-    """`old` with the rows that `newer` touches solved again."""
+    """Return `old` with the `newer` ratings merged in, and the rows that they touch solved again."""
     older, newer = _with_same_columns(old, newer)
     base = widened(old, _merged(older, newer), tables)
     rating_model, exposure_model = base.parts.rating_model, base.parts.exposure
@@ -61,8 +62,10 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
         likelihood = _covering(rating_model.likelihood, newer.values)
         rating_model = dataclasses.replace(rating_model, rows=(users, items), likelihood=likelihood)
     vectors = base.vectors_so_far(USERS).copy(), base.vectors_so_far(ITEMS).copy()
-    for change, histories in (jobs := _jobs(older, base, newer, threads)):
-        side, redraw = histories.side, change != _Change.NUDGED
+    jobs = _jobs(older, base, newer, threads)
+    for change, histories in jobs:
+        side = histories.side
+        redraw = change != _Change.NUDGED
         before, after = moved_vectors(base, histories, vectors[1 - side], threads)
         vectors[side][histories.rows] = after
         if rating_model:
@@ -78,18 +81,19 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
 
 
 def recounted(fitted: Fitted, threads: int) -> Fitted:
-    """`fitted`, with the exposure model and the ranker brought up to date, as far as they have been fitted."""
-    exposure_model, ranker, users = fitted.parts.exposure, fitted.parts.ranker, len(fitted.ids[USERS])
+    """Bring the exposure model's precisions and the ranker up to date with the ratings, if they have been fitted."""
+    exposure_model, ranker = fitted.parts.exposure, fitted.parts.ranker
     if exposure_model is not None:
         exposure_model = exposure.with_vectors(exposure_model, exposure_model.vectors, fitted.counts, threads)
     if ranker is not None:
+        users = len(fitted.ids[USERS])
         sample = fitted.history(np.arange(0, users, ranker.stride))
         ranker = ranker.updated(sample, fitted.counts[ITEMS], users, threads)
     return fitted.with_parts(exposure=exposure_model, ranker=ranker)
 
 
 def _with_same_columns(old: Fitted, newer: Ratings) -> tuple[Ratings, Ratings]:
-    """Return the model's ratings, with every column that the `newer` ones have, and those.
+    """Return the model's ratings, given every column that the `newer` ones have, and then the `newer` ones.
 
     A rating that comes with no weight gets the weight that the model took for typical.
     """
@@ -100,7 +104,10 @@ def _with_same_columns(old: Fitted, newer: Ratings) -> tuple[Ratings, Ratings]:
 
 
 def _merged(older: Ratings, newer: Ratings) -> Ratings:
-    """Merge the ratings, and warn of newer ones that lose. An id stays though all that it had is returned."""
+    """Merge the ratings, and warn of newer ones that an old rating with a later time overrules.
+
+    An id stays in the result even if returns take back all that it had.
+    """
     if not (merged := older.merged(newer)):
         raise PmfkitError("these returns take back all that the model has, which would leave nothing to go on")
     if not newer.implicit and (stale := int((merged.values[merged.places_of(newer)[0]] != newer.values).sum())):
@@ -112,7 +119,9 @@ def _merged(older: Ratings, newer: Ratings) -> Ratings:
 
 
 def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
-    old, scale = likelihood.scale, likelihood.scale.covering(values)
+    """Return the likelihood with its scale widened to hold `values`. Warn if it widens, or if any are outliers."""
+    old = likelihood.scale
+    scale = old.covering(values)
     if scale != old:
         warn(
             f"the new ratings widen the scale from {old.low:g} to {old.high:g}: "
@@ -133,35 +142,46 @@ def _differ(older: Ratings, before: np.ndarray, merged: Ratings, now: np.ndarray
 
 
 def _jobs(older: Ratings, base: Fitted, newer: Ratings, threads: int) -> list[tuple[_Change, Histories]]:
-    """The rows that `newer` touches, in the order in which to fold them in."""
+    """Group the rows that `newer` touches by side and kind of change, in the order in which to fold them in.
+
+    `base` has the merged ratings, and `older` are those from before.
+    """
     ratings = base.ratings
-    before, found = older.places_of(newer)
+    before, was_rated = older.places_of(newer)
     now, _ = ratings.places_of(newer)
-    differs = _differ(older, before[found], ratings, now[found])
+    differs = _differ(older, before[was_rated], ratings, now[was_rated])
+
+    # Each of these has the users' indexes of some ratings, and then their items'.
     pairs = [ratings.offsets.searchsorted(now, "right") - 1, ratings.item_index[now]]
-    added = [index[~found] for index in pairs]
-    altered = [index[found][differs] for index in pairs]
+    added = [index[~was_rated] for index in pairs]
+    altered = [index[was_rated][differs] for index in pairs]
     if returns := newer.returns:
-        bought = returns.to_frame().filter(older.places_of(returns)[1])
-        altered = [np.append(altered[side], base.ids[side].find(bought[:, side])) for side in SIDES]
+        returned = returns.to_frame().filter(older.places_of(returns)[1])
+        altered = [np.append(altered[side], base.ids[side].find(returned[:, side])) for side in SIDES]
+
     matrices = ratings.by_user, ratings.by_user.transposed(threads)
-    is_new, jobs = [], []
+    is_in_new_row, jobs = [], []
     for side in SIDES:
         changed = np.bincount(altered[side], minlength=len(base.ids[side])) > 0
         changes = _changes(base.counts[side], added[side], changed)
-        is_new.append(changes[added[side]] == _Change.NEW)
+        is_in_new_row.append(changes[added[side]] == _Change.NEW)
         for change in np.unique(changes[changes >= 0]):
-            rows, own = np.flatnonzero(changes == change), changes[added[side]] == change
+            rows = np.flatnonzero(changes == change)
             matrix = matrices[side].take(rows)
-            places = np.sort(matrix.places(rows.searchsorted(added[side][own]), added[1 - side][own])[0])
-            jobs.append((_Change(change), Histories(side, rows, matrix, places, changed[rows])))
+            is_theirs = changes[added[side]] == change
+            places, _ = matrix.places(rows.searchsorted(added[side][is_theirs]), added[1 - side][is_theirs])
+            jobs.append((_Change(change), Histories(side, rows, matrix, np.sort(places), changed[rows])))
     # New rows go first, so that known rows meet them and not the prior. If they rate each other, that takes turns.
-    rounds = _ROUNDS if (is_new[USERS] & is_new[ITEMS]).any() else 1
+    rounds = _ROUNDS if (is_in_new_row[USERS] & is_in_new_row[ITEMS]).any() else 1
     return [job for job in jobs if job[0] == _Change.NEW] * rounds + [job for job in jobs if job[0] != _Change.NEW]
 
 
 def _changes(counts: np.ndarray, added: np.ndarray, changed: np.ndarray) -> np.ndarray:
-    """Each row's `_Change`, or -1, given the row of each `added` rating."""
+    """Return each row's `_Change`, or -1 if it is untouched.
+
+    `counts` are the rows' counts after the update, `added` has the row of each new rating, and `changed` is a mask of
+    the rows in which an old rating changed.
+    """
     before = counts - np.bincount(added, minlength=len(counts))
-    stale = changed | passes_rung(before, counts, _MUCH_GROWTH)
+    stale = changed | passes_power(before, counts, _MUCH_GROWTH)
     return np.select([counts > _MUCH_GROWTH * before, stale, counts > before], list(_Change), -1)

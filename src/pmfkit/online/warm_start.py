@@ -16,29 +16,39 @@ from pmfkit.ranking.exposure import Exposure
 
 
 def warm_start(old: Fitted, ratings: Ratings, method: Method, likelihood: Likelihood) -> Start | None:
-    """A sampler starts from a draw: a mean has too little spread to learn a prior from."""
+    """Return the `old` model's rows and noise, in the units and for the ids of a new fit to `ratings`.
+
+    The result is None if the old model has no rows on a comparable scale.
+    """
     if not old.has_ratings:
         return None
-    rank, is_same = old.rating_model.rows[0].means.shape[1] - 1, old.training.method == method
-    largest = rank if method.rank is None else method.rank
-    if rank > largest and getattr(method, "prior", None) != "nuclear":  # That one grows its rank.
-        raise PmfkitError(f"the model to start from has rank {rank}: the method's rank cannot be less")
+    old_rank = old.rating_model.rows[0].means.shape[1] - 1
+    rank = old_rank if method.rank is None else method.rank
+    if old_rank > rank and getattr(method, "prior", None) != "nuclear":  # That one grows its rank.
+        raise PmfkitError(f"the model to start from has rank {old_rank}: the method's rank cannot be less")
     if (old.scale.power, old.likelihood.latent) != (likelihood.scale.power, likelihood.latent):
-        return None  # Its rows are on another scale.
+        return None
     ratio = 1.0 if old.likelihood.latent else old.scale.unit / likelihood.scale.unit
     tables = []
-    for side in SIDES:
-        rows, index = old.rating_model.rows[side], old.indexes(side, (ratings.users, ratings.items)[side].values)
+    for side, ids in zip(SIDES, (ratings.users, ratings.items), strict=True):
+        rows = old.rating_model.rows[side]
+        index = old.indexes(side, ids.values)
+        # A sampler starts from a draw, since a mean has too little spread to learn a prior from.
         source = rows.draws[index, :, -1] if rows.draws.size and isinstance(method, Gibbs) else rows.means[index]
-        table = np.zeros((len(index), max(rank, largest) + 1), np.float32)
-        table[:, :rank], table[:, -1] = source[:, :-1] * math.sqrt(ratio), source[:, -1] * ratio * method.biases
+        table = np.zeros((len(index), max(old_rank, rank) + 1), np.float32)
+        table[:, :old_rank] = source[:, :-1] * math.sqrt(ratio)
+        table[:, -1] = source[:, -1] * ratio * method.biases
         tables.append(table)
-    penalty = old.training.history[-1].regularization if is_same and old.training.history else None
+    history = old.training.history
+    penalty = history[-1].regularization if old.training.method == method and history else None
     return Start(tables, old.rating_model.noise_variance * ratio**2, penalty)
 
 
 def exposure_start(old: Fitted, ratings: Ratings, rank: int | None) -> Exposure:
-    """For implicit feedback: the earlier model's settings, and its items' vectors, from which the users' follow."""
+    """Return the `old` model's exposure settings and item vectors, for a new fit to implicit feedback.
+
+    A new item's vector is zero. It has no users' vectors, since the first sweep finds those.
+    """
     users, items = old.exposure.vectors
     if rank is not None and rank < items.shape[1]:
         raise PmfkitError(f"the model to start from has rank {items.shape[1]}: the method's rank cannot be less")

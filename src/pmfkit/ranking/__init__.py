@@ -1,1 +1,1 @@
-"""What makes an item relevant to a user, and top-N lists."""
+"""The ranker, which scores how likely a user is to interact with an item, and the search for the best items."""

@@ -14,27 +14,30 @@ from typing import Self
 import numpy as np
 
 CONTEXT = 4
+"""The length of c: a 1, the user's log count, its square, and the log of the time since their last interaction."""
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
+    """The constants and the learned weights of the module's formula."""
+
     signals: tuple[str, ...]
     gains: np.ndarray
     floors: np.ndarray
     weights: np.ndarray
-    """(signals, signals + CONTEXT), zero below the diagonal."""
+    """W, of shape (signals, signals + CONTEXT). It is zero below the diagonal."""
     intercepts: np.ndarray
-    """They make each user's scores add up to about 1."""
+    """These make each user's scores add up to about 1."""
     ranges: np.ndarray
-    """(2, traits): the least and the most of each trait among the users that it was fitted to."""
+    """The least and the most of each trait among the users of the fit, of shape (2, traits)."""
     least: np.ndarray
-    """A signal's lower values count as this, or an item rarer than any in the fit could get any score."""
+    """Each signal is clipped below at this, since an item rarer than any in the fit could get any score."""
     earned: dict[str, float] = dataclasses.field(default_factory=dict)
     """What each term adds to the log likelihood of a held-out interaction, given the others."""
 
     @classmethod
     def plain(cls, signals: Sequence[str] = ("exposure",)) -> Self:
-        """The product of the signals."""
+        """Return the blend whose score is simply the product of the signals."""
         count = len(signals)
         weights = np.zeros((count, count + CONTEXT), np.float32)
         weights[:, count] = 1
@@ -43,35 +46,42 @@ class Blend:
         return cls(tuple(signals), ones, zeros, weights, intercepts, ranges, zeros)
 
     def logs(self, values: np.ndarray) -> np.ndarray:
-        """z, of (signals, pairs) values."""
+        """Return z = log(gain · value + floor) for the signals' `values`, of shape (signals, pairs)."""
         return np.log(np.maximum(values, self.least[:, None]) * self.gains[:, None] + self.floors[:, None])
 
     def context(self, traits: np.ndarray) -> np.ndarray:
-        """c, of (users, 2) traits: how many interactions each has made, and how long ago the last was."""
-        (low, high), context = self.ranges, np.ones((len(traits), CONTEXT), np.float32)
-        context[:, 1::2] = (2 * np.minimum(np.maximum(traits, low), high) - (low + high)) / np.maximum(high - low, 1)
+        """Return each user's c, given their `Ranker.traits`, which are clipped to `ranges` and centred in them."""
+        low, high = self.ranges
+        clipped = np.minimum(np.maximum(traits, low), high)
+        context = np.ones((len(traits), CONTEXT), np.float32)
+        context[:, 1::2] = (2 * clipped - (low + high)) / np.maximum(high - low, 1)
         context[:, 2] = np.square(context[:, 1])
         return context
 
     def slopes(self, context: np.ndarray) -> np.ndarray:
-        """(users, signals)"""
+        """Return Σ_u W_tu c_u, which is each user's linear weight on each z_t, with shape (users, signals)."""
         return np.einsum("iu,tu->it", context, self.weights[:, -CONTEXT:])
 
     def levels(self, context: np.ndarray) -> np.ndarray:
+        """Return intercepts · c, the part of each user's log scores that is the same for all items."""
         return np.einsum("iu,u->i", context, self.intercepts)
 
     def log_scores(self, logs: np.ndarray, context: np.ndarray, users: np.ndarray) -> np.ndarray:
+        """Return the log score of each pair, given its z in `logs` and its row of `context` in `users`."""
         inner = np.einsum("ts,sp->tp", self.weights[:, :-CONTEXT], logs) + self.slopes(context)[users].T
         return np.einsum("tp,tp->p", logs, inner) + self.levels(context)[users]
 
     def gradients(self, values: np.ndarray, context: np.ndarray, users: np.ndarray) -> np.ndarray:
-        """Of the log score, by each of `values`."""
+        """Return the derivative of each pair's log score by each of its signals' `values`."""
         logs, square = self.logs(values), self.weights[:, :-CONTEXT]
         slopes = np.einsum("ts,sp->tp", square + square.T, logs) + self.slopes(context)[users].T
         return slopes * self.gains[:, None] / np.exp(logs)
 
     def toward_exposure(self, share: float) -> Self:
-        """A weighted geometric mean with the first signal alone, whose floor sinks with the rest of the blend."""
+        """Return a weighted geometric mean of this blend and the exposure signal, which has the weight `share`.
+
+        The exposure signal's floor shrinks toward zero along with the rest of the blend.
+        """
         kept = np.float32(1 - share)
         weights, floors = kept * self.weights, self.floors.copy()
         weights[0, -CONTEXT] += share
@@ -79,7 +89,7 @@ class Blend:
         return dataclasses.replace(self, floors=floors, weights=weights, intercepts=kept * self.intercepts)
 
     def only(self, kept: np.ndarray) -> Self:
-        """With the signals of a mask."""
+        """Return the blend of just the signals that the mask `kept` selects."""
         return dataclasses.replace(
             self,
             signals=tuple(itertools.compress(self.signals, kept)),

@@ -29,13 +29,15 @@ from pmfkit.ranking.history import History
 RANK = 64
 SWEEPS = 5
 
-_SAMPLE = 1 << 20
-_OVERSHOOT = 0.6  # Going this much further than each solve gets there in half the sweeps.
-_UNLEARNING_OVERSHOOTS = 0.8, 0.4  # And for the last solve, which nothing corrects.
+_SAMPLE = 1 << 20  # So many counts are enough to find their median.
+_OVERSHOOT = 0.6  # Over-relaxation: going this share beyond each solve converges in half the sweeps.
+_UNLEARNING_OVERSHOOTS = 0.8, 0.4  # The second is for the last solve, which nothing corrects.
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The exposure model's hyperparameters."""
+
     powers: tuple[float, float] = (0.15, 0.25)
     """A cell is divided by its user's and its item's counts, each to this power."""
     confidence: float = 3.0
@@ -48,37 +50,42 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """Who interacts with what. The propensity of user i for item j is max(0, vectors[0][i] · vectors[1][j])."""
+    """A fitted exposure model. User i's propensity for item j is max(0, vectors[0][i] · vectors[1][j])."""
 
     vectors: tuple[np.ndarray, np.ndarray]
     precisions: tuple[np.ndarray, np.ndarray]
-    """The part of a row's normal equations that does not depend on its interactions."""
+    """For each side, VᵀV + λI of the other side: the part of the normal equations that all rows share."""
     penalty: float
+    """λ, the weight of the ridge penalty."""
     settings: Settings
     count_unit: float = 1.0
-    """For counts: the one that weighs 1. It is the median in training, so hours and minutes give the same model."""
+    """The count that weighs 1. It is the median in training, so hours and minutes give the same model."""
 
 
 def typical_count(counts: np.ndarray) -> float:
+    """Return the median of the counts, or of an even sample if they are very many."""
     return float(np.median(counts[:: 1 + len(counts) // _SAMPLE]))
 
 
 def interactions(matrix: Sparse, count_unit: float | None) -> Sparse:
-    """The interactions, with values of zero. If the values are counts, in this unit, more of them weigh more."""
+    """Return who interacted with what, as a matrix with values of zero and a weight for each interaction.
+
+    With a `count_unit`, the values are counts, and each multiplies its weight by log₂(1 + count / count_unit).
+    """
     weights = matrix.weights
     if count_unit is not None and (matrix.values != count_unit).any():
-        plays = np.log2(1 + (matrix.values / count_unit).clip(0.1, 1e9)).astype(np.float32)
-        weights = plays if weights is None else plays * weights
+        strengths = np.log2(1 + (matrix.values / count_unit).clip(0.1, 1e9)).astype(np.float32)
+        weights = strengths if weights is None else strengths * weights
     return Sparse(matrix.offsets, matrix.indexes, np.zeros(len(matrix.indexes), np.float32), weights, matrix.columns)
 
 
 def damping(settings: Settings, side: int, counts: np.ndarray) -> np.ndarray:
-    """p or q"""
+    """Return the factor (count + 1)^−power that scales each row's cells. It is p for users and q for items."""
     return (counts + 1).astype(np.float32) ** np.float32(-settings.powers[side])
 
 
 def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
-    """u or v, as rows with a bias of 0."""
+    """Multiply each vector by its `damping`, and append a bias of 0, as the row kernel expects."""
     rows = np.zeros_like(vectors, np.float32, order="C", shape=(len(vectors), vectors.shape[1] + 1))
     np.multiply(vectors, beside(damping, vectors)[:, None], out=rows[:, :-1])
     return rows
@@ -87,23 +94,28 @@ def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
 def conditional(
     settings: Settings, others: np.ndarray, other_damping: np.ndarray, precision: np.ndarray
 ) -> Conditional:
-    """Its mean is a row's vector. `others` are damped."""
+    """Return the row problem whose solution is a row's exposure vector, given the other side's damped rows."""
     target = other_damping * np.float32(settings.confidence / (settings.confidence - 1))
     return Conditional(others=others, precision=precision, row_weights=settings.confidence - 1, target=target)
 
 
 def _precision(others: np.ndarray, penalty: float, threads: int) -> np.ndarray:
+    """Return VᵀV + λI, where V is the other side's damped rows without their biases."""
     return cross(others, others, threads)[:-1, :-1] + penalty * np.eye(others.shape[1] - 1)
 
 
 def with_vectors(old: Exposure, vectors: Sequence[np.ndarray], counts: Sequence[np.ndarray], threads: int) -> Exposure:
+    """Return `old` with these vectors, and with its precisions computed again from them and the `counts`."""
     tables = (damped(vectors[side], damping(old.settings, side, counts[side])) for side in SIDES)
     items, users = (_precision(table, old.penalty, threads) for table in tables)
     return dataclasses.replace(old, vectors=(vectors[USERS], vectors[ITEMS]), precisions=(users, items))
 
 
 def start(backend: Backend, seed: int, rank: int, settings: Settings, old: np.ndarray | None = None) -> Exposure:
-    """Small random item vectors, which are added to the `old` ones if there is an earlier fit to go on from."""
+    """Return an unfitted model: λ set from the data, user vectors of zero, and small random item vectors.
+
+    If `old` holds the item vectors of an earlier fit, the random ones only perturb those.
+    """
     dampings = [damping(settings, side, backend.counts(side)) for side in SIDES]
     users, items = (len(values) for values in dampings)
     rank = min(rank, users, items)
@@ -125,6 +137,7 @@ def start(backend: Backend, seed: int, rank: int, settings: Settings, old: np.nd
 
 
 def _half_sweep(old: Exposure, backend: Backend, side: int, other_damping: np.ndarray, overshoot: float) -> Exposure:
+    """Solve for one side's vectors given the other's, and go beyond the solution by the share `overshoot`."""
     vectors, precisions = list(old.vectors), list(old.precisions)
     others = damped(vectors[1 - side], other_damping)
     precisions[side] = _precision(others, old.penalty, backend.threads)
@@ -138,7 +151,10 @@ def _half_sweep(old: Exposure, backend: Backend, side: int, other_damping: np.nd
 
 
 def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
-    """Users go both first and last, so that a visitor with a known user's interactions gets that user's vector."""
+    """Run sweep `number` of ALS, counted from 1 to `last`.
+
+    Every sweep ends with the users, so that a visitor with a known user's interactions gets that user's vector.
+    """
     for place, side in enumerate([USERS, ITEMS, USERS] if number == 1 else [ITEMS, USERS]):
         overshoot = _OVERSHOOT if number < last and (number > 1 or place == 2) else 0.0
         old = _half_sweep(old, backend, side, damping(old.settings, 1 - side, backend.counts(1 - side)), overshoot)
@@ -146,30 +162,37 @@ def sweep(old: Exposure, backend: Backend, number: int, last: int) -> Exposure:
 
 
 def swept(exposure: Exposure, backend: Backend, sweeps: int) -> Exposure:
+    """Return the model after so many sweeps of ALS."""
     for number in range(1, sweeps + 1):
         exposure = sweep(exposure, backend, number, sweeps)
     return exposure
 
 
 def unlearned(old: Exposure, rest: Backend, counts: np.ndarray, stride: int) -> Exposure:
-    """As if it had been fitted only to `rest`, which has one user in `stride`. Users must then be folded in.
+    """Make the item vectors forget held-out interactions, by a few sweeps over the `rest`.
 
-    `counts` are the items', among all users. The more an interaction weighs, the longer it takes to forget.
+    `rest` has one user in every `stride`, and `counts` are the items' among all users. The result's user vectors are
+    not to be used: fold the users in.
     """
-    dampings = damping(old.settings, USERS, rest.counts(USERS)) * stride**0.5, damping(old.settings, ITEMS, counts)
-    sweeps, (usual, last) = max(2, 1 + round(math.log(old.settings.confidence, 4))), _UNLEARNING_OVERSHOOTS
-    for side, overshoot in zip(SIDES * sweeps, [0.0, *[usual] * (2 * sweeps - 2), last], strict=True):
+    user_damping = damping(old.settings, USERS, rest.counts(USERS)) * stride**0.5
+    dampings = user_damping, damping(old.settings, ITEMS, counts)
+    # The more an interaction weighs, the longer it takes to forget.
+    sweeps = max(2, 1 + round(math.log(old.settings.confidence, 4)))
+    usual, last = _UNLEARNING_OVERSHOOTS
+    overshoots = [0.0, *[usual] * (2 * sweeps - 2), last]
+    for side, overshoot in zip(SIDES * sweeps, overshoots, strict=True):
         old = _half_sweep(old, rest, side, dampings[1 - side], overshoot)
     precision = _precision(damped(old.vectors[ITEMS], dampings[ITEMS]), old.penalty, rest.threads)
     return dataclasses.replace(old, precisions=(precision, old.precisions[ITEMS]))
 
 
 def fit_exposure(backend: Backend, seed: int, sweeps: int = SWEEPS) -> Exposure:
+    """Fit the exposure model, with its default rank and settings, to the interactions that `backend` holds."""
     return on_host(swept(start(backend, seed, RANK, Settings()), backend, sweeps))
 
 
 def folded_in(exposure: Exposure, counts: np.ndarray, interactions: Sparse, threads: int) -> np.ndarray:
-    """The vectors of users who made these `interactions`. `counts` are the items'."""
+    """Return the exposure vectors of users with these `interactions`, given the items' `counts`."""
     solver, problem = _fold_in(exposure, counts, interactions, threads)
     return np.ascontiguousarray(solver.solve(problem).rows[0, :, :-1])
 
@@ -177,6 +200,7 @@ def folded_in(exposure: Exposure, counts: np.ndarray, interactions: Sparse, thre
 def _fold_in(
     exposure: Exposure, counts: np.ndarray, interactions: Sparse, threads: int
 ) -> tuple[RowSolver, Conditional]:
+    """Return the solver and the row problem that give the exposure vectors of users with these `interactions`."""
     columns, compact = interactions.compacted()
     weights = damping(exposure.settings, ITEMS, counts[columns])
     others = damped(exposure.vectors[ITEMS][columns], weights)
@@ -190,11 +214,12 @@ class Propensity:
 
     exposure: Exposure
     counts: np.ndarray
-    """Of each item's interactions."""
+    """The number of each item's interactions."""
     users: int
 
     @functools.cached_property
     def levels(self) -> np.ndarray:
+        """What each item's popularity adds to every user's propensity for it."""
         return (self.exposure.settings.popularity * (self.counts + 0.5) / (self.users + 1)).astype(np.float32)
 
     def scores(self, history: History, pairs: Sparse) -> np.ndarray:
@@ -203,31 +228,33 @@ class Propensity:
         return products.clip(0) + self.levels[pairs.indexes]
 
     def credits(self, history: History, interactions: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """A user's vector is P⁻¹ Σ w_j t_j v_j, where P depends on all their interactions. Each gets its summand.
+        """Return what the interaction at each of these places adds to its user's u·v for the item beside it.
 
-        P⁻¹ v is the vector of a user with those interactions, targets of zero, and a prior mean that pulls toward v.
+        A user's vector is u = P⁻¹ Σ w_j t_j v_j, so interaction j adds w_j t_j v_j · P⁻¹v. The row kernel gives P⁻¹v as
+        the vector of a user with the same interactions, targets of zero, and a prior mean that pulls toward v.
         """
-        exposure, own, vectors = self.exposure, history.interactions, self.exposure.vectors[ITEMS]
         if not len(interactions):
             return np.empty(0, np.float32)
-        users = own.row_index[interactions]
-        is_new = np.diff(users.astype(np.int64) * len(vectors) + items, prepend=-1) != 0
-        solver, usual = _fold_in(exposure, self.counts, own.take(users[is_new]), 1)
-        toward = dataclasses.replace(
+        exposure, matrix = self.exposure, history.interactions
+        vectors = exposure.vectors[ITEMS]
+        users = matrix.row_index[interactions]
+        starts_pair = np.diff(users.astype(np.int64) * len(vectors) + items, prepend=-1) != 0
+        solver, usual = _fold_in(exposure, self.counts, matrix.take(users[starts_pair]), 1)
+        toward_item = dataclasses.replace(
             usual,
             target=np.zeros(len(usual.others), np.float32),
-            features=vectors[items[is_new]],
+            features=vectors[items[starts_pair]],
             coefficients=np.linalg.inv(usual.precision),
         )
-        pulls = np.ascontiguousarray(solver.solve(toward).rows[0, :, :-1])
-        weights = damping(exposure.settings, ITEMS, self.counts[own.indexes]) ** 2 * exposure.settings.confidence
-        weights = weights if own.weights is None else weights * own.weights
-        return weights[interactions] * dots_at(
-            pulls, is_new.cumsum(dtype=np.int32) - 1, vectors, own.indexes[interactions]
-        )
+        solved = np.ascontiguousarray(solver.solve(toward_item).rows[0, :, :-1])
+        weights = damping(exposure.settings, ITEMS, self.counts[matrix.indexes]) ** 2 * exposure.settings.confidence
+        weights = weights if matrix.weights is None else weights * matrix.weights
+        pairs = starts_pair.cumsum(dtype=np.int32) - 1
+        return weights[interactions] * dots_at(solved, pairs, vectors, matrix.indexes[interactions])
 
 
 def dots_at(left: np.ndarray, rows: np.ndarray, right: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return left[rows[p]] · right[columns[p]] for each p."""
     out = np.empty(len(rows), np.float32)
     dots(left, right, rows, columns, out)
     return out

@@ -1,4 +1,8 @@
-"""Fit the ranker: the terms without some interactions, the blends on those, and then the terms that earned a place."""
+"""Fit the ranker.
+
+The terms are first fitted without some interactions, and the blends learn from those what each signal is worth. Then
+the terms that the blends kept are fitted to all the interactions.
+"""
 
 import dataclasses
 from collections.abc import Callable, Collection
@@ -17,7 +21,7 @@ from pmfkit.ranking.ranker import TERMS, Ranker
 from pmfkit.ranking.validation import Validation, validation_of
 
 _MOST_INTERACTIONS = 20_000_000  # More would cost time and memory, and hardly change a table's strongest entries.
-_FEWEST_INTERACTIONS = 3000
+_FEWEST_INTERACTIONS = 3000  # With fewer, no blend is learned, and the exposure model ranks alone.
 
 
 def fit_ranker(
@@ -28,9 +32,10 @@ def fit_ranker(
     cold_users: bool,
     support: int = 1,
 ) -> Ranker:
-    """`backend` holds the interactions that `exposure` was fitted to, and `history_of` gives those of any users.
+    """Fit the ranking terms and their blends to the interactions that `backend` holds.
 
-    `cold_users` will have a vector and no interactions. Each entry of an item-item table rests on at least
+    `exposure` has been fitted to those already, and `history_of` gives the history of any of their users. `cold_users`
+    says that some users will have a vector and no interactions. Each entry of an item-item table will rest on at least
     `support` users.
     """
     counts, threads = backend.counts(USERS), backend.threads
@@ -39,21 +44,21 @@ def fit_ranker(
     ranker = Ranker(backend.counts(ITEMS), len(counts), stride)
     if len(sample.values) >= _FEWEST_INTERACTIONS:
         validation = validation_of(sample, np.random.default_rng([seed, 3]))
-        trial, blind = _blind(ranker, exposure, sample, validation, threads, support)
+        trial, trial_exposure = _fit_without_held_out(ranker, exposure, sample, validation, threads, support)
         anytime, upcoming = validation.anytime, validation.upcoming
         timeless = dataclasses.replace(trial, order=None, trend=None)
         ranker = dataclasses.replace(
             ranker,
-            anytime=learn_blend(timeless, blind, anytime, cold_users, threads) or Blend.plain(),
-            upcoming=learn_blend(trial, blind, upcoming, cold_users, threads) if upcoming else None,
+            anytime=learn_blend(timeless, trial_exposure, anytime, cold_users, threads) or Blend.plain(),
+            upcoming=learn_blend(trial, trial_exposure, upcoming, cold_users, threads) if upcoming else None,
         )
     if ranker.upcoming is None:
         sample = dataclasses.replace(sample, times=None)
-    wanted = {*ranker.blend(True).signals, *ranker.anytime.signals}
+    wanted = {*ranker.blend(recency=True).signals, *ranker.anytime.signals}
     return _with_terms(ranker, sample, wanted, None, threads, support)
 
 
-def _blind(
+def _fit_without_held_out(
     ranker: Ranker, exposure: Exposure, sample: History, validation: Validation, threads: int, support: int
 ) -> tuple[Ranker, Exposure]:
     """Fit the terms and the exposure model without the held-out interactions, for the validation queries alone."""
@@ -61,10 +66,10 @@ def _blind(
     counts = ranker.counts - np.bincount(holdout.held_out.items, minlength=len(ranker.counts))
     users = exposure.vectors[USERS][:: ranker.stride]
     exposure = dataclasses.replace(exposure, vectors=(users, exposure.vectors[ITEMS]))
-    blind = unlearned(exposure, CpuBackend(holdout.rest.interactions, threads), counts, ranker.stride)
+    exposure = unlearned(exposure, CpuBackend(holdout.rest.interactions, threads), counts, ranker.stride)
     shown = sum(each.history.interactions.column_counts() for each in (validation.anytime, validation.upcoming) if each)
     ranker = dataclasses.replace(ranker, counts=counts)
-    return _with_terms(ranker, holdout.rest, None, np.flatnonzero(shown), threads, support), blind
+    return _with_terms(ranker, holdout.rest, None, np.flatnonzero(shown), threads, support), exposure
 
 
 def _with_terms(
@@ -75,6 +80,7 @@ def _with_terms(
     threads: int,
     support: int,
 ) -> Ranker:
+    """Return `ranker` with every term that `history` allows fitted to it. `Term.fit` describes the arguments."""
     kinds = {name: kind for name, kind in TERMS.items() if history.times is not None or not kind.needs_times}
     terms: dict[str, Any] = {name: kind.fit(history, threads, wanted, asked, support) for name, kind in kinds.items()}
     return dataclasses.replace(ranker, **terms)

@@ -13,9 +13,10 @@ from pmfkit.data.sparse import Sample, Sparse, offsets_of, stretches
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A row of `interactions` for each user. Its weights say how much each counts, and its values are not read."""
+    """Some users' interactions, a row for each user."""
 
     interactions: Sparse
+    """Its weights say how much each interaction counts, and its values are not read."""
     values: np.ndarray
     """The rating or the count of each interaction."""
     times: np.ndarray | None = None
@@ -28,34 +29,38 @@ class History:
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
+        """The number of each user's interactions."""
         return np.diff(self.interactions.offsets)
 
     @functools.cached_property
     def order(self) -> np.ndarray:
-        """The places of the interactions, by user and then by time."""
+        """The places of the interactions, sorted by user and then by time. Blank times come first."""
         assert self.times is not None
+        is_known = self.times > EARLIEST
+        last = self.times.max(initial=EARLIEST)
+        first = self.times.min(where=is_known, initial=last)
         # One key of the user and the time sorts several times faster than two. The time gets the bits that are left.
-        is_known, last = self.times > EARLIEST, self.times.max(initial=EARLIEST)
-        first, bits = self.times.min(where=is_known, initial=last), 61 - len(self).bit_length()
-        since = (self.times.clip(first) - first) * 2.0 ** (bits - math.frexp(last - first)[1])
-        keys = (self.interactions.row_index.astype(np.int64) << (bits + 1)) + since.astype(np.int64) + is_known
+        bits = 61 - len(self).bit_length()
+        elapsed = (self.times.clip(first) - first) * 2.0 ** (bits - math.frexp(last - first)[1])
+        keys = (self.interactions.row_index.astype(np.int64) << (bits + 1)) + elapsed.astype(np.int64) + is_known
         return np.argsort(keys, kind="stable")
 
     @functools.cached_property
     def ages(self) -> np.ndarray:
-        """How many of its user's interactions came after each one."""
+        """For each interaction, how many later ones its user has."""
         ages = np.empty(len(self.order), np.int32)
         ages[self.order] = np.repeat(self.interactions.offsets[1:] - 1, self.counts) - np.arange(len(ages))
         return ages
 
     def take(self, rows: np.ndarray | slice) -> "History":
+        """Return the history of just the users at `rows`."""
         offsets, places = entries_of(self.interactions.offsets, rows)
         return dataclasses.replace(
             self._entries(offsets, places), vectors=None if self.vectors is None else self.vectors[rows]
         )
 
     def only(self, kept: np.ndarray) -> "History":
-        """The same users, with the interactions that a mask keeps."""
+        """Return the same users, with just the interactions that the mask `kept` selects, and no vectors."""
         dropped = np.flatnonzero(~kept)
         return self._entries(self.interactions.offsets - dropped.searchsorted(self.interactions.offsets), kept)
 
@@ -70,11 +75,12 @@ class History:
         return self.only(kept)
 
     def thinned(self, most: int) -> "History":
-        """Evenly spaced users, who have about `most` interactions at most."""
+        """Return evenly spaced users, few enough to have no more than about `most` interactions in all."""
         step = -(-len(self.values) // most)
         return self if step <= 1 else self.take(np.arange(0, len(self), step))
 
     def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "History":
+        """Return the history of the interactions that `which` selects, cut into users at `offsets`."""
         indexes, weights = self.interactions.indexes[which], self.interactions.weights
         weights = None if weights is None else weights[which]
         interactions = Sparse(offsets, indexes, np.zeros(len(indexes), np.float32), weights, self.interactions.columns)
@@ -82,7 +88,10 @@ class History:
 
 
 def entries_of(offsets: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray | slice]:
-    """The offsets of just these rows, and the places of their entries. A row past the last is empty."""
+    """Select `rows` of a sparse matrix: return their new offsets, and the places of their entries.
+
+    A row past the last is empty. The places are a slice if the entries lie together, which saves a copy.
+    """
     if isinstance(rows, slice):
         own = offsets[rows.start : rows.stop + 1]
         return own - own[0], slice(own[0], own[-1])

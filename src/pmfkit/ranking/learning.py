@@ -16,10 +16,10 @@ from pmfkit.ranking.terms import ItemItem, Shared, Signal
 from pmfkit.ranking.validation import Queries
 from pmfkit.threads import blocks, run
 
-_CANDIDATES = 64
+_CANDIDATES = 64  # The softmax is over this many of each query's best items.
 _SOME_ANSWERS = 2000  # Enough to choose candidates by, or to show a blend its mistakes.
-_MOST_CHECKS = 4
-_MISTAKEN = 0.03  # The nats for each interaction that a blend gains from seeing its own lists, if they were wrong.
+_MOST_REFITS = 4
+_SMALL_GAIN = 0.03  # Refitting stops once it gains fewer nats than this for each answer in the blend's own lists.
 _DISCOUNT = 0.4  # Each of a user's n answers weighs n to minus this: an active user counts more, but not in proportion.
 _FLOOR = 0.3  # Of a signal's mean over the held-out interactions. Far below it, all values count alike.
 _PRICE = 0.004  # The nats for each interaction that a signal must earn to double the time of a list.
@@ -30,79 +30,105 @@ _USERS_PER_TASK = 256
 
 
 def learn_blend(ranker: Ranker, exposure: Exposure, queries: Queries, cold_users: bool, threads: int) -> Blend | None:
-    """A rough blend chooses the candidates of some users. The blend fitted to those then chooses everyone's.
-    It may still favour items unlike any of those, so it is fitted to some of its own lists too, until that adds little.
+    """Learn the blend of the ranker's signals that best finds the answers of the validation `queries`.
 
-    None if too few users interacted with any of them.
+    The weights are fitted to a softmax over each query's best items, and those depend on the weights, so the two are
+    found in turns. The result is None if too few queries have an answer among their best items.
     """
     vectors = folded_in(exposure, ranker.counts, queries.history.interactions, threads)
     queries = dataclasses.replace(queries, history=dataclasses.replace(queries.history, vectors=vectors))
     queries = queries.with_cold_users() if cold_users else queries
-    rough = _rough(ranker, exposure, queries)
+    some_queries = queries.every(1 + len(queries.answers.indexes) // _SOME_ANSWERS)
     ridge = _RIDGES[ranker.trend is not None]
-    some = queries.every(1 + len(queries.answers.indexes) // _SOME_ANSWERS)
-    first = _choices(rough, some, threads)
-    weights = rough.blend.weights
-    weights = fit_weights(first, weights, ridge, threads).weights if len(first) >= _FEWEST_USERS else weights
-    blend = dataclasses.replace(rough.blend, weights=weights)
-    latest = _choices(rough.under(blend), queries, threads)
-    if len(latest) < _FEWEST_USERS:
+
+    # A rough blend chooses the candidates of some queries. The blend that is fitted to those chooses them for all.
+    scorer = _rough_scorer(ranker, exposure, queries)
+    blend = scorer.blend
+    first = _choices(scorer, some_queries, threads)
+    if len(first) >= _FEWEST_USERS:
+        blend = dataclasses.replace(blend, weights=fit_weights(first, blend.weights, ridge, threads).weights)
+    second = _choices(scorer.under(blend), queries, threads)
+    if len(second) < _FEWEST_USERS:
         return None
-    choices = first.joined(latest)
-    costs = np.array([_cost(signal, queries.history) for signal in rough.signals]) / exposure.vectors[ITEMS].size
+
+    choices = first.joined(second)
+    costs = np.array([_cost(signal, queries.history) for signal in scorer.signals]) / exposure.vectors[ITEMS].size
     estimate, kept = _pruned(fit_weights(choices, blend.weights, ridge, threads), _PRICE * costs)
-    choices, latest, blend = choices.only(kept), latest.only(kept), blend.only(kept)
-    for _ in range(_MOST_CHECKS):
+    choices, second, blend = choices.only(kept), second.only(kept), blend.only(kept)
+
+    # The blend may favour items unlike any candidate so far, so it is fitted to its own lists too.
+    for _ in range(_MOST_REFITS):
         weights = estimate.weights
-        own = _choices(rough.under(dataclasses.replace(blend, weights=weights)), some, threads)
-        estimate = fit_weights(choices := choices.joined(own), weights, ridge, threads)
-        if own.softmax(estimate.weights)[0] - own.softmax(weights)[0] <= _MISTAKEN * own.chosen.sum():
+        own_lists = _choices(scorer.under(dataclasses.replace(blend, weights=weights)), some_queries, threads)
+        choices = choices.joined(own_lists)
+        estimate = fit_weights(choices, weights, ridge, threads)
+        gain = own_lists.softmax(estimate.weights)[0] - own_lists.softmax(weights)[0]
+        if gain <= _SMALL_GAIN * own_lists.chosen.sum():
             break
-    terms = {term: np.isin(blend.signals, list(own)) for term, own in ranker.signals(exposure).items()}
-    earned = {term: max(estimate.worth(own), 0.0) for term, own in terms.items() if own.any()}
-    normalizers = latest.softmax(estimate.weights)[1].normalizers
-    contexts = latest.context.astype(np.float64)
-    intercepts = np.linalg.solve(contexts.T @ contexts + np.diag([0, 1, 1, 1]), -contexts.T @ normalizers)
-    return dataclasses.replace(blend, weights=estimate.weights, intercepts=intercepts.astype(np.float32), earned=earned)
+
+    masks = {term: np.isin(blend.signals, list(signals)) for term, signals in ranker.signals(exposure).items()}
+    earned = {term: max(estimate.worth(mask), 0.0) for term, mask in masks.items() if mask.any()}
+    intercepts = _intercepts(second, estimate.weights)
+    return dataclasses.replace(blend, weights=estimate.weights, intercepts=intercepts, earned=earned)
 
 
-def _rough(ranker: Ranker, exposure: Exposure, queries: Queries) -> Scorer:
-    """Puts each signal on a scale that suits the held-out interactions, and weighs the personal ones alike."""
-    signals = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
+def _intercepts(choices: Choices, weights: np.ndarray) -> np.ndarray:
+    """Regress minus the softmax's log normaliser on the context, so that each user's scores add up to about 1."""
+    normalizers = choices.softmax(weights)[1].normalizers
+    contexts = choices.context.astype(np.float64)
+    return np.linalg.solve(contexts.T @ contexts + np.diag([0, 1, 1, 1]), -contexts.T @ normalizers).astype(np.float32)
+
+
+def _rough_scorer(ranker: Ranker, exposure: Exposure, queries: Queries) -> Scorer:
+    """Return a scorer to start from, whose signals are scaled to suit the queries' answers and have guessed weights."""
+    by_name = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
     if queries.history.times is None:
-        signals = {name: signal for name, signal in signals.items() if not getattr(signal, "decay", None)}
-    scorer = Scorer(ranker, exposure, Blend.plain(sorted(signals, key=lambda name: isinstance(signals[name], Shared))))
-    values, traits = scorer.values(queries.history, queries.answers), ranker.traits(queries.history)
-    shared, means = np.array([isinstance(signal, Shared) for signal in scorer.signals]), values.mean(axis=1)
-    floors = np.array(
-        [getattr(s, "floor", _FLOOR * mean or 1) for s, mean in zip(scorer.signals, means, strict=True)], np.float32
-    )
+        by_name = {name: signal for name, signal in by_name.items() if not getattr(signal, "decay", None)}
+    shared_last = sorted(by_name, key=lambda name: isinstance(by_name[name], Shared))
+    scorer = Scorer(ranker, exposure, Blend.plain(shared_last))
+    signals = scorer.signals
+    is_shared = np.array([isinstance(signal, Shared) for signal in signals])
+    is_item_item = np.array([isinstance(signal, ItemItem) for signal in signals])
+
+    # The gains centre each signal's z on zero over the answers, except that the scan needs an item-item floor of 1.
+    values = scorer.values(queries.history, queries.answers)
+    means = values.mean(axis=1)
+    floors = np.array([getattr(s, "floor", _FLOOR * m or 1) for s, m in zip(signals, means, strict=True)], np.float32)
     gains = np.exp(-np.log(values + floors[:, None]).mean(axis=1))
-    spread = np.array([isinstance(signal, ItemItem) for signal in scorer.signals])
-    gains, floors = np.where(spread, 1 / floors, gains), np.where(spread, 1, floors * gains)  # As the scan needs.
+    gains, floors = np.where(is_item_item, 1 / floors, gains), np.where(is_item_item, 1, floors * gains)
+
     weights = scorer.blend.weights.copy()
-    weights[1:] *= np.where(shared, 0.6, 2)[1:, None] / len(shared)
+    weights[1:] *= np.where(is_shared, 0.6, 2)[1:, None] / len(signals)
+    traits = ranker.traits(queries.history)
     ranges = np.array([traits.min(axis=0), traits.max(axis=0)], np.float32)
-    least = [s.values[ranker.counts > 0].min() if isinstance(s, Shared) else 0 for s in scorer.signals]
-    scaled = dataclasses.replace(scorer.blend, gains=gains, floors=floors, least=np.array(least, np.float32))
-    return scorer.under(dataclasses.replace(scaled, weights=weights, ranges=ranges))
+    least = np.array([s.values[ranker.counts > 0].min() if isinstance(s, Shared) else 0 for s in signals], np.float32)
+    blend = dataclasses.replace(scorer.blend, gains=gains, floors=floors, least=least, weights=weights, ranges=ranges)
+    return scorer.under(blend)
 
 
 def _choices(scorer: Scorer, queries: Queries, threads: int) -> Choices:
-    """Each user's best items by `scorer`, if they interacted with any. Only the top of a list matters."""
-    history, answers, count = queries.history, queries.answers, len(scorer.ranker.counts)
-    lists = scorer.top(history, queries.skips, _CANDIDATES, np.zeros(count), NO_LIKING, threads)
-    items, owners = np.full((len(history), _CANDIDATES), -1, np.int32), answers.row_index
+    """Take each query's best items under `scorer` as its candidates, since only the top of a list matters.
+
+    A query that has no answer among its candidates is left out.
+    """
+    history, answers = queries.history, queries.answers
+    item_count = len(scorer.ranker.counts)
+    lists = scorer.top(history, queries.skips, _CANDIDATES, np.zeros(item_count), NO_LIKING, threads)
+    items = np.full((len(history), _CANDIDATES), -1, np.int32)
     items[lists.queries, lists.positions - 1] = lists.items
-    entries, positions = np.divmod(np.flatnonzero(items[owners] == answers.indexes[:, None]), _CANDIDATES)
-    chosen, owners = np.zeros(items.shape, np.float32), owners[entries]
+
+    owners = answers.row_index
+    found, positions = np.divmod(np.flatnonzero(items[owners] == answers.indexes[:, None]), _CANDIDATES)
+    owners = owners[found]
+    chosen = np.zeros(items.shape, np.float32)
     chosen[owners, positions] = np.diff(answers.offsets)[owners] ** -_DISCOUNT
     users = np.unique(owners)
     logs = np.empty((len(users), len(scorer.signals), _CANDIDATES), np.float32)
 
     def fill(block: slice) -> None:
-        own, candidates = history.take(users[block]), items[users[block]].ravel().clip(0)
-        pairs = Sparse(np.arange(len(own) + 1) * _CANDIDATES, candidates, np.empty(0), None, count)
+        own = history.take(users[block])
+        candidates = items[users[block]].ravel().clip(0)
+        pairs = Sparse(np.arange(len(own) + 1) * _CANDIDATES, candidates, np.empty(0), None, item_count)
         logs[block] = scorer.blend.logs(scorer.values(own, pairs)).reshape(-1, len(own), _CANDIDATES).swapaxes(0, 1)
 
     run(fill, blocks(len(users), _USERS_PER_TASK), threads)
@@ -110,7 +136,7 @@ def _choices(scorer: Scorer, queries: Queries, threads: int) -> Choices:
 
 
 def _cost(signal: Signal, history: History) -> float:
-    """For one user's list, in steps of a dot product."""
+    """Return the mean time that the signal adds to one user's list, in steps of a dot product."""
     if not isinstance(signal, ItemItem):
         return 0.0
     lengths = np.diff(signal.table.offsets)[history.interactions.indexes[signal.weights(history) > 0]]
@@ -118,12 +144,17 @@ def _cost(signal: Signal, history: History) -> float:
 
 
 def _pruned(estimate: Estimate, prices: np.ndarray) -> tuple[Estimate, np.ndarray]:
-    """Backward elimination, of any signal but the first. Also a mask of those that are left."""
+    """Drop the signals that are worth less than their prices, by backward elimination. The first always stays.
+
+    Returns the estimate for the signals that are left, and a mask of them.
+    """
     kept = np.ones(len(prices), bool)
     while kept.sum() > 1:
-        each = np.eye(kept.sum(), dtype=bool)[1:]
-        profits = np.array([estimate.worth(signal) for signal in each]) - prices[kept][1:]
+        masks = np.eye(kept.sum(), dtype=bool)[1:]
+        profits = np.array([estimate.worth(mask) for mask in masks]) - prices[kept][1:]
         if profits.min() > 0:
             break
-        estimate, kept[np.flatnonzero(kept)[1 + profits.argmin()]] = estimate.without(each[profits.argmin()]), False
+        worst = profits.argmin()
+        estimate = estimate.without(masks[worst])
+        kept[np.flatnonzero(kept)[1 + worst]] = False
     return estimate, kept

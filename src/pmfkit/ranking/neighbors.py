@@ -1,6 +1,8 @@
-"""Item-item collaborative filtering: items that the same people interacted with. It holds the long tail.
+"""Item-item collaborative filtering: items that the same people interacted with.
 
-With A the 0/1 matrix and n a row's count plus 1:   S_jk = Σ_i A_ij A_ik n_i^−a / (n_j^(1 − b) n_k^b)
+It captures the long tail, which a model of low rank cannot. With A the 0/1 matrix and n a row's count plus 1,
+
+    S_jk = Σ_i A_ij A_ik n_i^−a / (n_j^(1 − b) n_k^b)
 """
 
 import dataclasses
@@ -17,23 +19,26 @@ from pmfkit.ranking import tables
 from pmfkit.ranking.history import History
 from pmfkit.ranking.terms import ItemItem, Shared, Signal
 
-_NEAR, _NEAREST = 50, 20
-_FAINT = 0.02
+_NEAR, _NEAREST = 50, 20  # The entries in a row of N, and in a row of M.
+_SHARED_FLOOR = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Neighbors:
+    """The ranking term of item-item similarities. `Term` describes its methods."""
+
     needs_times: ClassVar[bool] = False
 
     tables: dict[str, Sparse]
-    """S is "neighbors". With N its near entries at b = ½ and M the nearest, "two hops" is M N and "shared neighbors"
-    is M Nᵀ, over the lengths of N's rows."""
+    """The table "neighbors" is S. Let N be the strongest entries of each row of S at b = ½, and M the very strongest.
+    Then "two hops" is M N, and "shared neighbors" is M Nᵀ over the lengths of N's rows.
+    """
     sizes: np.ndarray
-    """(3, items): each item's n, its Σ_i A_ij n_i^−a, and its Σ_k N_jk²."""
+    """Three rows over the items: each one's n, its Σ_i A_ij n_i^−a, and its Σ_k N_jk²."""
     powers: tuple[float, float] = (0.45, 0.3)
-    """a and b"""
+    """The exponents a and b."""
     decay: float = 0.5
-    """For the signals that follow a user's latest interactions."""
+    """In "recent neighbors", each interaction counts this much of the one after it."""
 
     @classmethod
     def fit(
@@ -48,10 +53,10 @@ class Neighbors:
         items = np.arange(history.interactions.columns)
         blank = cls({}, np.empty((3, len(items)), np.float32))
         asked = items if asked is None else asked
-        return blank._renewed(["neighbors", *further], history, items, asked, threads, support)
+        return blank._rebuilt(["neighbors", *further], history, items, asked, threads, support)
 
     def updated(self, history: History, items: np.ndarray, threads: int) -> Self:
-        return self._renewed(self.tables, history, items, items, threads)
+        return self._rebuilt(self.tables, history, items, items, threads)
 
     def reindexed(self, sources: np.ndarray) -> Self:
         moved = {name: tables.reindexed(table, sources) for name, table in self.tables.items()}
@@ -64,13 +69,15 @@ class Neighbors:
             **{name: ItemItem(table) for name, table in self.tables.items()},
             "close neighbors": ItemItem(self._squared),
             "recent neighbors": ItemItem(self.tables["neighbors"], self.decay),
-            "cohesion": Shared(self.sizes[2], _FAINT),
-            "choosiness": Shared(self.sizes[1] / self.sizes[0], _FAINT),
+            "cohesion": Shared(self.sizes[2], _SHARED_FLOOR),
+            "choosiness": Shared(self.sizes[1] / self.sizes[0], _SHARED_FLOOR),
         }
 
     def cosines(self, items: np.ndarray) -> Sparse:
-        """These items' rows of S, as the cosines of who interacted with them. A user counts n_i^−a."""
-        rows, (counts, masses, _), b = self.tables["neighbors"].take(items), self.sizes, self.powers[1]
+        """Return these items' rows of S, rescaled to cosines between columns of A in which user i weighs n_i^−a."""
+        counts, masses, _ = self.sizes
+        b = self.powers[1]
+        rows = self.tables["neighbors"].take(items)
         rows = tables.scaled(rows, counts[items] ** (1 - b) / np.sqrt(masses[items] + 1e-30))
         cosines = rows.values * counts[rows.indexes] ** b / np.sqrt(masses[rows.indexes] + 1e-30)
         return dataclasses.replace(rows, values=cosines.clip(max=1))
@@ -79,7 +86,7 @@ class Neighbors:
     def _squared(self) -> Sparse:
         return dataclasses.replace(self.tables["neighbors"], values=np.square(self.tables["neighbors"].values))
 
-    def _renewed(
+    def _rebuilt(
         self,
         names: Collection[str],
         history: History,
@@ -88,27 +95,36 @@ class Neighbors:
         threads: int,
         support: int = 1,
     ) -> Self:
-        """The `rows` of S and of the sizes, and the `asked` ones among them of the further tables."""
-        (a, b), interactions, made = self.powers, history.interactions, {}
+        """Return the term with some rows of the tables in `names` computed again from `history`.
 
-        def renew(
+        They are the `rows` of S and of the sizes, and the `asked` ones among those of the tables that derive from S.
+        """
+        a, b = self.powers
+        interactions = history.interactions
+        made = {}
+
+        def rebuild(
             name: str, rows: np.ndarray, left: Sparse, right: Sparse | Windows, scales: np.ndarray, support: int = 1
         ) -> None:
+            """Replace `rows` of the table `name` by the strongest entries of left · right · diag(scales)."""
             fresh = tables.product(left, right, scales, rows, tables.WIDTH, threads, support)
             made[name] = tables.with_rows(self.tables.get(name), rows, fresh)
 
-        sizes, lengths = self.sizes.copy(), history.counts
+        sizes = self.sizes.copy()
+        lengths = history.counts
         by_item = tables.in_columns(dataclasses.replace(interactions, weights=None), rows).transposed(threads)
         by_item = dataclasses.replace(by_item, values=((lengths + 1.0) ** -a).astype(np.float32)[by_item.indexes])
         counts, masses, cohesions = sizes
-        counts[rows], masses[rows] = np.diff(by_item.offsets)[rows] + 1, tables.sums(by_item)[rows]
+        counts[rows] = np.diff(by_item.offsets)[rows] + 1
+        masses[rows] = tables.sums(by_item)[rows]
         ones = np.ones(lengths.max(initial=0), np.float32)
         by_user = Windows(
             interactions.offsets[:-1], interactions.offsets[1:], np.zeros_like(lengths), interactions.indexes, ones
         )
-        renew("neighbors", rows, tables.scaled(by_item, counts ** (b - 1)), by_user, counts**-b, support)
+        rebuild("neighbors", rows, tables.scaled(by_item, counts ** (b - 1)), by_user, counts**-b, support)
 
         def nearest(items: np.ndarray, width: int) -> Sparse:
+            """Return S at b = ½, with the `width` strongest entries in the rows of `items` and none elsewhere."""
             every = np.arange(len(counts) + 1)
             diagonal = Sparse(every, every[:-1].astype(np.int32), counts ** (0.5 - b), None, len(counts))
             found = tables.product(diagonal, made["neighbors"], counts ** (b - 0.5), items, width, threads)
@@ -122,8 +138,8 @@ class Neighbors:
         squares = tables.sums(dataclasses.replace(near, values=np.square(near.values)))
         cohesions[rows] = squares[rows]
         if "two hops" in names:
-            renew("two hops", asked, first, near, np.ones(len(counts)))
+            rebuild("two hops", asked, first, near, np.ones(len(counts)))
         if "shared neighbors" in names:
             left, right = (tables.scaled(each, (squares + 1e-30) ** -0.5) for each in (first, near))
-            renew("shared neighbors", asked, left, right.transposed(threads), counts**0.1)
+            rebuild("shared neighbors", asked, left, right.transposed(threads), counts**0.1)
         return dataclasses.replace(self, tables=made, sizes=sizes)

@@ -36,8 +36,12 @@ _PANELS_AT_A_TIME = 64
 
 
 def laid_out(counts: np.ndarray, vectors: np.ndarray) -> Items:
-    """Popular items go first, which raises the bar early."""
-    order, places = np.argsort(-counts, kind="stable").astype(np.int32), np.empty(len(counts), np.int32)
+    """Arrange the items' exposure vectors for the scan.
+
+    The most popular go first, which fills the lists with good scores early, so that more of the rest are skipped.
+    """
+    order = np.argsort(-counts, kind="stable").astype(np.int32)
+    places = np.empty(len(counts), np.int32)
     places[order] = np.arange(len(counts))
     items = np.pad(order, (0, -len(counts) % STRETCH), "edge")
     panels = aligned_zeros(len(items) // PANEL, vectors.shape[1], PANEL)
@@ -47,10 +51,14 @@ def laid_out(counts: np.ndarray, vectors: np.ndarray) -> Items:
 
 
 class Scan:
+    """The search of all items for each user's best under one blend. It keeps what requests can share."""
+
     def __init__(self, items: Items, blend: Blend, signals: Sequence[Signal]) -> None:
-        self._items, self._blend, self._formula = items, blend, _formula(items, blend, signals)
-        self._spread = [signal for signal in signals if isinstance(signal, ItemItem)]
-        filled = [signal.table for signal in self._spread] + [tables.empty(0)] * (MOST_TABLES - len(self._spread))
+        self._items, self._blend = items, blend
+        self._formula = _formula(items, blend, signals)
+        self._item_item = [signal for signal in signals if isinstance(signal, ItemItem)]
+        padding = [tables.empty(0)] * (MOST_TABLES - len(self._item_item))
+        filled = [signal.table for signal in self._item_item] + padding
         self._tables = tuple(tables.arrays(table) for table in filled)
         self._spare: list[Workspace] = []  # Fresh memory costs a page fault for every thousand scores.
 
@@ -64,20 +72,20 @@ class Scan:
         liking: Liking,
         threads: int,
     ) -> Lists:
-        formula, (scores, places), slopes = (
-            self._shifted(shifts),
-            unfilled(len(history), n),
-            self._blend.slopes(context),
-        )
+        """Return each user's `n` best items and their log scores. `Scorer.top` describes the arguments."""
+        formula = self._shifted(shifts)
+        slopes = self._blend.slopes(context)
+        scores, places = unfilled(len(history), n)
 
         def fill(b: slice) -> None:
             own = history if b.stop - b.start == len(history) else history.take(b)
             assert own.vectors is not None
-            interactions, weights = own.interactions, np.empty((len(self._spread), len(own.values)), np.float32)
-            for row, signal in enumerate(self._spread):
+            weights = np.empty((len(self._item_item), len(own.values)), np.float32)
+            for row, signal in enumerate(self._item_item):
                 weights[row] = signal.weights(own)
-            vectors, skipped = np.ascontiguousarray(own.vectors), (skips.offsets[b.start :], skips.indexes)
-            users = Users(vectors, interactions.offsets, interactions.indexes, weights, slopes[b], *skipped)
+            vectors = np.ascontiguousarray(own.vectors)
+            skipped = skips.offsets[b.start :], skips.indexes
+            users = Users(vectors, own.interactions.offsets, own.interactions.indexes, weights, slopes[b], *skipped)
             theirs = Liking(liking.users[b], liking.items, liking.thresholds[b], liking.user_stds[b], liking.item_stds)
             work = self._workspace(len(own))
             blending.top_blended(self._items, self._tables, formula, users, theirs, work, Found(scores[b], places[b]))
@@ -87,6 +95,7 @@ class Scan:
         return Lists.of(scores + self._blend.levels(context)[:, None], places, self._items.items)
 
     def _shifted(self, shifts: np.ndarray) -> Formula:
+        """Return the formula with each item's shift added to its log score."""
         if not shifts.any():
             return self._formula
         columns, highs = self._formula.columns.copy(), self._formula.highs.copy()
@@ -95,6 +104,7 @@ class Scan:
         return self._formula._replace(columns=columns, highs=highs)
 
     def _workspace(self, users: int) -> Workspace:
+        """Return scratch memory for so many users: a spare one if that is large enough, or else a new one."""
         with contextlib.suppress(IndexError):
             if len((work := self._spare.pop()).bounds) >= users:
                 return work
@@ -102,23 +112,29 @@ class Scan:
 
 
 def _formula(items: Items, blend: Blend, signals: Sequence[Signal]) -> Formula:
-    propensity, order, square = signals[0], items.items, blend.weights[:, :-CONTEXT]
+    """Work out, for each item in the scan's order, the parts of its log score that are the same for every user."""
+    propensity = signals[0]
     assert isinstance(propensity, Propensity)
-    values = [signal.values[order] for signal in signals if isinstance(signal, Shared)]
-    columns, personal = aligned_zeros(SHARED + len(values), len(order)), len(signals) - len(values)
-    for t, own in enumerate(values, personal):
-        columns[SHARED + t - personal] = np.log(np.maximum(own, blend.least[t]) * blend.gains[t] + blend.floors[t])
+    order = items.items
+    quadratic = blend.weights[:, :-CONTEXT]
+    shared_values = [signal.values[order] for signal in signals if isinstance(signal, Shared)]
+    personal = len(signals) - len(shared_values)  # The signals that depend on the user come first.
+
+    columns = aligned_zeros(SHARED + len(shared_values), len(order))
     shared = columns[SHARED:]
-    columns[BASES] = np.einsum("tp,tp->p", shared, np.einsum("ts,sp->tp", square[personal:, personal:], shared))
-    columns[BASES, len(items.places) :] = -np.inf
-    columns[LEVELS], columns[TILTS] = propensity.levels[order], np.einsum("t,tp->p", square[0, personal:], shared)
+    for t, values in enumerate(shared_values, personal):
+        shared[t - personal] = np.log(np.maximum(values, blend.least[t]) * blend.gains[t] + blend.floors[t])
+    columns[BASES] = np.einsum("tp,tp->p", shared, np.einsum("ts,sp->tp", quadratic[personal:, personal:], shared))
+    columns[BASES, len(items.places) :] = -np.inf  # The padding is never listed.
+    columns[LEVELS] = propensity.levels[order]
+    columns[TILTS] = np.einsum("t,tp->p", quadratic[0, personal:], shared)
     columns[LENGTHS] = np.sqrt(np.einsum("jk,jk->j", items.vectors, items.vectors))[order]
     lows, highs = _extremes(columns, np.min), _extremes(columns, np.max)
-    return Formula(blend.gains, blend.floors, square[:personal].copy(), columns, lows, highs)
+    return Formula(blend.gains, blend.floors, quadratic[:personal].copy(), columns, lows, highs)
 
 
 def _extremes(columns: np.ndarray, extreme: Callable[..., np.ndarray]) -> np.ndarray:
-    """Of each stretch."""
+    """Apply `np.min` or `np.max` to each stretch of items in each row, and pad the result to whole vectors."""
     count = columns.shape[1] // STRETCH
     out = np.zeros((len(columns), padded(count)), np.float32)
     out[:, :count] = extreme(columns.reshape(len(columns), count, STRETCH), axis=2)

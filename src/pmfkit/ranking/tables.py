@@ -11,6 +11,8 @@ from pmfkit.kernels.item_item import Matrix, Windows
 from pmfkit.threads import blocks, run
 
 WIDTH = 100
+"""The most entries in a row of a table."""
+
 _MOST_ENTRIES = 20_000_000  # Of a table. A huge catalogue gets narrower rows.
 _LONGEST = 256  # A longer history is sampled. It would cost the most, and say the least about any one pair.
 _ROWS_PER_TASK = 512
@@ -25,13 +27,15 @@ def product(
     threads: int,
     support: int = 1,
 ) -> Sparse:
-    """The `width` largest entries off the diagonal in each of `rows` of left · right · diag(scales).
+    """Return these `rows` of left · right · diag(scales), each with only its `width` largest entries off the diagonal.
 
     An entry that is the sum of fewer than `support` terms is left out.
     """
     if isinstance(right, Sparse):
         right = Windows(right.offsets[:-1], right.offsets[1:], right.offsets[:-1], right.indexes, right.values)
-    count, scales, matrix = len(scales), scales.astype(np.float32), arrays(left)
+    count = len(scales)
+    scales = scales.astype(np.float32)
+    matrix = arrays(left)
     width = max(1, min(width, count - 1, max(10, _MOST_ENTRIES // count)))
 
     def part(block: slice) -> Sparse:
@@ -45,50 +49,55 @@ def product(
 
 
 def empty(columns: int) -> Sparse:
-    """With no rows."""
+    """Return a matrix with so many columns and no rows."""
     return Sparse(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), None, columns)
 
 
 def in_columns(matrix: Sparse, columns: np.ndarray) -> Sparse:
-    """Without the entries of the other columns."""
+    """Return the matrix with only its entries in these `columns`. Its shape stays the same."""
     wanted = np.zeros(matrix.columns, bool)
     wanted[columns] = True
     return matrix if wanted.all() else matrix.only(np.flatnonzero(wanted[matrix.indexes]))
 
 
 def scaled(table: Sparse, factors: np.ndarray) -> Sparse:
-    """Each row times its factor."""
+    """Return the table with each row multiplied by its factor."""
     return dataclasses.replace(
         table, values=table.values * np.repeat(factors.astype(np.float32), np.diff(table.offsets))
     )
 
 
 def arrays(table: Sparse) -> Matrix:
-    """Read-only views, so that kernels see one type wherever a table came from."""
+    """Return the table's arrays as read-only views, so that a kernel sees one type wherever a table came from."""
     offsets, indexes, values = table.offsets.view(), table.indexes.view(), table.values.view()
     offsets.flags.writeable = indexes.flags.writeable = values.flags.writeable = False
     return offsets, indexes, values
 
 
 def sums(table: Sparse) -> np.ndarray:
-    """Of each row."""
-    out, filled = np.zeros(table.rows, np.float32), np.diff(table.offsets) > 0
+    """Return the sum of each row's values."""
+    out = np.zeros(table.rows, np.float32)
+    filled = np.diff(table.offsets) > 0
     out[filled] = np.add.reduceat(table.values, table.offsets[:-1][filled])
     return out
 
 
 def stacked(tables: Sequence[Sparse]) -> Sparse:
-    """One under the other."""
+    """Return one matrix with the rows of all the `tables`, in order."""
     offsets = offsets_of(np.concatenate([np.diff(table.offsets) for table in tables]))
     indexes, values = np.concatenate([t.indexes for t in tables]), np.concatenate([t.values for t in tables])
     return Sparse(offsets, indexes, values, None, tables[0].columns)
 
 
 def with_rows(table: Sparse | None, rows: np.ndarray, fresh: Sparse) -> Sparse:
-    """`table`, with the rows of `fresh` in place of the ascending `rows`. With no table, the others are empty."""
+    """Return `table` with the rows of `fresh` in place of its ascending `rows`.
+
+    If there is no table yet, the result is square, and its other rows are empty.
+    """
     if table is None or len(rows) == table.rows:
         return dataclasses.replace(fresh, offsets=fresh.offsets[rows.searchsorted(np.arange(fresh.columns + 1))])
-    counts, others = np.diff(table.offsets), np.delete(np.arange(table.rows), rows)
+    counts = np.diff(table.offsets)
+    others = np.delete(np.arange(table.rows), rows)
     counts[rows] = np.diff(fresh.offsets)
     out = offsets_of(counts), np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.float32)
     item_item.copy_rows(arrays(table), others, out, others)
@@ -97,7 +106,7 @@ def with_rows(table: Sparse | None, rows: np.ndarray, fresh: Sparse) -> Sparse:
 
 
 def reindexed(table: Sparse, sources: np.ndarray) -> Sparse:
-    """See `Term.reindexed`."""
+    """Return the table over other items. `sources` has each one's old index, or one past the last if it is new."""
     if np.array_equal(sources, np.arange(table.rows)):
         return table
     targets = np.full(table.rows + 1, -1, np.int32)

@@ -14,7 +14,7 @@ _SCORES_PER_TASK = 2_000_000
 
 @dataclass(frozen=True)
 class Lists:
-    """One entry for each listed item, by query and then by position."""
+    """Top-N lists. Each array has an entry for each listed item, sorted by query and then by position from 1."""
 
     queries: np.ndarray
     positions: np.ndarray
@@ -23,35 +23,37 @@ class Lists:
 
     @classmethod
     def of(cls, scores: np.ndarray, places: np.ndarray, items: np.ndarray) -> "Lists":
-        """From what a kernel filled in: a row for each query, of places among `items`, padded with -1."""
+        """Collect what a kernel filled in: a row for each query, of scores and of places in `items` or else -1."""
         listed = places >= 0
         rows, columns = np.nonzero(listed)
         return cls(rows, columns + 1, items.take(places[listed]), scores[listed])
 
     def pairs(self, queries: int, items: int) -> Sparse:
-        """A row for each query."""
+        """Return the lists as a sparse matrix of scores, with so many `queries` as rows and `items` as columns."""
         return Sparse(self.queries.searchsorted(np.arange(queries + 1)), self.items, self.scores, None, items)
 
     def judged(self, queries: np.ndarray, items: np.ndarray, wanted: np.ndarray, n: int) -> np.ndarray:
-        """Each query's nDCG, precision and recall at `n`, as three rows.
+        """Return each query's nDCG, precision and recall at `n`, as three rows.
 
-        `queries` and `items` are the relevant pairs, and `wanted` says how many each query has.
+        `queries` and `items` are the relevant pairs, and `wanted` says how many of them each query has.
         """
-        keys, listed = np.sort((queries.astype(np.int64) << 32) + items), (self.queries << 32) + self.items
-        hit = keys.take(keys.searchsorted(listed), mode="clip") == listed
-        ideals = np.cumsum(1 / np.log2(2 + np.arange(min(n, wanted.max()))))[np.minimum(wanted, n) - 1]
-        gains = np.bincount(self.queries[hit], 1 / np.log2(1 + self.positions[hit]), len(wanted))
-        hits = np.bincount(self.queries[hit], minlength=len(wanted))
-        return np.array([gains / ideals, hits / n, hits / wanted])
+        relevant = np.sort((queries.astype(np.int64) << 32) + items)
+        listed = (self.queries << 32) + self.items
+        is_hit = relevant.take(relevant.searchsorted(listed), mode="clip") == listed
+        discounts = 1 / np.log2(2 + np.arange(min(n, wanted.max())))
+        ideal_gains = np.cumsum(discounts)[np.minimum(wanted, n) - 1]
+        gains = np.bincount(self.queries[is_hit], 1 / np.log2(1 + self.positions[is_hit]), len(wanted))
+        hits = np.bincount(self.queries[is_hit], minlength=len(wanted))
+        return np.array([gains / ideal_gains, hits / n, hits / wanted])
 
 
 def unfilled(queries: int, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The scores and places that a kernel starts from."""
+    """Return the empty lists that a kernel fills in: a row for each query, of scores of −∞ and places of -1."""
     return np.full((queries, max(n, 1)), -np.inf, np.float32), np.full((queries, max(n, 1)), -1, np.int32)
 
 
 def best_of(scored: Sparse, n: int) -> Lists:
-    """The `n` entries of each row that have the highest values."""
+    """Return a list for each row of `scored`, of the `n` columns with the highest values. −∞ is never listed."""
     scores, places = unfilled(scored.rows, min(n, np.diff(scored.offsets).max(initial=0)))
     top.best_entries(scored.offsets, scored.values.astype(np.float32, copy=False), scores, places)
     return Lists.of(scores, places, scored.indexes)
@@ -64,7 +66,11 @@ def top_lists(
     n: int,
     allowed: np.ndarray | None,
 ) -> Lists:
-    """By the dot product. Each query skips the items of its row of `skips`, and `allowed` is a mask of items."""
+    """Return, for each vector in `queries`, the `n` items of the catalogue with the highest dot product plus base.
+
+    Each query skips the items in its row of `skips`. `allowed` is a mask of the items that may be listed, or None for
+    all.
+    """
     count = len(catalogue.items)
     closed = np.full(catalogue.bases.size, top.ALL_LANES, np.uint16)
     closed[slice(count) if allowed is None else catalogue.places[allowed]] = 0

@@ -1,4 +1,7 @@
-"""What is popular now. Time is told by how many interactions came later, so its unit does not matter."""
+"""What is popular now: each item's count of interactions, with the older ones counting less.
+
+Time is measured by how many interactions came later, so its unit and any quiet years do not matter.
+"""
 
 import dataclasses
 from collections.abc import Collection
@@ -11,21 +14,23 @@ from pmfkit.ranking.history import History
 from pmfkit.ranking.terms import Shared, Signal
 from pmfkit.threads import blocks, run
 
-_TICKS = 1000
-_SAMPLE = 200_000
+_TICKS = 1000  # The clock ticks each time that another thousandth of the interactions has passed.
+_SAMPLE = 200_000  # So many times are enough to find their quantiles.
 _INTERACTIONS_PER_TASK = 500_000
 
 
 @dataclass(frozen=True, eq=False)
 class Trend:
+    """The ranking term of recent popularity. `Term` describes its methods."""
+
     needs_times: ClassVar[bool] = True
 
     counts: np.ndarray
-    """(half-lives, items): each item's interactions, faded with age."""
+    """Each item's decayed count for each half-life, with shape (half-lives, items)."""
     clock: np.ndarray
-    """Evenly spaced quantiles of the interactions' times."""
+    """The times of the ticks, which are evenly spaced quantiles of the interactions' times."""
     half_lives: tuple[float, ...] = (0.01, 0.05, 0.25)
-    """As shares of all interactions."""
+    """Each is a share of all the interactions."""
 
     @classmethod
     def fit(
@@ -69,9 +74,10 @@ class Trend:
         return {f"trend {life:.0%}": Shared(counts) for life, counts in zip(self.half_lives, self.counts, strict=True)}
 
     def idleness(self, history: History) -> np.ndarray:
-        """How many ticks of the clock have passed since each user's last interaction."""
+        """Return how many ticks of the clock have passed since each user's last interaction, or 0 if they have none."""
         assert history.times is not None
-        ticks, active = np.zeros(len(history)), history.counts > 0
+        ticks = np.zeros(len(history))
+        active = history.counts > 0
         lasts = np.maximum.reduceat(history.times, history.interactions.offsets[:-1][active])
         ticks[active] = len(self.clock) - self.clock.searchsorted(lasts, "right")
         return ticks
