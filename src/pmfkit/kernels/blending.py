@@ -2,11 +2,12 @@
 
 Signal 0 is a dot product, the next are sums of rows of item-item tables, and the rest are the same for every user.
 With z_t = log(gain_t · x_t + floor_t), an item's log score is a quadratic in z. A table's signal has a floor of 1,
-and so adds nothing to the many items that a user's rows do not reach. Those take a short sum, and the rest a long one.
+and so adds nothing to the many items that are in none of the rows of the user's items. Their log score is the *short
+sum*, without the tables' terms. The other items are *reached*, and take the *long sum* of all the terms.
 
 The dot product costs the most. It cannot pass the product of the vectors' lengths, which bounds the score. Past the
 most popular items, it is worked out only where that bound could enter the list. The reached items go first, since
-they raise the bar.
+they raise the *bar*: the lowest score in the user's list so far, which any other item has to beat.
 """
 
 import math
@@ -63,17 +64,19 @@ _sums = types.UniTuple(vector, 2 * FEW)
 
 
 def _first_few(code: Code, users: Any) -> list[Any]:
+    """Load the first FEW indexes in `users`."""
     return [code.ir.load(code.address(users, INT64(0), INT64(r))) for r in range(FEW)]
 
 
 @instruction(_sums)
 def _no_dots(code: Code) -> Any:
+    """Return sums of zero, for FEW users' dot products with one panel of items."""
     return [code.splat(0.0)] * (2 * FEW)
 
 
 @instruction(_sums)
 def _add_dots(code: Code, sums: Any, vectors: Any, users: Any, k: Any, panels: Any, row: Any) -> Any:
-    """sums + vectors[users[:FEW], k] ⊗ panels[row]"""
+    """Return sums + vectors[users[:FEW], k] ⊗ panels[row], which adds dimension k to the dot products."""
     halves = [code.load(panels, row, INT64(start)) for start in (0, WIDTH)]
     factors = [code.ir.load(code.address(vectors, user, k)) for user in _first_few(code, users)]
     return [code.call("fmuladd", factors[at // 2], halves[at % 2], old) for at, old in enumerate(sums)]
@@ -81,6 +84,7 @@ def _add_dots(code: Code, sums: Any, vectors: Any, users: Any, k: Any, panels: A
 
 @instruction(types.void)
 def _store_dots(code: Code, dots: Any, users: Any, column: Any, sums: Any) -> None:
+    """Write the `sums` of the first FEW `users` to their rows of `dots`, from `column` on."""
     rows = _first_few(code, users)
     for at, value in enumerate(sums):
         code.store(dots, rows[at // 2], code.plus(column, at % 2 * WIDTH), value)
@@ -88,20 +92,25 @@ def _store_dots(code: Code, dots: Any, users: Any, column: Any, sums: Any) -> No
 
 @subroutine
 def _log_liking(liking: Liking, user: int, item: int) -> float:
-    margin = score(liking.users, user, liking.items, item) - liking.thresholds[user]
-    z = max(margin / (liking.user_stds[user] * liking.item_stds[item]), _HOPELESS)
+    """Return the log of the chance that the user likes the item."""
+    excess = score(liking.users, user, liking.items, item) - liking.thresholds[user]
+    z = max(excess / (liking.user_stds[user] * liking.item_stds[item]), _HOPELESS)
     return np.log(np.float32(0.5) * math.erfc(z * np.float32(-math.sqrt(0.5))))
 
 
 @kernel
 def add_log_likings(liking: Liking, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> None:
+    """Add to each of `scores` the log of the chance that its user likes its item."""
     for p in range(len(scores)):
         scores[p] += _log_liking(liking, np.int64(users[p]), np.int64(items[p]))
 
 
 @subroutine
 def _offer(liking: Liking, user: int, item: int, place: int, value: float, found: Found) -> None:
-    """The chance of liking can only lower a score, so it is worked out for few items."""
+    """Add the log chance of liking to the item's log score `value`, and list the item if it then beats the bar.
+
+    That chance can only lower a score, so callers offer only the few items that beat the bar without it.
+    """
     if len(liking.users):
         value += _log_liking(liking, user, item)
     if value > found.scores[user, 0]:
@@ -110,7 +119,7 @@ def _offer(liking: Liking, user: int, item: int, place: int, value: float, found
 
 @subroutine
 def _multiply(items: Items, users: Users, count: int, start: int, work: Workspace) -> None:
-    """Fill the `dots` of the first `count` hopeful users with the stretch at `start`."""
+    """Fill `work.dots` with the dot products of the first `count` hopeful users and the stretch of items at `start`."""
     hopeful, rank = work.hopeful, users.vectors.shape[1]
     for at in range(count, count + FEW):
         hopeful[at] = hopeful[0]
@@ -124,24 +133,26 @@ def _multiply(items: Items, users: Users, count: int, start: int, work: Workspac
 
 @subroutine
 def _length(users: Users, user: int) -> float:
+    """Return the length of the user's exposure vector."""
     return np.sqrt(dot(users.vectors, user, users.vectors, user, users.vectors.shape[1]))
 
 
 @subroutine
 def _z0(formula: Formula, dots: Any, levels: Any) -> Any:
+    """Return z_0, the exposure signal's z, for a vector of dot products and their items' popularity `levels`."""
     return log((maximum(dots, 0.0) + levels) * formula.gains[0] + formula.floors[0])
 
 
 @subroutine
 def _summit(bend: float, slope: Any, low: Any, high: Any) -> Any:
-    """The greatest z (bend · z + slope) for z from `low` to `high`."""
+    """Return the greatest value of z · (bend · z + slope) for z from `low` to `high`."""
     z = minimum(maximum(slope * (np.float32(-0.5) / bend), low), high)
     return maximum(maximum(low * (low * bend + slope), high * (high * bend + slope)), z * (z * bend + slope))
 
 
 @subroutine
 def _slot(work: Workspace, item: int, free: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """The item's slot, and the first that is then free. It has no branch to mispredict."""
+    """Return the item's slot, which is `free` if it had none, and the next free one, with no branch to mispredict."""
     slot = np.uint64(work.slots[item])
     is_new = np.uint64(slot == 0)
     slot += is_new * free
@@ -151,6 +162,7 @@ def _slot(work: Workspace, item: int, free: np.uint64) -> tuple[np.uint64, np.ui
 
 @subroutine
 def _add_rows(table: Matrix, users: Users, user: int, t: int, free: np.uint64, work: Workspace) -> np.uint64:
+    """Add the table's rows of the user's items, each times its weight, to `work.sums[t]`. Return the next free slot."""
     (offsets, indexes, values), stop, signal = table, users.offsets[user + 1], np.uint64(t)
     for p in range(users.offsets[user], stop):
         weight, row = users.weights[t, p], users.items[p]
@@ -164,13 +176,17 @@ def _add_rows(table: Matrix, users: Users, user: int, t: int, free: np.uint64, w
 
 @subroutine
 def _take(values: np.ndarray, indexes: np.ndarray, out: np.ndarray) -> None:
+    """Set out[i] = values[indexes[i]] for each i."""
     for i in range(np.uint64(len(indexes))):
         out[i] = values[indexes[i]]
 
 
 @subroutine
 def _blend_block(formula: Formula, slopes: np.ndarray, start: int, places: np.ndarray, work: Workspace) -> None:
-    """Fill `block` for the slots from `start` on. Its bases and tilts then hold all of the long sum but z_0."""
+    """Fill `work.block` for the reached items in the slots from `start` on, whose places are `places`.
+
+    Afterwards its BASES hold the terms of the long sum that lack z_0, and its TILTS hold the slope of z_0.
+    """
     logs, block, columns, (personal, signals) = work.logs, work.block, formula.columns, formula.weights.shape
     for row in range(len(columns)):
         if row != TILTS:
@@ -192,7 +208,10 @@ def _blend_block(formula: Formula, slopes: np.ndarray, start: int, places: np.nd
 def _dot_hopeful(
     items: Items, formula: Formula, users: Users, user: int, chosen: np.ndarray, bar: float, work: Workspace
 ) -> None:
-    """logs[0] = the dot products of the `chosen` items, or any that leave their scores under the `bar`."""
+    """Set `work.logs[0]` to the user's dot product with each `chosen` item that could beat the `bar`.
+
+    Any other item may get an upper bound in its place, which leaves its score under the bar.
+    """
     block, places, dots, count, bend = work.block, work.indexes[0], work.logs[0], 0, formula.weights[0, 0]
     length, low, rank = _length(users, user), _z0(formula, splat(0.0), splat(0.0)), users.vectors.shape[1]
     for i in range(np.uint64(len(chosen))):
@@ -224,6 +243,7 @@ def _offer_reached(
     work: Workspace,
     found: Found,
 ) -> None:
+    """Score the reached items in the slots from `first` to `stop`, and offer those that beat the bar to the user."""
     block, bend = work.block, formula.weights[0, 0]
     for start in range(first, stop, BLOCK):
         chosen = work.reached[start : min(start + BLOCK, stop)]
@@ -243,7 +263,7 @@ def _offer_reached(
 
 @subroutine
 def _close(items: Items, user: int, stop: int, work: Workspace) -> None:
-    """Mark the places of the slots in use, and free those."""
+    """Mark the items in the slots before `stop` as done, so that the user's scan skips them, and free the slots."""
     closed = work.closed[user]
     for stretch in range(len(closed)):
         closed[stretch] = 0
@@ -257,7 +277,7 @@ def _close(items: Items, user: int, stop: int, work: Workspace) -> None:
 
 @subroutine
 def _bound(formula: Formula, users: Users, user: int, work: Workspace) -> None:
-    """What no short sum of each stretch can pass."""
+    """Fill `work.bounds[user]` with an upper bound on the short sums of each stretch of items."""
     lows, highs, bend, personal = formula.lows, formula.highs, formula.weights[0, 0], len(formula.weights)
     slopes, length = users.slopes[user], _length(users, user)
     for stretch in range(lows.shape[1]):
@@ -280,7 +300,7 @@ def _bound(formula: Formula, users: Users, user: int, work: Workspace) -> None:
 
 @subroutine
 def _short_sums(formula: Formula, slopes: np.ndarray, start: int, dots: np.ndarray) -> None:
-    """Turn the `dots` of the stretch at `start` into log scores."""
+    """Turn one user's dot products with the stretch of items at `start` into log scores, in place."""
     columns, bend, personal = formula.columns, formula.weights[0, 0], len(formula.weights)
     for at in range(0, STRETCH, WIDTH):
         z = _z0(formula, load(dots, 0, at), load(columns, LEVELS, start + at))
@@ -295,6 +315,7 @@ def _short_sums(formula: Formula, slopes: np.ndarray, start: int, dots: np.ndarr
 def _offer_stretch(
     items: Items, formula: Formula, users: Users, liking: Liking, stretch: int, work: Workspace, found: Found
 ) -> None:
+    """Score one stretch of items for each user whose bound on it beats the bar, and offer the items that do."""
     start, count = stretch * STRETCH, 0
     for user in range(len(found.scores)):
         work.hopeful[count] = user
@@ -324,7 +345,10 @@ def top_blended(
     work: Workspace,
     found: Found,
 ) -> None:
-    """Fill `found`. There are always MOST_TABLES `tables`, so that one compilation serves every blend."""
+    """Fill `found` with each user's best items and their log scores, best first.
+
+    There are always MOST_TABLES `tables`, of which the unused are empty, so that one compilation serves every blend.
+    """
     for user in range(len(found.scores)):
         work.hopeful[user] = user
     for start in range(0, work.head, STRETCH):

@@ -1,6 +1,6 @@
 """An inexact row solve, by conjugate gradients. A step costs ratings × rank, where an exact solve costs × rank².
 
-A row x, which is its factors and then its bias, goes down
+A row x, which is its factors and then its bias, is moved so as to lower
 
     f(x) = Σ_p w_p (t_p − x·φ_p)² + Σ_k precision_k · x_k²      φ_p = (table[j_p], lead)
 
@@ -28,6 +28,8 @@ from pmfkit.kernels.simd import (
 )
 
 # Rows of `Scratch.vectors`. Each has padded factors, and then a vector that starts with the bias.
+# START is the row as it came, WAY is the sum of the steps so far, and ROW is the present point.
+# PULL is −½∇f there, DIRECTION is the next step's, and SCALES and CENTER are the preconditioner.
 START, WAY, ROW, PULL, DIRECTION, SCALES, CENTER = range(7)
 # Rows of `Scratch.ratings`. FIRST has the residuals of START, MOVED the scores of WAY, and RESIDUALS those of ROW.
 WEIGHTS, FIRST, MOVED, RESIDUALS, SCORES = range(5)
@@ -61,7 +63,7 @@ class Quadratic(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """The row in hand. Its ratings are filled up to whole vectors by others of no weight."""
+    """One thread's memory for the row being solved. Ratings of no weight pad the row's own to whole vectors."""
 
     vectors: np.ndarray
     ratings: np.ndarray
@@ -75,7 +77,7 @@ def scratch(rank: int, longest: int) -> Scratch:
 
 @instruction(vector)
 def _totals(code: Code, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The `total` of each of four vectors, in the first four lanes, for the price of two."""
+    """Return the `total` of each of four vectors, in the first four lanes, for the price of two."""
 
     def merged(left: Any, right: Any, bit: int) -> Any:
         lanes = [lane + WIDTH * bool(lane & bit) for lane in range(WIDTH)]
@@ -90,7 +92,7 @@ def _totals(code: Code, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @inlined
 def _score(f: Quadratic, work: Scratch, count: int, source: int) -> None:
-    """SCORES = Φ · vectors[source]. Four ratings share each load of the vector."""
+    """Set SCORES to each rating's φ times vectors[source]. Four ratings share each load of the vector."""
     table, vectors, js = f.table, work.vectors, work.neighbors
     bias = vectors[source, table.shape[1]] * f.lead
     for p in range(0, count, 4):
@@ -105,7 +107,7 @@ def _score(f: Quadratic, work: Scratch, count: int, source: int) -> None:
 
 @inlined
 def _pull(f: Quadratic, work: Scratch, count: int) -> None:
-    """PULL = −½∇f at ROW, from its RESIDUALS."""
+    """Set PULL to −½∇f at ROW, from its RESIDUALS. It overwrites SCORES."""
     table, vectors, ratings, js = f.table, work.vectors, work.ratings, work.neighbors
     width, bias, terms = table.shape[1], splat(0.0), ratings[SCORES]
     for k in range(0, width + WIDTH, WIDTH):
@@ -124,7 +126,7 @@ def _pull(f: Quadratic, work: Scratch, count: int) -> None:
 
 @inlined
 def _precondition(f: Quadratic, work: Scratch, count: int, floor: float) -> None:
-    """SCALES inverts the Hessian's diagonal, once the neighbours' CENTER is moved into the bias.
+    """Set SCALES to the inverse of the Hessian's diagonal, once the φ's mean, CENTER, is moved into the bias.
 
     Non-negative factors all share a large mean, which would otherwise dwarf the rest of the curvature.
     """
@@ -151,7 +153,7 @@ def _precondition(f: Quadratic, work: Scratch, count: int, floor: float) -> None
 
 @inlined
 def _turn(vectors: np.ndarray, width: int, before: float) -> float:
-    """The next conjugate DIRECTION, and the slope along it. `before` was the last slope."""
+    """Set DIRECTION to the next conjugate direction, and return the slope along it. `before` was the last slope."""
     slopes = shifts = splat(0.0)
     bias_pull = vectors[PULL, width]
     for k in range(0, width, WIDTH):
@@ -168,7 +170,7 @@ def _turn(vectors: np.ndarray, width: int, before: float) -> float:
 
 @inlined
 def _squares(weights: np.ndarray, table: np.ndarray, row: int, length: int) -> float:
-    """Σ weights[0] · table[row]²"""
+    """Return Σ_k weights[0, k] · table[row, k]², for k below `length`."""
     sums = splat(0.0)
     for k in range(0, length, WIDTH):
         sums += load(weights, 0, k) * load(table, row, k) * load(table, row, k)
@@ -177,6 +179,7 @@ def _squares(weights: np.ndarray, table: np.ndarray, row: int, length: int) -> f
 
 @inlined
 def _add(table: np.ndarray, target: int, times: float, source: int, length: int) -> None:
+    """Add `times` the row `source` of `table` to its row `target`."""
     for k in range(0, length, WIDTH):
         store(table, target, k, load(table, target, k) + load(table, source, k) * times)
 
@@ -206,7 +209,7 @@ def _descend(f: Quadratic, work: Scratch, count: int, floor: float) -> None:
 
 @inlined
 def _take_up(problem: Problem, f: Quadratic, work: Scratch, rows: np.ndarray, i: int) -> int:
-    """Put row i in hand, and return its count."""
+    """Load row i and its ratings into `work`, compute their residuals, and return how many they are."""
     vectors, ratings, rank, width = work.vectors, work.ratings, rows.shape[1] - 1, f.table.shape[1]
     first, count = np.uint64(problem.offsets[i]), problem.offsets[i + 1] - problem.offsets[i]
     for p in range(np.uint64(count)):
@@ -234,7 +237,7 @@ def _take_up(problem: Problem, f: Quadratic, work: Scratch, rows: np.ndarray, i:
 
 @inlined
 def _land(f: Quadratic, work: Scratch, count: int, floor: float, reach: float) -> None:
-    """ROW goes `reach` times its WAY from the START, and then up to the floor."""
+    """Set ROW to START + reach · WAY, raise any factor that is below the floor, and update the RESIDUALS."""
     vectors, ratings, width, lifts = work.vectors, work.ratings, f.table.shape[1], splat(0.0)
     for p in range(0, count, WIDTH):
         store(ratings, RESIDUALS, p, load(ratings, FIRST, p) - load(ratings, MOVED, p) * reach)
@@ -260,7 +263,10 @@ def improve_rows(
     errors: np.ndarray,
     work: Scratch,
 ) -> None:
-    """out[i] is better than rows[i], and errors[i] is its Σ w (t − x·φ)², for i from `first` to `last`."""
+    """Improve the rows from `first` to `last`, so that out[i] has a lower f than rows[i].
+
+    errors[i] becomes the new row's Σ w (t − x·φ)².
+    """
     vectors, ratings, rank, width = work.vectors, work.ratings, rows.shape[1] - 1, f.table.shape[1]
     size, row, residuals = width + WIDTH, np.int64(ROW), np.int64(RESIDUALS)
     for i in range(first, last):

@@ -12,14 +12,17 @@ _SLAB = 256  # Rows. BLAS multiplies so few where they lie, and would first copy
 
 
 def by_blocks[R](function: Callable[[slice], R], rows: int, threads: int) -> list[R]:
-    """Equal blocks, an even number of them, and large enough to be worth waking a thread for."""
+    """Call `function` on each block of the rows, on threads, and return the results in order.
+
+    The blocks are equal, and large enough to be worth waking a thread for. There is one, or an even number.
+    """
     count = 1 if rows < _BLOCK_ROWS else 2 * -(-rows // (2 * _BLOCK_ROWS + 1000))
     return run(function, blocks(rows, -(-rows // count) or 1), threads)
 
 
 @functools.singledispatch
 def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
-    """tall · small, in float32."""
+    """Return the matrix product tall · small, in float32."""
     small = small.astype(np.float32, copy=False)
     out = np.empty((len(tall), small.shape[1]), np.float32)
     by_blocks(lambda block: multiply(tall[block], small, out[block]), len(tall), threads)
@@ -27,19 +30,20 @@ def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
 
 
 def multiply(tall: np.ndarray, small: np.ndarray, out: np.ndarray) -> None:
+    """Set out = tall · small on this thread, a slab at a time."""
     for source, target in zip(slabs(tall), slabs(out), strict=True):
         np.matmul(source, small, out=target)
 
 
 @functools.singledispatch
 def cross(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
-    """leftᵀ · right, with the blocks added in float64."""
+    """Return leftᵀ · right, with the blocks' products added in float64."""
     return added(by_blocks(lambda block: left[block].T @ right[block], len(left), threads))
 
 
 @functools.singledispatch
 def weighted_cross(left: np.ndarray, weights: np.ndarray, rights: Sequence[np.ndarray], threads: int) -> np.ndarray:
-    """leftᵀ · diag(weights) · each of `rights`, side by side."""
+    """Return leftᵀ · diag(weights) · right for each of `rights`, side by side."""
 
     def part(block: slice) -> np.ndarray:
         stack, rest = slabs(np.einsum("ik,i->ik", left[block], weights[block]))
@@ -50,10 +54,11 @@ def weighted_cross(left: np.ndarray, weights: np.ndarray, rights: Sequence[np.nd
 
 
 def slabs(tall: np.ndarray, rows: int = _SLAB) -> tuple[np.ndarray, np.ndarray]:
-    """A stack of slabs of so many `rows`, and the rows that are left."""
+    """Cut `tall` into a stack of slabs of so many `rows`, and return that and the rows that are left over."""
     count = len(tall) // rows
     return tall[: count * rows].reshape(count, rows, tall.shape[1]), tall[count * rows :]
 
 
 def added(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the sum of the arrays, in float64."""
     return np.add.reduce(parts, dtype=np.float64)

@@ -20,21 +20,24 @@ AHEAD = 6  # Rows are prefetched this many entries early, so as many spare entri
 
 
 class Side(NamedTuple):
-    """For one rating, x += STEP · pull · (the other row) − SHRINK · x, and the bias likewise."""
+    """One side's rows and step sizes. A rating moves x by STEP · pull · (the other row) − SHRINK · x.
+
+    The pull is minus the loss's derivative by the score. The bias moves in the same way, with BIAS_SHRINK.
+    """
 
     factors: np.ndarray  # (rows, padded rank), aligned
     terms: np.ndarray  # (rows, 4)
 
 
 class Prior(NamedTuple):
-    """Makes the shrinking SHRINK · precision · (x − mean). Both have padded factors, and then the bias."""
+    """A prior that makes the shrinking SHRINK · precision · (x − mean). Each has padded factors, then the bias."""
 
     precision: np.ndarray  # One row
     means: np.ndarray  # One row, or one for each
 
 
 class Curve(NamedTuple):
-    """A logistic link."""
+    """A logistic link: the prediction is low + span · sigmoid(4 · score / span + shift)."""
 
     low: np.float32
     span: np.float32
@@ -42,7 +45,7 @@ class Curve(NamedTuple):
 
 
 class Margins(NamedTuple):
-    """The all-threshold smooth hinge loss."""
+    """The thresholds of the all-threshold smooth hinge loss, as in maximum-margin matrix factorization."""
 
     cuts: np.ndarray  # (users, padded): each user's thresholds.
     signs: np.ndarray  # (levels, padded): +1 where a threshold should lie above that level, −1 below, 0 padding.
@@ -62,7 +65,10 @@ def deal(
     cursors: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Append (row, column, value[, weight]) to its cell, for rows `first` to `last`. With no `out`, just count."""
+    """Append each rating of rows `first` to `last` to its cell of `out`, as (row, column, value[, weight]).
+
+    Values and weights come as their bits. If `out` is empty, this only counts each cell's ratings, in `cursors`.
+    """
     for i in range(first, last):
         for p in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
             cell = np.uint32(row_cells[i] + column_cells[np.uint32(indexes[p])])
@@ -76,7 +82,7 @@ def deal(
 
 @kernel
 def shuffle(entries: np.ndarray, starts: np.ndarray, seed: int) -> None:
-    """Fisher–Yates within each cell, from a 64-bit linear congruential generator's top bits."""
+    """Shuffle each cell's entries in place, by Fisher–Yates on a 64-bit linear congruential generator's top bits."""
     for cell in range(len(starts) - 1):
         first = np.uint64(starts[cell])
         state = np.uint64(seed) + first * np.uint64(0x9E3779B97F4A7C15)
@@ -120,7 +126,7 @@ def epoch(
     rounds_done: np.ndarray,
     losses: np.ndarray,
 ) -> None:
-    """Take cells from the shared counter `tickets` until none is left. losses[cell] is the loss met on the way.
+    """Run SGD on cells taken from the shared counter `tickets` until none is left. `losses` gets each one's loss.
 
     The loop is so short that what it might do costs as much as what it does. So it is compiled without each part
     that is None, and for the width that the length of `vectors` gives. `biases` is 1, or 0 to leave them alone.

@@ -1,4 +1,4 @@
-"""The weights of rows, each of which has a Gamma(a, a) prior and some squared residuals."""
+"""Gamma numbers and likelihoods for the rows' precision scales, each of which has a Gamma(a, a) prior."""
 
 import functools
 
@@ -13,7 +13,10 @@ _LANES = np.arange(WIDTH, dtype=np.int32)[None]
 
 @functools.singledispatch
 def misfits(squares: np.ndarray, counts: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-    """Σ (a + count/2) · log(1 + squares/2a) over the rows, for each a of `shapes`."""
+    """Return Σ (a + count/2) · log(1 + squares/2a) over the rows, for each a of `shapes`.
+
+    That is the part of minus the log marginal likelihood of a that depends on each row's sum of squared residuals.
+    """
     out = np.empty(len(shapes))
     _misfits(shapes, _in_vectors(counts, 0), _in_vectors(squares, 0), out)
     return out
@@ -21,7 +24,7 @@ def misfits(squares: np.ndarray, counts: np.ndarray, shapes: np.ndarray) -> np.n
 
 @functools.singledispatch
 def standard_gammas(shapes: np.ndarray, key: int) -> np.ndarray:
-    """A float32 gamma number for each of `shapes`, which are 1 or more. `key` selects the random numbers."""
+    """Draw a float32 gamma number for each of `shapes`, which are 1 or more. `key` selects the random numbers."""
     vectors = _in_vectors(shapes, 1)
     out = np.empty_like(vectors)
     _draw_gammas(vectors, key, _LANES, np.empty((1, WIDTH), np.float32), out)
@@ -29,11 +32,13 @@ def standard_gammas(shapes: np.ndarray, key: int) -> np.ndarray:
 
 
 def _in_vectors(values: np.ndarray, padding: float) -> np.ndarray:
+    """Return `values` as float32 rows of WIDTH, with the last row filled up with `padding`."""
     return np.concatenate([values, np.full(-len(values) % WIDTH, padding)], dtype=np.float32).reshape(-1, WIDTH)
 
 
 @kernel
 def _misfits(shapes: np.ndarray, counts: np.ndarray, squares: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with what `misfits` returns, given `counts` and `squares` in rows of WIDTH."""
     for place in range(len(shapes)):
         shape, summed = shapes[place], 0.0
         for i in range(len(squares)):
@@ -43,7 +48,7 @@ def _misfits(shapes: np.ndarray, counts: np.ndarray, squares: np.ndarray, out: n
 
 @kernel
 def _draw_gammas(shapes: np.ndarray, key: int, lanes: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
-    """Each lane tries until it is accepted (Marsaglia and Tsang 2000)."""
+    """Fill `out` with gamma numbers of these `shapes`, by rejection in each lane (Marsaglia and Tsang 2000)."""
     for i in range(len(shapes)):
         d, waiting, counter = load(shapes, i, 0) - 1 / 3, (1 << WIDTH) - 1, 0
         while waiting:

@@ -15,7 +15,7 @@ LARGEST = 65504.0
 
 @instruction(vector)
 def load_half(code: Code, array: Any, i: Any, j: Any) -> Any:
-    """Finite float16 numbers, held as int16. Moving the bits by hand needs no support from the CPU."""
+    """Load a vector of finite float16 numbers, held as int16, as float32. This needs no support from the CPU."""
     bits = code.ir.shl(code.ir.sext(code.load(array, i, j), INTS), code.splat(13))
     unscaled = code.ir.bitcast(code.ir.and_(bits, code.splat(0x8FFFFFFF)), FLOATS)
     return code.ir.fmul(unscaled, code.splat(2.0**112))
@@ -23,6 +23,7 @@ def load_half(code: Code, array: Any, i: Any, j: Any) -> Any:
 
 @instruction(types.void)
 def _store_half(code: Code, array: Any, i: Any, j: Any, value: Any) -> None:
+    """Store a float32 vector as float16 bits, rounded to the nearest and clipped to ±LARGEST."""
     b, size = code.ir, code.extreme("<", code.call("fabs", value), LARGEST)
     bits = b.lshr(b.add(b.bitcast(b.fmul(size, code.splat(2.0**-112)), INTS), code.splat(1 << 12)), code.splat(13))
     sign = b.and_(b.lshr(b.bitcast(value, INTS), code.splat(16)), code.splat(0x8000))
@@ -31,6 +32,7 @@ def _store_half(code: Code, array: Any, i: Any, j: Any, value: Any) -> None:
 
 @kernel
 def _convert(singles: np.ndarray, halves: np.ndarray, narrowing: bool) -> None:
+    """Copy `singles` to `halves` if `narrowing`, or else the other way. Both have rows of WIDTH."""
     for row in range(len(singles)):
         if narrowing:
             _store_half(halves, row, 0, load(singles, row, 0))
@@ -39,7 +41,7 @@ def _convert(singles: np.ndarray, halves: np.ndarray, narrowing: bool) -> None:
 
 
 def convert(source: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Float32 as float16, saturating, or float16 as float32. `out` must be contiguous."""
+    """Convert float32 to float16, clipped to its range, or float16 to float32. `out` must be contiguous."""
     narrowing = source.dtype == np.float32
     out = np.empty(source.shape, np.float16 if narrowing else np.float32) if out is None else out
     flat, flat_out, whole = source.reshape(-1), out.reshape(-1), source.size - source.size % WIDTH
@@ -51,5 +53,5 @@ def convert(source: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
 
 @functools.singledispatch
 def narrowed(table: np.ndarray) -> np.ndarray:
-    """A float32 table as float16, saturating."""
+    """Return a float32 table as float16, clipped to its range. Unlike `convert`, this has a GPU form."""
     return convert(table)

@@ -10,7 +10,7 @@ from pmfkit.kernels.jit import kernel, subroutine
 from pmfkit.kernels.simd import CACHE_LINE, INT32, INT64, WIDTH, Code, instruction, prefetch
 
 Matrix = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Its offsets, indexes and values."""
+"""A sparse matrix stored by row, as its offsets, indexes and values."""
 
 _COLUMNS, _BITS = np.arange(2)
 _TINY = np.float32(1e-30)
@@ -42,12 +42,14 @@ def workspace(columns: int) -> Workspace:
 
 @instruction(types.int64)
 def _count_lanes_above(code: Code, array: Any, i: Any, j: Any, bar: Any) -> Any:
+    """Return how many of the WIDTH integers from array[i, j] on are greater than `bar`."""
     above = code.ir.icmp_signed(">", code.load(array, i, j), code.splat(code.ir.trunc(bar, INT32)))
     return code.ir.ctpop(code.ir.zext(code.ir.bitcast(above, ir.IntType(WIDTH)), INT64))
 
 
 @subroutine
 def prefetch_entries(indexes: np.ndarray, values: np.ndarray, start: int, stop: int) -> None:
+    """Start loading a sparse matrix's entries from `start` to `stop` into the cache."""
     for q in range(start, stop, CACHE_LINE // 4):
         prefetch(indexes, 0, q)
         prefetch(values, 0, q)
@@ -55,6 +57,7 @@ def prefetch_entries(indexes: np.ndarray, values: np.ndarray, start: int, stop: 
 
 @subroutine
 def _count_above(found: np.ndarray, which: int, count: int, bar: int) -> int:
+    """Return how many of found[which, :count] are greater than `bar`. They must be padded to whole vectors."""
     above = 0
     for p in range(0, count, WIDTH):
         above += _count_lanes_above(found, which, p, bar)
@@ -63,7 +66,10 @@ def _count_above(found: np.ndarray, which: int, count: int, bar: int) -> int:
 
 @subroutine
 def _keep_above(found: np.ndarray, count: int, bar: int, ties: int) -> int:
-    """Also keeps the first `ties` that equal the `bar`, and pads what it keeps with zeros."""
+    """Move the entries whose bits exceed `bar` to the front of `found`, and return how many were kept.
+
+    It also keeps the first `ties` that equal the bar, and pads what it keeps with zeros.
+    """
     kept = np.uint64(0)
     for p in range(np.uint64(count)):
         column, bits = found[0, p], found[1, p]
@@ -77,7 +83,10 @@ def _keep_above(found: np.ndarray, count: int, bar: int, ties: int) -> int:
 
 @subroutine
 def _keep_largest(found: np.ndarray, count: int, width: int) -> int:
-    """Bisection for the least value to keep. Unlike a heap, it counts in vectors and has few branches to mispredict."""
+    """Move the `width` largest of the `count` entries in `found` to its front, and return how many were kept.
+
+    It bisects for the least value to keep. Unlike a heap, that counts in vectors and has few branches to mispredict.
+    """
     low, high, beyond = 0, 2**31 - 1, 0
     for p in range(count, count + WIDTH):
         found[1, p] = 0
@@ -134,9 +143,10 @@ def strongest(
     work: Workspace,
     out: Matrix,
 ) -> None:
-    """The `width` largest entries off the diagonal in `rows` of left · right · diag(scales), which are all positive.
+    """Fill `out` with these `rows` of left · right · diag(scales), each cut to its `width` largest entries.
 
-    A row of `right` with over `longest` entries is sampled evenly. An entry of fewer than `support` terms is left out.
+    The entries must be positive. The diagonal is left out, and so is an entry that is the sum of fewer than `support`
+    terms. A row of `right` with over `longest` entries is sampled evenly.
     """
     (offsets, columns, values), (sums, tallies, found) = out, work
     for at in range(len(rows)):
@@ -168,7 +178,7 @@ def entries(
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Row i of left · right at columns[offsets[i] : offsets[i + 1]]."""
+    """Fill `out` with left · right at given entries: in row i, those at columns[offsets[i] : offsets[i + 1]]."""
     for row in range(len(offsets) - 1):
         for p in range(offsets[row], offsets[row + 1]):
             sums[columns[p]] = 0  # No other sum is read, so no other needs clearing.
@@ -182,7 +192,10 @@ def entries(
 
 @kernel
 def even_weights(offsets: np.ndarray, longest: int, out: np.ndarray) -> None:
-    """1/√(n + 1) for each of a row's n entries. A row of over `longest` is sampled. `out` comes in as zeros."""
+    """Give each of a row's n entries the weight 1/√(n + 1) in `out`, which comes in as zeros.
+
+    In a row of over `longest` entries, an even sample shares the same total weight.
+    """
     for row in range(len(offsets) - 1):
         count = offsets[row + 1] - offsets[row]
         if count:
@@ -194,7 +207,7 @@ def even_weights(offsets: np.ndarray, longest: int, out: np.ndarray) -> None:
 
 @kernel
 def copy_rows(source: Matrix, rows: np.ndarray, target: Matrix, places: np.ndarray) -> None:
-    """Each of `rows` goes to the row of `target` beside it in `places`, which is as long."""
+    """Copy row rows[k] of `source` to row places[k] of `target`, for each k. The two must be equally long."""
     for at in range(len(rows)):
         start, to = np.uint64(source[0][rows[at]]), np.uint64(target[0][places[at]])
         for q in range(np.uint64(source[0][rows[at] + 1]) - start):

@@ -24,7 +24,7 @@ class _CacheFiles(IndexDataCacheFile):
     """
 
     def _name(self, key: object) -> str:
-        """`key` holds the argument types and the CPU."""
+        """Return the file name for a compilation, whose `key` holds the argument types and the CPU."""
         digest = hashlib.sha256(repr((key, _SOURCE, numba.__version__)).encode()).hexdigest()
         return self._data_name(int(digest[:16], 16))
 
@@ -38,12 +38,14 @@ class _CacheFiles(IndexDataCacheFile):
 
 
 class _Cache(FunctionCache):
+    """Numba's cache on disk for one function, kept in `_CacheFiles`."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, _SOURCE)
 
     def load_overload(self, sig: object, target_context: object) -> object:
-        """Numba would first import its whole compiler and SciPy, which doubles a command's start-up."""
+        """Load the cached code directly. Numba would first import its compiler and SciPy, doubling the start-up."""
         return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: object, data: object) -> None:
@@ -65,5 +67,5 @@ def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A `subroutine` that is copied into its callers: for a short row, passing arrays costs as much as the work."""
+    """Compile a `subroutine` that is copied into its callers. For a short row, a call costs as much as the work."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

@@ -45,7 +45,7 @@ class Problem(NamedTuple):
 
 
 class Smoothed(NamedTuple):
-    """The posterior of z."""
+    """The posterior of z at each event."""
 
     means: np.ndarray
     variances: np.ndarray
@@ -66,6 +66,7 @@ def scratch(longest: int) -> Scratch:
 
 @instruction(vector)
 def _decay(code: Code, exponent: Any) -> Any:
+    """Return exp(exponent), or exactly 0 where the exponent is below `_FORGOTTEN`."""
     is_kept = code.ir.fcmp_ordered(">", exponent, code.splat(_FORGOTTEN))
     return code.ir.select(is_kept, exponential(code, code.extreme(">", exponent, _FORGOTTEN)), code.splat(0.0))
 
@@ -79,7 +80,10 @@ def _clear(state: np.ndarray) -> None:
 
 @subroutine
 def _gather(problem: Problem, work: Scratch, start: int, count: int) -> tuple[float, float]:
-    """Lay out a row's targets and simulated ones. Returns Σ w and Σ w y²."""
+    """Copy one row's events into `work`, and simulate z and targets for them from the prior.
+
+    If the row has a level, the targets are centred on their weighted mean. Returns Σ w and Σ w y².
+    """
     settings, state, events = problem.settings, work.state, work.events
     mass = level = simulated_level = z_level = 0.0
     for e in range(count):
@@ -109,7 +113,10 @@ def _gather(problem: Problem, work: Scratch, start: int, count: int) -> tuple[fl
 
 @subroutine
 def _filter(settings: np.ndarray, work: Scratch, count: int) -> tuple[float, float]:
-    """Forward. Each target becomes its innovation. Returns yᵀC⁻¹y and log |WC|, for the targets' covariance C."""
+    """Run the Kalman filter forward over one row's events, and replace each target by its innovation.
+
+    Returns yᵀC⁻¹y and log |WC|, where C is the targets' covariance and W is the diagonal of their weights.
+    """
     state, steps, events = work.state, work.steps, work.events
     precision, determinant, log_determinant, squares = np.float32(0), 1.0, 0.0, 0.0
     for e in range(count):
@@ -147,7 +154,11 @@ def _filter(settings: np.ndarray, work: Scratch, count: int) -> tuple[float, flo
 
 @subroutine
 def _smooth_back(problem: Problem, work: Scratch, start: int, count: int, out: Smoothed) -> None:
-    """Backward, with r in the rows of the means. Adds up each process's yᵀC⁻¹KC⁻¹y and tr(C⁻¹K) too."""
+    """Run the smoother backward over one row's filtered events, and write z's posterior to `out`.
+
+    Durbin and Koopman's r takes the rows of the means. For the gradient, it also adds up yᵀC⁻¹KC⁻¹y in SIGNALS and
+    tr(C⁻¹K) in CHANCES, for each process's covariance K.
+    """
     state, steps, events = work.state, work.steps, work.events
     for e in range(count - 1, -1, -1):
         later = simulated_later = known = splat(0.0)
@@ -181,7 +192,9 @@ def _smooth_back(problem: Problem, work: Scratch, start: int, count: int, out: S
 
 @kernel
 def smooth(problem: Problem, first: int, stop: int, work: Scratch, out: Smoothed, sums: np.ndarray) -> None:
-    """Rows `first` to `stop`. The results of a row with no weight are left as they are.
+    """Smooth rows `first` to `stop` into `out`, and add their evidence and its gradient to `sums`.
+
+    The results of a row with no weight are left as they are.
 
     The evidence is the log likelihood ratio against a level alone, with a scale of its own for each row. Rows with
     long gaps are often noisier too, and with one scale for all that would pass for drift.

@@ -25,7 +25,7 @@ from pmfkit.kernels.tiles import (
 
 @subroutine
 def row_products(left: np.ndarray, size: int, length: int, out: np.ndarray) -> None:
-    """out = A Aᵀ for A = left[:size, :length]"""
+    """Set the lower triangle of `out` to A Aᵀ, for A = left[:size, :length]."""
     for i in range(0, size, BLOCK):
         for j in range(0, i + 1, BLOCK):
             block = zero_block()
@@ -36,7 +36,7 @@ def row_products(left: np.ndarray, size: int, length: int, out: np.ndarray) -> N
 
 @subroutine
 def factor_plus_identity(matrix: np.ndarray, size: int, jitter: Any) -> int:
-    """Replace G by L, where L Lᵀ = G + D and D = I + jitter · diag(G).
+    """Replace the matrix G by the Cholesky factor L, where L Lᵀ = G + D and D = I + jitter · diag(G).
 
     The diagonal holds 1/L[j, j], and column size + BLOCK holds D. No true pivot is under 1.
     Returns a bit for each lane in which rounding has made one so, which spoils it.
@@ -68,7 +68,7 @@ def factor_plus_identity(matrix: np.ndarray, size: int, jitter: Any) -> int:
 
 @subroutine
 def solve_lower(factor: np.ndarray, size: int, vectors: np.ndarray, x: int) -> None:
-    """vectors[x] ← L⁻¹ vectors[x]"""
+    """Replace vectors[x] by L⁻¹ vectors[x], for the `factor` L from `factor_plus_identity`."""
     for j in range(size):
         value = load(vectors, x, j) * load(factor, j, j)
         store(vectors, x, j, value)
@@ -78,7 +78,7 @@ def solve_lower(factor: np.ndarray, size: int, vectors: np.ndarray, x: int) -> N
 
 @subroutine
 def solve_upper(factor: np.ndarray, size: int, vectors: np.ndarray, x: int) -> None:
-    """vectors[x] ← L⁻ᵀ vectors[x]"""
+    """Replace vectors[x] by L⁻ᵀ vectors[x], for the `factor` L from `factor_plus_identity`."""
     for j in range(size - 1, -1, -1):
         value = load(vectors, x, j) * load(factor, j, j)
         store(vectors, x, j, value)
@@ -88,7 +88,7 @@ def solve_upper(factor: np.ndarray, size: int, vectors: np.ndarray, x: int) -> N
 
 @subroutine
 def transform(vectors: np.ndarray, x: int, matrix: np.ndarray, y: int) -> None:
-    """vectors[y] = vectors[x] · matrix, for one upper triangular matrix."""
+    """Set vectors[y] = vectors[x] · matrix, where all lanes share one upper triangular `matrix`."""
     whole = len(matrix) - len(matrix) % WIDTH
     for column in range(0, whole, WIDTH):
         tile = zero_tile()
@@ -104,6 +104,7 @@ def transform(vectors: np.ndarray, x: int, matrix: np.ndarray, y: int) -> None:
 
 @subroutine
 def prefetch_rows(table: np.ndarray, rows: np.ndarray, batch: int) -> None:
+    """Start loading table[rows[batch]] into the cache, for a later `read_rows` or `write_rows`."""
     for lane in range(WIDTH if len(table) > 1 else 0):
         for k in range(0, table.shape[1] + CACHE_LINE // 4 - 1, CACHE_LINE // 4):
             prefetch(table, np.uint32(max(rows[batch, lane], 0)), min(k, table.shape[1] - 1))
@@ -126,7 +127,7 @@ def read_rows(table: np.ndarray, rows: np.ndarray, batch: int, vectors: np.ndarr
 
 @subroutine
 def write_rows(vectors: np.ndarray, x: int, rows: np.ndarray, batch: int, table: np.ndarray) -> None:
-    """The inverse of `read_rows`, skipping lanes whose row is -1. It spoils vectors[x]."""
+    """Write the lanes of vectors[x] to table[rows[batch]], skipping rows of -1. It spoils vectors[x]."""
     size = table.shape[1]
     whole = size - size % WIDTH
     for k in range(0, whole, WIDTH):

@@ -32,9 +32,10 @@ def improve_rows(
     errors: np.ndarray,
     work: Workspace,
 ) -> None:
-    """Like `solve_rows`, from `sampling.previous` and with a prior mean of zero. Whitening must be diagonal.
+    """Improve the rows in `sampling.previous` by coordinate descent, and fill `out` and `errors` as `solve_rows` does.
 
-    A pull within `slack` leaves a factor at zero: it is (−l1, l1), or (−∞, l1) to keep factors from going negative.
+    The prior's mean must be zero, and the whitening diagonal. A factor whose gradient at zero is within `slack` stays
+    at zero. That is (−l1, l1), or (−∞, l1) to keep the factors from going negative.
     """
     size, gram, vectors = out.shape[2], work.matrix, work.vectors
     solution, spare = np.int64(SOLUTION), np.int64(SPARE)

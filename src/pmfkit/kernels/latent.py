@@ -1,4 +1,4 @@
-"""What lies behind a rating: a Gaussian truncated to an ordinal or censored one's stretch, and its noise's width."""
+"""Draws of what lies behind a rating: an ordinal or censored one's latent Gaussian, and the width of its noise."""
 
 import math
 from typing import Any
@@ -11,14 +11,14 @@ from pmfkit.kernels.pairs import score
 from pmfkit.kernels.simd import FLOATS, INT64, INTS, WIDTH, Code, instruction, load, sqrt, store, vector
 
 WIDTHS = (1.0, 3.0, 9.0, 27.0)
-"""Of heavy-tailed noise."""
+"""Heavy-tailed noise is a mixture of Gaussians, whose standard deviations are these multiples of the usual one."""
 
-ENDLESS = np.float32(1e6)
+ENDLESS = np.float32(1e6)  # This stands for infinity at the open end of an interval.
 _FAR = 12.0  # Beyond this many standard deviations a tail underflows.
 
 
 def exponential(code: Code, x: Any) -> Any:
-    """For x from −87 to 0: 2ⁿ·eʳ, with n whole and |r| under ½·log 2."""
+    """Emit eˣ for x from −87 to 0. It is computed as 2ⁿ·eʳ, with n whole and |r| under ½·log 2."""
     b = code.ir
     n = b.fptosi(code.call("fmuladd", x, 1 / math.log(2), -0.5), INTS)
     rest = code.call("fmuladd", b.sitofp(n, FLOATS), -math.log(2), x)
@@ -27,11 +27,12 @@ def exponential(code: Code, x: Any) -> Any:
 
 
 def _mirrored(code: Code, where: Any, value: Any, about: float = 0.0) -> Any:
+    """Emit `value`, reflected about the number `about` in the lanes that `where` selects."""
     return code.ir.select(where, code.ir.fsub(code.splat(2 * about), value), value)
 
 
 def _upper_tail(code: Code, x: Any) -> Any:
-    """1 − Φ(x), to 1e-7 (Abramowitz and Stegun 26.2.17)."""
+    """Emit 1 − Φ(x), accurate to 1e-7 (Abramowitz and Stegun 26.2.17)."""
     b, size = code.ir, code.extreme("<", code.call("fabs", x), _FAR)
     t = b.fdiv(code.splat(1.0), code.call("fmuladd", size, 0.2316419, 1.0))
     density = exponential(code, code.call("fmuladd", b.fmul(size, size), -0.5, -math.log(2 * math.pi) / 2))
@@ -40,7 +41,7 @@ def _upper_tail(code: Code, x: Any) -> Any:
 
 
 def _tail_point(code: Code, tail: Any) -> Any:
-    """The inverse of `_upper_tail`, to 5e-4 (Abramowitz and Stegun 26.2.23)."""
+    """Emit the x for which 1 − Φ(x) = tail, accurate to 5e-4 (Abramowitz and Stegun 26.2.23)."""
     b = code.ir
     negative = b.fcmp_ordered(">", tail, code.splat(0.5))
     small = code.extreme(">", _mirrored(code, negative, tail, 0.5), 1e-33)
@@ -50,7 +51,7 @@ def _tail_point(code: Code, tail: Any) -> Any:
 
 
 def _random_bits(code: Code, key: Any, row: Any, first: Any) -> tuple[Any, Any]:
-    """Lane l is keyed by (row, first + l)."""
+    """Emit two vectors of random bits, in which lane l depends only on (key, row, first + l)."""
     b = code.ir
     row, first = (code.splat(b.trunc(number, INTS.element)) for number in (row, first))
     return threefry(code, key, row, b.not_(b.add(first, INTS(list(range(WIDTH))))))
@@ -58,7 +59,10 @@ def _random_bits(code: Code, key: Any, row: Any, first: Any) -> tuple[Any, Any]:
 
 @instruction(vector)
 def _noise_width(code: Code, low: Any, high: Any, shares: Any, key: Any, row: Any, first: Any) -> Any:
-    """One of `WIDTHS`, given noise that is low = high, or that lies between them with one of them infinite."""
+    """Draw one of `WIDTHS` from its posterior, given its prior `shares` and what is known of the noise.
+
+    The standardised noise is either exactly low = high, or lies between the two, of which one is infinite.
+    """
     b, total, totals = code.ir, code.splat(0.0), []
     near, is_exact = code.extreme(">", low, b.fneg(high)), b.fcmp_ordered("==", low, high)
     for place, width in enumerate(WIDTHS):
@@ -76,7 +80,10 @@ def _noise_width(code: Code, low: Any, high: Any, shares: Any, key: Any, row: An
 
 @instruction(vector)
 def truncated_normal(code: Code, low: Any, high: Any, key: Any, row: Any, first: Any) -> Any:
-    """Inverts the tail on the side where it is exact."""
+    """Draw a standard normal number between `low` and `high` in each lane, by inverting the distribution.
+
+    An interval that is mostly below zero is mirrored first, since only the upper tail is accurate far out.
+    """
     b, (bits, _) = code.ir, _random_bits(code, key, row, first)
     flip = b.fcmp_ordered("<", b.fadd(low, high), code.splat(0.0))
     low, high = b.select(flip, b.fneg(high), low), b.select(flip, b.fneg(low), high)
@@ -105,7 +112,9 @@ def draw_residuals(
     out: np.ndarray,
     out_weights: np.ndarray,
 ) -> None:
-    """out[p] = z − score − shifts[p]. With `shares`, out_weights[p] = weights[p] / the width drawn².
+    """Draw each rating's latent z, and set out[p] = z − score − shifts[p].
+
+    With `shares`, it first draws the noise's width, and sets out_weights[p] = weights[p] / width².
 
     With two `edges`, z is the target, or is drawn beyond the edge that the target lies on. With more, the target
     is a level, and z is drawn from edges[level] to edges[level + 1]. `work` is (3, WIDTH).

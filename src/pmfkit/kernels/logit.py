@@ -12,8 +12,10 @@ _NEGLIGIBLE = -30.0  # Products of smaller chances would be subnormal, and slow.
 
 
 class Softmax(NamedTuple):
+    """What `softmax` fills in: each candidate's probability, and the gradients of the log likelihood."""
+
     chances: np.ndarray  # (users, candidates)
-    normalizers: np.ndarray  # Their logs.
+    normalizers: np.ndarray  # (users,): the log of the sum that each user's chances were divided by.
     pulls: np.ndarray  # (users, signals): the gradient by the slopes.
     products: np.ndarray  # (signals, signals, WIDTH): the gradient by W, once its lanes are added. Comes in as zeros.
 
@@ -25,12 +27,16 @@ def _exp(code: Code, value: Any) -> Any:
 
 @kernel
 def softmax(
-    logs: np.ndarray, weights: np.ndarray, slopes: np.ndarray, bases: np.ndarray, picked: np.ndarray, out: Softmax
+    logs: np.ndarray, weights: np.ndarray, slopes: np.ndarray, bases: np.ndarray, chosen: np.ndarray, out: Softmax
 ) -> float:
-    """The log likelihood of the `picked` weights. `logs` is (users, signals, candidates), in whole pairs of vectors."""
+    """Return the log likelihood of the users' choices, and fill `out`.
+
+    `logs` holds z, with shape (users, signals, candidates), and the candidates fill whole pairs of vectors. `bases` is
+    added to the logits. `chosen` is each candidate's weight as a choice, or 0.
+    """
     (users, signals, width), chances, likelihood = logs.shape, out.chances, 0.0
     for user in range(users):
-        z, picks, gained, peak = logs[user], splat(0.0), splat(0.0), splat(-np.inf)
+        z, choices, gained, peak = logs[user], splat(0.0), splat(0.0), splat(-np.inf)
         for m in range(0, width, 2 * WIDTH):
             left, right = load(bases, user, m), load(bases, user, m + WIDTH)
             for t in range(np.uint64(signals)):
@@ -45,10 +51,14 @@ def softmax(
         most, mass = greatest(peak), splat(0.0)
         for m in range(0, width, WIDTH):
             logits = load(chances, user, m) - most
-            picks, gained, odds = picks + load(picked, user, m), gained + load(picked, user, m) * logits, _exp(logits)
+            choices, gained, odds = (
+                choices + load(chosen, user, m),
+                gained + load(chosen, user, m) * logits,
+                _exp(logits),
+            )
             mass += odds
             store(chances, user, m, odds)
-        count, whole = total(picks), total(mass)
+        count, whole = total(choices), total(mass)
         out.normalizers[user] = most + np.log(whole)
         likelihood += total(gained) - count * np.log(whole)
         for m in range(0, width, WIDTH):
@@ -56,8 +66,8 @@ def softmax(
         for t in range(signals):
             pull = splat(0.0)
             for m in range(0, width, 2 * WIDTH):
-                left = load(z, t, m) * (load(picked, user, m) - load(chances, user, m) * count)
-                right = load(z, t, m + WIDTH) * (load(picked, user, m + WIDTH) - load(chances, user, m + WIDTH) * count)
+                left = load(z, t, m) * (load(chosen, user, m) - load(chances, user, m) * count)
+                right = load(z, t, m + WIDTH) * (load(chosen, user, m + WIDTH) - load(chances, user, m + WIDTH) * count)
                 pull += left + right
                 for s in range(t, signals):
                     sums = load(out.products, t, s) + left * load(z, s, m) + right * load(z, s, m + WIDTH)
@@ -68,7 +78,10 @@ def softmax(
 
 @kernel
 def deviations(logs: np.ndarray, context: np.ndarray, chances: np.ndarray, roots: np.ndarray, out: np.ndarray) -> None:
-    """out[f] = what weight f multiplies, less its mean under the user's `chances`, times `roots`."""
+    """Fill `out` with a matrix X for which X Xᵀ is minus the Hessian of the log likelihood.
+
+    Row f holds the feature that weight f multiplies, less its mean under the user's `chances`, times `roots`.
+    """
     users, signals, width = logs.shape
     for user in range(users):
         z, f, start = logs[user], 0, user * width

@@ -42,7 +42,7 @@ _GUMBEL = 1 << 16  # The counters of the components' random numbers start here, 
 
 
 class Parameters(NamedTuple):
-    """In float32."""
+    """The columns' loadings and the mixture prior, in float32."""
 
     columns: np.ndarray  # (rank + 2, columns): Vᵀ, then b, then 1/σ.
     components: np.ndarray  # (components, rank + 1, rank + 1): (I μ)ᵀΛ(I μ), less I on the first `rank` rows.
@@ -50,7 +50,7 @@ class Parameters(NamedTuple):
 
 
 class DenseRows(NamedTuple):
-    """Rows and columns are padded to whole vectors. A latent lies from `low` to `high`."""
+    """A table's rows, with rows and columns padded to whole vectors. A cell's latent lies from `low` to `high`."""
 
     low: np.ndarray
     high: np.ndarray
@@ -60,7 +60,7 @@ class DenseRows(NamedTuple):
     factors: np.ndarray  # (rows, rank + 1): u, and then 0.
     labels: np.ndarray  # k
     means: np.ndarray  # Of a blank's latent, given k and the observed cells' latents. Empty if not wanted.
-    variances: np.ndarray  # Likewise.
+    variances: np.ndarray  # Of a blank's latent, given the same.
 
 
 class Scratch(NamedTuple):
@@ -80,18 +80,20 @@ def scratch(rank: int, columns: int) -> Scratch:
 
 @instruction(vector)
 def _uniform(code: Code, key: Any, streams: Any, batch: Any, counter: Any) -> Any:
+    """Draw a uniform number strictly between 0 and 1 for each row of the batch."""
     bits, _ = threefry(code, key, code.load(streams, batch, INT64(0)), code.splat(code.ir.trunc(counter, INT32)))
     return code.extreme("<", uniform(code, bits), 1 - 2.0**-23)
 
 
 @instruction(vector)
 def _if_positive(code: Code, test: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then` in the lanes where `test` is positive, and `otherwise` in the rest."""
     return code.ir.select(code.ir.fcmp_ordered(">", test, code.splat(0.0)), then, otherwise)
 
 
 @subroutine
 def _gram(columns: np.ndarray, count: int, work: Scratch) -> None:
-    """(Φ t)ᵀ(Φ t)"""
+    """Set `work.gram` to (Φ t)ᵀ(Φ t) for each row of the batch, over the first `count` columns."""
     design, vectors, rank = work.design, work.vectors, len(columns) - 2
     for j in range(count):
         store(vectors, SEEN, j, load(vectors, SEEN, j) * columns[rank + 1, j])
@@ -104,7 +106,7 @@ def _gram(columns: np.ndarray, count: int, work: Scratch) -> None:
 
 @subroutine
 def _choose(parameters: Parameters, key: int, streams: np.ndarray, batch: int, work: Scratch) -> None:
-    """Draw k by the Gumbel-max trick, and keep its Cholesky factor."""
+    """Draw each row's component k by the Gumbel-max trick, and keep its Cholesky factor in `work.chosen`."""
     factor, chosen, size = work.factor, work.chosen, parameters.components.shape[1]
     best, label = splat(-np.inf), splat(0.0)
     for k in range(len(parameters.components)):
@@ -127,7 +129,10 @@ def _choose(parameters: Parameters, key: int, streams: np.ndarray, batch: int, w
 
 @subroutine
 def _moments(columns: np.ndarray, count: int, work: Scratch) -> None:
-    """With x = L⁻¹v, a blank's mean b + xᵀh replaces `LATENTS`, and its variance xᵀx + σ² replaces `SEEN`."""
+    """Work out each cell's posterior mean and variance as a blank, given the row's component.
+
+    With x = L⁻¹v, the mean b + xᵀh replaces `LATENTS`, and the variance xᵀx + σ² replaces `SEEN`.
+    """
     vectors, rank = work.vectors, len(columns) - 2
     for j in range(count):
         for d in range(rank):
@@ -143,7 +148,7 @@ def _moments(columns: np.ndarray, count: int, work: Scratch) -> None:
 
 @subroutine
 def _draw_latents(rows: DenseRows, columns: np.ndarray, key: int, i: int) -> None:
-    """Of row i. Here the lanes are columns."""
+    """Draw row i's latents given its factors, each within its cell's bounds. Here the lanes are columns."""
     rank, stream = len(columns) - 2, rows.streams[i // WIDTH, i % WIDTH]
     for j in range(0, columns.shape[1], WIDTH):
         score = load(columns, rank, j)

@@ -30,12 +30,12 @@ def threefry(code: Code, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def uniform(code: Code, bits: Any) -> Any:
-    """In (0, 1], from all but the lowest bit."""
+    """Emit a uniform number in (0, 1], made from all but the lowest of each lane's random `bits`."""
     return code.call("fmuladd", code.ir.sitofp(code.ir.lshr(bits, code.splat(1)), FLOATS), 2.0**-31, 2.0**-32)
 
 
 def polynomial(code: Code, x: Any, coefficients: list[float]) -> Any:
-    """Σ coefficients[n] · xⁿ"""
+    """Emit Σ coefficients[n] · xⁿ, by Horner's rule."""
     value = code.splat(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         value = code.call("fmuladd", value, x, coefficient)
@@ -43,7 +43,7 @@ def polynomial(code: Code, x: Any, coefficients: list[float]) -> Any:
 
 
 def logarithm(code: Code, x: Any) -> Any:
-    """With x = m·2ᵉ and m in [√½, √2): log x = e·log 2 + 2·atanh((m − 1)/(m + 1))."""
+    """Emit log x. With x = m·2ᵉ and m in [√½, √2), it is e·log 2 + 2·atanh((m − 1)/(m + 1))."""
     b = code.ir
     bits = b.bitcast(x, INTS)
     exponent = b.ashr(b.sub(bits, code.splat(0x3F3504F3)), code.splat(23))
@@ -60,12 +60,12 @@ def log(code: Code, value: Any) -> Any:
 
 @instruction(types.UniTuple(vector, 2))
 def normal_pair(code: Code, key: Any, first_row: Any, rows: Any, batch: Any, counter: Any) -> Any:
-    """Two independent normal numbers for each of first_row + rows[batch], by the Box–Muller transform."""
+    """Draw two independent normal numbers for each of first_row + rows[batch], by the Box–Muller transform."""
     b = code.ir
     lanes = b.add(code.load(rows, batch, INT64(0)), code.splat(b.trunc(first_row, INT32)))
     x, y = threefry(code, key, lanes, code.splat(b.trunc(counter, INT32)))
     radius = code.call("sqrt", b.fmul(logarithm(code, uniform(code, x)), code.splat(-2.0)))
-    # The angle covers half the circle, where the series are short; x's spare bit picks which half.
+    # The angle covers half the circle, where the series are short; x's spare bit selects which half.
     radius = b.bitcast(b.xor(b.bitcast(radius, INTS), b.shl(x, code.splat(31))), FLOATS)
     angle = b.fmul(b.sitofp(y, FLOATS), code.splat(math.pi * 2.0**-32))
     square = b.fmul(angle, angle)

@@ -11,7 +11,7 @@ from pmfkit.kernels.simd import WIDTH, load, splat, total
 
 @subroutine
 def dot(left: np.ndarray, i: int, right: np.ndarray, j: int, length: int) -> float:
-    """left[i, :length] · right[j, :length]"""
+    """Return the dot product of left[i, :length] and right[j, :length]."""
     whole = length - length % WIDTH
     sums = splat(0.0)
     for k in range(0, whole, WIDTH):
@@ -24,6 +24,7 @@ def dot(left: np.ndarray, i: int, right: np.ndarray, j: int, length: int) -> flo
 
 @subroutine
 def score(users: np.ndarray, i: int, items: np.ndarray, j: int) -> float:
+    """Return the dot product of user i's and item j's factors, plus their biases, which are the last column."""
     rank = users.shape[1] - 1
     return dot(users, i, items, j, rank) + users[i, rank] + items[j, rank]
 
@@ -32,13 +33,14 @@ def score(users: np.ndarray, i: int, items: np.ndarray, j: int) -> float:
 def scores(
     users: np.ndarray, items: np.ndarray, user_index: np.ndarray, item_index: np.ndarray, out: np.ndarray
 ) -> None:
+    """Set out[p] to the score of user user_index[p] and item item_index[p]."""
     for p in range(len(out)):
         out[p] = score(users, np.int64(user_index[p]), items, np.int64(item_index[p]))
 
 
 @functools.singledispatch
 def scores_at(users: np.ndarray, items: np.ndarray, user_index: np.ndarray, item_index: np.ndarray) -> np.ndarray:
-    """The pairs' `scores`, as a new NumPy array."""
+    """Return the pairs' `scores` as a new NumPy array."""
     out = np.empty(len(user_index), np.float32)
     scores(users, items, user_index, item_index, out)
     return out
@@ -46,7 +48,7 @@ def scores_at(users: np.ndarray, items: np.ndarray, user_index: np.ndarray, item
 
 @kernel
 def dots(left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """Like `scores`, for vectors with no bias."""
+    """Set out[p] to the dot product of left[rows[p]] and right[columns[p]]."""
     for p in range(len(out)):
         out[p] = dot(left, np.int64(rows[p]), right, np.int64(columns[p]), left.shape[1])
 
@@ -60,7 +62,7 @@ def residuals(
     others: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Each entry of a sparse matrix, less its score."""
+    """Set out[p] to entry p of a sparse matrix, less the score of its row in `rows` and its column in `others`."""
     for i in range(len(rows)):
         for p in range(offsets[i], offsets[i + 1]):
             out[p] = values[p] - score(rows, i, others, np.int64(indexes[p]))
@@ -87,7 +89,10 @@ def variances(
     item_index: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The sample variance of the score over draws, one in each lane. A row is (rank + 1) × draws float16."""
+    """Set out[p] to the sample variance of pair p's score over the stored draws.
+
+    A row of `users` or `items` is (rank + 1) × draws float16 numbers. Each lane takes one draw.
+    """
     bias = users.shape[1] - draws
     for p in range(len(out)):
         i, j = user_index[p], item_index[p]
@@ -105,7 +110,7 @@ def variances(
 
 @kernel
 def row_variances(table: np.ndarray, draws: int, weights: np.ndarray, indexes: np.ndarray, out: np.ndarray) -> None:
-    """Σ_k weights[k] · the variance over draws of a row's k-th number."""
+    """Set out[p] to Σ_k weights[k] · (the variance over draws of number k in row indexes[p] of `table`)."""
     for p in range(len(out)):
         summed = splat(0.0)
         for k in range(len(weights)):

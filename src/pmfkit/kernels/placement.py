@@ -16,12 +16,12 @@ def is_on_device(value: object) -> bool:
 
 
 def beside(values: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """`values`, copied to the GPU if that is where `other` lies."""
+    """Return `values`, copied to the GPU if that is where `other` lies."""
     return np.asarray(values, like=other)
 
 
 def on_host[T](value: T) -> T:
-    """The same array, or list, tuple or dataclass of arrays, with a NumPy copy of each that lies on a GPU."""
+    """Return the array, or the list, tuple or dataclass of arrays, with each one on a GPU copied to NumPy."""
     found: Any = value
     if is_on_device(found):
         return found.get()

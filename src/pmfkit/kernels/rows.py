@@ -41,7 +41,8 @@ from pmfkit.kernels.tiles import (
     zero_tile,
 )
 
-# Rows of `Workspace.vectors`.
+# Rows of `Workspace.vectors`. DATA is what the targets give, PRIOR is m, and SOLUTION is the mean or draw being made.
+# ANCHOR is the point that draws are centred on, and before that holds Σ w v.
 DATA, SOLUTION, ANCHOR, PRIOR, SPARE, SCALARS = range(6)
 # Cells of its `SCALARS` row.
 TARGET_SQUARES, JITTER, SPREAD = range(3)
@@ -106,12 +107,12 @@ def workspace(rank: int) -> Workspace:
 
 
 def short_limit(rank: int) -> int:
-    """The most ratings at which the count × count solve is the cheaper."""
+    """Return the most ratings that a row can have for the count × count solve to be the cheaper."""
     return (3 * rank + 4) // 4
 
 
 def batches(offsets: np.ndarray, rank: int) -> np.ndarray:
-    """The rows in (batches, WIDTH) order of work, padded with -1: long ones, then short ones by count."""
+    """Return the rows' indexes in batches of WIDTH, padded with -1: the long rows, then the short ones by count."""
     counts = np.diff(offsets)
     is_short = counts <= short_limit(rank)
     short = np.flatnonzero(is_short)
@@ -124,6 +125,7 @@ def batches(offsets: np.ndarray, rank: int) -> np.ndarray:
 
 @subroutine
 def _weight_and_target(problem: Problem, p: np.uint64) -> tuple[float, float]:
+    """Return rating p's precision w, without its row's weight, and its target t."""
     j = np.uint32(problem.indexes[p])
     weight = problem.terms[j, 1] * problem.weights[p] if len(problem.weights) else problem.terms[j, 1]
     return weight, problem.gain * problem.values[p] - problem.terms[j, 0]
@@ -131,7 +133,10 @@ def _weight_and_target(problem: Problem, p: np.uint64) -> tuple[float, float]:
 
 @subroutine
 def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int) -> None:
-    """Add up one row's Σ w v vᵀ, Σ w v and Σ w t v. Each vector goes to the cell (its row, its column + lane)."""
+    """Add up one long row's Σ w v vᵀ, Σ w v and Σ w t v, where v is the other side's factors.
+
+    Each vector of sums goes to the cell (its row, its column + lane), and `prepare_long` transposes them into lanes.
+    """
     table, indexes, vectors, chunk = problem.table, problem.indexes, work.vectors, work.chunk
     length, row_weight, stop = chunk.shape[1], problem.row_weights[row], problem.offsets[row + 1]
     sum_w = sum_wt = sum_wtt = splat(0.0)
@@ -167,6 +172,7 @@ def _add_gram(problem: Problem, work: Workspace, row: int, lane: int, rank: int)
 
 @subroutine
 def _add_below_diagonal(neighbors: np.ndarray, count: int, rank: int, lane: int, matrix: np.ndarray) -> None:
+    """Add to `matrix` the tiles of Σ v vᵀ that lie below the diagonal, over the first `count` `neighbors`."""
     for column in range(0, rank - WIDTH, 2 * WIDTH):
         tile = zero_tile()
         for p in range(count):
@@ -181,7 +187,7 @@ def _add_below_diagonal(neighbors: np.ndarray, count: int, rank: int, lane: int,
 
 @subroutine
 def prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int) -> None:
-    """matrix = P − I, and vectors[DATA] = h − m."""
+    """Build the normal equations of a batch of long rows: work.matrix = P − I, and work.vectors[DATA] = h − m."""
     matrix, bands, vectors, width = work.matrix, work.design, work.vectors, problem.table.shape[1]
     for j in range(width):
         for i in range(j - j % WIDTH + WIDTH, width):
@@ -210,7 +216,10 @@ def prepare_long(problem: Problem, work: Workspace, rows: np.ndarray, batch: int
 
 @subroutine
 def _prepare_short(problem: Problem, work: Workspace, rows: np.ndarray, batch: int, rank: int, n: int) -> None:
-    """design = Φ, whose row p is √w_p·φ_p; matrix = ΦΦᵀ; vectors[DATA] = √w·t. Missing ratings are zeros."""
+    """Build the dual equations of a batch of short rows, each padded with zeros to `n` ratings.
+
+    `work.design` becomes Φ, whose row p is √w_p·φ_p. `work.matrix` becomes ΦΦᵀ, and `work.vectors[DATA]` becomes √w·t.
+    """
     design, vectors, table = work.design, work.vectors, problem.table
     for lane in range(WIDTH):
         row = np.uint32(max(rows[batch, lane], 0))
@@ -256,7 +265,7 @@ def _factor(
 
 @subroutine
 def _solve_long(work: Workspace, size: int, is_mean: bool) -> None:
-    """The mean L⁻ᵀL⁻¹h, or the deviation L⁻ᵀz. `SOLUTION` holds m or z to begin with."""
+    """Turn `SOLUTION` from m into the mean L⁻ᵀL⁻¹h if `is_mean`, or else from normal z into the deviation L⁻ᵀz."""
     vectors = work.vectors
     if is_mean:
         for k in range(size):
@@ -267,7 +276,7 @@ def _solve_long(work: Workspace, size: int, is_mean: bool) -> None:
 
 @subroutine
 def _short_residuals(work: Workspace, size: int, n: int, source: int, first: int) -> None:
-    """vectors[SPARE] = vectors[source, first:] − Φ · vectors[SOLUTION]"""
+    """Set vectors[SPARE] = vectors[source, first:] − Φ · vectors[SOLUTION], for a batch of short rows."""
     design, vectors = work.design, work.vectors
     for slot in range(n):
         value = load(vectors, source, first + slot)
@@ -278,9 +287,10 @@ def _short_residuals(work: Workspace, size: int, n: int, source: int, first: int
 
 @subroutine
 def _solve_short(work: Workspace, size: int, n: int, is_mean: bool) -> None:
-    """u + Φᵀ(ΦΦᵀ + I)⁻¹(d − Φu): the mean for u = m and d = √w·t, and a deviation for normal u and d.
+    """Turn `SOLUTION` from u into u + Φᵀ(ΦΦᵀ + I)⁻¹(d − Φu), for a batch of short rows.
 
-    `SOLUTION` holds u to begin with, and after it the normal d (Bhattacharya, Chakraborty and Mallick 2016).
+    For u = m and d = √w·t, that is the mean. For standard normal u and d, it is a draw's deviation from the mean
+    (Bhattacharya, Chakraborty and Mallick 2016), and that d comes after u in `SOLUTION`.
     """
     design, vectors = work.design, work.vectors
     _short_residuals(work, size, n, DATA if is_mean else SOLUTION, 0 if is_mean else size)
@@ -294,7 +304,10 @@ def _solve_short(work: Workspace, size: int, n: int, is_mean: bool) -> None:
 
 @subroutine
 def _long_error(work: Workspace, size: int) -> Any:
-    """Σ w t² + |Lᵀx|² − xᵀDx − 2 xᵀ(h − m), which needs no second pass over the ratings."""
+    """Return each long row's Σ w (t − x·φ)² at `SOLUTION`.
+
+    It equals Σ w t² + |Lᵀx|² − xᵀDx − 2 xᵀ(h − m), which needs no second pass over the ratings.
+    """
     factor, vectors = work.matrix, work.vectors
     error = load(vectors, SCALARS, TARGET_SQUARES)
     for k in range(size):
@@ -308,6 +321,7 @@ def _long_error(work: Workspace, size: int) -> Any:
 
 @subroutine
 def _short_error(work: Workspace, size: int, n: int) -> Any:
+    """Return each short row's Σ w (t − x·φ)² at `SOLUTION`."""
     _short_residuals(work, size, n, np.int64(DATA), np.int64(0))
     error = splat(0.0)
     for slot in range(n):
@@ -317,6 +331,7 @@ def _short_error(work: Workspace, size: int, n: int) -> Any:
 
 @subroutine
 def _distance(vectors: np.ndarray, size: int) -> Any:
+    """Return each row's |x − m|²: the squared distance from its prior's mean to `SOLUTION`."""
     squares = splat(0.0)
     for k in range(size):
         offset = load(vectors, SOLUTION, k) - load(vectors, PRIOR, k)

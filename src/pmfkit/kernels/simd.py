@@ -22,6 +22,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 
 def _width() -> int:
+    """Return how many float32 numbers a vector holds on the CPU that Numba compiles for."""
     chosen = numba.config.CPU_FEATURES
     features = (get_host_cpu_features() if chosen is None else chosen).split(",")
     if "+avx512f" in features:
@@ -52,12 +53,12 @@ vector = _Vector()
 
 
 def padded(length: int) -> int:
-    """`length` rounded up to whole vectors, one at least."""
+    """Return `length` rounded up to whole vectors, and to one at least."""
     return max(1, -(-length // WIDTH)) * WIDTH
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """A float32 array that starts on a cache line, so that no vector straddles two."""
+    """Return float32 zeros that start on a cache line, so that no vector straddles two."""
     size = 4 * math.prod(shape)
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
@@ -72,7 +73,7 @@ class Code:
         self.ir = builder
 
     def argument(self, numba_type: Any, value: Any) -> Any:
-        """Integers become int64, reals float32, tuples lists, and arrays their structure."""
+        """Unwrap a kernel's argument: integers become int64, reals float32, tuples lists, and arrays structs."""
         if isinstance(numba_type, types.Array):
             return self.context.make_array(numba_type)(self.context, self.ir, value)
         if isinstance(numba_type, types.BaseTuple):
@@ -86,7 +87,10 @@ class Code:
         return self.ir.add(index, INT64(step))
 
     def address(self, array: Any, i: Any, j: Any) -> Any:
-        """Of `array[i, j]`, or of `array[i, j, 0]` in a C-ordered (..., ..., WIDTH) array. A 1-D array is one row."""
+        """Emit the address of `array[i, j]`, or of `array[i, j, 0]` in a C-ordered (..., ..., WIDTH) array.
+
+        A 1-D array is one row, so `i` is ignored.
+        """
         shape = cgutils.unpack_tuple(self.ir, array.shape)
         offset = self.ir.add(self.ir.mul(i, shape[1]), j) if len(shape) > 1 else j
         if len(shape) == 3:
@@ -101,7 +105,7 @@ class Code:
         self.ir.store(value, self.ir.bitcast(self.address(array, i, j), value.type.as_pointer()), align=1)
 
     def splat(self, value: Any) -> Any:
-        """A number in every lane. Vectors pass through."""
+        """Emit a vector with the number `value` in every lane. A vector is returned as it is."""
         if isinstance(value, float):
             return FLOATS([value] * WIDTH)
         if isinstance(value, int):
@@ -112,14 +116,16 @@ class Code:
         return self.shuffle(one, one, [0] * WIDTH)
 
     def shuffle(self, left: Any, right: Any, lanes: list[int]) -> Any:
+        """Emit a vector of these `lanes` of the two vectors, where those of `right` count from WIDTH."""
         return self.ir.shuffle_vector(left, right, INTS(lanes))
 
     def extreme(self, order: str, left: Any, right: Any) -> Any:
+        """Emit the lane-wise maximum if `order` is ">", or the minimum if it is "<"."""
         left, right = self.splat(left), self.splat(right)
         return self.ir.select(self.ir.fcmp_ordered(order, left, right), left, right)
 
     def call(self, name: str, *operands: Any) -> Any:
-        """One of LLVM's lane-wise functions, such as `sqrt` or `fmuladd`."""
+        """Emit a call of one of LLVM's lane-wise functions, such as `sqrt` or `fmuladd`."""
         kind = ir.FunctionType(FLOATS, [FLOATS] * len(operands))
         function = cgutils.get_or_insert_function(self.ir.module, kind, f"llvm.{name}.v{WIDTH}f32")
         return self.ir.call(function, [self.splat(operand) for operand in operands])
@@ -146,6 +152,8 @@ def instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _define_operator(operators: list[Any], name: str) -> None:
+    """Teach Numba to compile these Python `operators` on vectors and numbers as the LLVM instruction `name`."""
+
     class Typing(AbstractTemplate):
         def generic(self, arguments: Any, _: Any) -> Any:
             if vector in arguments and all(a == vector or isinstance(a, types.Number) for a in arguments):
@@ -179,6 +187,7 @@ def store(code: Code, array: Any, i: Any, j: Any, value: Any) -> None:
 
 @instruction(types.void)
 def prefetch(code: Code, array: Any, i: Any, j: Any) -> None:
+    """Start loading the cache line of `array[i, j]`, without waiting for it."""
     address = code.ir.bitcast(code.address(array, i, j), cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
     function = cgutils.get_or_insert_function(code.ir.module, kind, "llvm.prefetch.p0")
@@ -187,6 +196,7 @@ def prefetch(code: Code, array: Any, i: Any, j: Any) -> None:
 
 @instruction(vector)
 def splat(code: Code, number: Any) -> Any:
+    """Return a vector with `number` in every lane."""
     return code.splat(number)
 
 
@@ -197,31 +207,32 @@ def sqrt(code: Code, value: Any) -> Any:
 
 @instruction(vector)
 def maximum(code: Code, left: Any, right: Any) -> Any:
-    """Lane by lane; `right` where `left` is NaN."""
+    """Return the greater in each lane, or `right` where `left` is NaN."""
     return code.extreme(">", left, right)
 
 
 @instruction(vector)
 def minimum(code: Code, left: Any, right: Any) -> Any:
-    """Lane by lane; `right` where `left` is NaN."""
+    """Return the lesser in each lane, or `right` where `left` is NaN."""
     return code.extreme("<", left, right)
 
 
 @instruction(types.int64)
 def lanes_above(code: Code, value: Any, threshold: Any) -> Any:
-    """A bit for each lane, set where `value` is the greater."""
+    """Return an integer with a bit for each lane, which is set where `value` exceeds `threshold`."""
     above = code.ir.fcmp_ordered(">", value, code.splat(threshold))
     return code.ir.zext(code.ir.bitcast(above, ir.IntType(WIDTH)), INT64)
 
 
 @instruction(types.int64)
 def lowest_bit(code: Code, bits: Any) -> Any:
+    """Return the position of the lowest set bit in `bits`, which must not be zero."""
     return code.ir.cttz(bits, cgutils.true_bit)
 
 
 @instruction(types.float32)
 def greatest(code: Code, value: Any) -> Any:
-    """Of the lanes."""
+    """Return the greatest of the vector's lanes."""
     step = WIDTH
     while step := step // 2:
         value = code.extreme(">", value, code.shuffle(value, value, [lane ^ step for lane in range(WIDTH)]))
@@ -230,7 +241,7 @@ def greatest(code: Code, value: Any) -> Any:
 
 @instruction(types.float32)
 def total(code: Code, value: Any) -> Any:
-    """The sum of the lanes."""
+    """Return the sum of the vector's lanes."""
     step = WIDTH
     while step := step // 2:
         value = code.ir.fadd(value, code.shuffle(value, value, [lane ^ step for lane in range(WIDTH)]))

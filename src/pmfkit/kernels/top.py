@@ -25,7 +25,11 @@ class Catalogue(NamedTuple):
 
 
 def catalogue(vectors: np.ndarray, bases: np.ndarray, floor: float, promise: np.ndarray) -> Catalogue:
-    """Scanning the items of most `promise` first raises the bar early."""
+    """Lay the items' `vectors` out for `top_items`.
+
+    The items of most `promise` go first, which fills the lists with good scores early, so that more tiles are
+    dismissed.
+    """
     count, length = vectors.shape
     items = np.argsort(-promise, kind="stable").astype(np.int32)
     places = np.empty(count, np.int32)
@@ -54,7 +58,7 @@ def sift_down(scores: np.ndarray, places: np.ndarray, row: int, size: int, value
 
 @subroutine
 def sort_heap(scores: np.ndarray, places: np.ndarray, row: int) -> None:
-    """Best first."""
+    """Sort one row's heap in place, so that its best entry comes first."""
     for size in range(scores.shape[1] - 1, 0, -1):
         value, last = scores[row, size], np.int64(places[row, size])
         scores[row, size], places[row, size] = scores[row, 0], places[row, 0]
@@ -63,7 +67,10 @@ def sort_heap(scores: np.ndarray, places: np.ndarray, row: int) -> None:
 
 @kernel
 def best_entries(offsets: np.ndarray, values: np.ndarray, scores: np.ndarray, places: np.ndarray) -> None:
-    """Like `top_items`, where query i chooses among values[offsets[i] : offsets[i + 1]]."""
+    """Fill row i of `scores` and `places` with the largest of values[offsets[i] : offsets[i + 1]], best first.
+
+    They come in as −∞ and −1, and stay so where a row has too few values.
+    """
     for row in range(len(scores)):
         for place in range(offsets[row], offsets[row + 1]):
             if values[place] > scores[row, 0]:
