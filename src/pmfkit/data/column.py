@@ -94,7 +94,7 @@ class Column:
         return Column(np.insert(values, before, new.values), mask)
 
     def overwritten(self, rows: np.ndarray, new: "Column") -> "Column":
-        """Return the column with `new` at `rows`. This writes to the column's own memory, and so uses it up."""
+        """Return the column with `new`, cast to its type, at `rows`. This writes to its memory, and so uses it up."""
         self.values[rows] = new.values
         if self.mask is None and new.mask is None:
             return self

@@ -83,8 +83,8 @@ def _share_of_each_user(ratings: Ratings, share: float, random: np.random.Genera
     # Rounding at random keeps the overall share right when most users have few ratings.
     sizes = (share * counts + random.random(len(counts))).astype(np.int64)
     sizes = np.minimum(sizes, counts - 1)
-    if not sizes.any():
-        sizes[counts.argmax()] = counts.max() > 1
+    if not sizes.any() and counts.max() > 1:
+        sizes[counts.argmax()] = 1
     # Sorting by user, and then by a random number, shuffles each user's places among themselves.
     keys = users.astype(np.int64) << 32 | random.integers(2**32, size=len(users))
     shuffled = np.argsort(keys, kind="stable")

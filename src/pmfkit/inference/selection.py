@@ -179,7 +179,7 @@ class _Trial:
         return _Outcome(log_chances, np.abs(medians - ratings))
 
     def _as_outliers(self, form: Form, fold: Holdout[Sparse]) -> tuple[np.ndarray, float]:
-        """Return each held-out rating's log probability of arising as an outlier, and the outliers' share of the rest.
+        """Return each held-out rating's log probability of arising as an outlier, and outliers' share of `fold.rest`.
 
         An outlier either repeats an earlier one, as a code for "not rated" does, or is a new value at any distance. As
         in the Good-Turing estimate, new values are about as frequent as the outliers that occur just once.

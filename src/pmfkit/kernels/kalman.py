@@ -3,7 +3,7 @@
 A target is z plus noise of variance 1/weight. z is the sum of STATES Ornstein–Uhlenbeck processes, of which number k
 has the covariance variances[k] · exp(−rates[k] · gap). The last has the rate 0: it is the row's level. Its
 variance is 0, or else wide, and then means and draws are about the row's own mean.
-The symbols are Durbin and Koopman's (2012, ch. 4).
+The capital letters, r, u and v are Durbin and Koopman's (2012, ch. 4).
 """
 
 import math
@@ -22,7 +22,7 @@ LANES = padded(STATES)
 # Rows of `Scratch.state`, after those of the covariance P, or of N on the way back.
 MEAN, SIMULATED_MEAN, SIMULATED, GAIN, PULL, SIGNALS, CHANCES = range(STATES, STATES + 7)
 # Columns of `Scratch.events`.
-TARGET, WEIGHT, SIMULATED_TARGET, SIMULATED_Z, FORECAST, SPREAD, PRECISION = range(7)
+TARGET, WEIGHT, SIMULATED_TARGET, SIMULATED_Z, FORECAST, VARIANCE, PRECISION = range(7)
 # Cells of the sums, after the gradient for each variance.
 EVIDENCE, SQUARES, PLAIN_SQUARES, FREEDOM, SUMS = range(STATES, STATES + 5)
 
@@ -144,7 +144,7 @@ def _filter(settings: np.ndarray, work: Scratch, count: int) -> tuple[float, flo
             store(state, SIMULATED_MEAN, c, moved)
         events[e, SIMULATED_Z] -= total(simulated)
         events[e, TARGET], events[e, SIMULATED_TARGET] = surprise, simulated_surprise
-        events[e, SPREAD], events[e, PRECISION], events[e, FORECAST] = variance, precision, total(mean)
+        events[e, VARIANCE], events[e, PRECISION], events[e, FORECAST] = variance, precision, total(mean)
         squares += precision * surprise * surprise
         determinant *= 1.0 + weight * variance
         if determinant > 1e200:  # This saves a log for each event.
@@ -156,8 +156,17 @@ def _filter(settings: np.ndarray, work: Scratch, count: int) -> tuple[float, flo
 def _smooth_back(problem: Problem, work: Scratch, start: int, count: int, out: Smoothed) -> None:
     """Run the smoother backward over one row's filtered events, and write z's posterior to `out`.
 
-    Durbin and Koopman's r takes the rows of the means. For the gradient, it also adds up yᵀC⁻¹KC⁻¹y in SIGNALS and
-    tr(C⁻¹K) in CHANCES, for each process's covariance K.
+    The recursion carries r and N, which sum up the later events, in the rows that held the filter's means and P.
+    At an event whose innovation v has the variance F, with `gain` = P·1 and `variance` = 1ᵀP1:
+
+        precision = 1/F     pull = N·gain     known = gainᵀ·N·gain     later = gainᵀ·r     left = 1 − variance/F
+        u = (v − later)/F   d = 1/F + known/F²
+        z has the mean forecast + later + variance·u, and the variance left·(variance − left·known).
+
+    The first inner loop reads r and N, and the second steps them back by one event. The simulated targets go through
+    the same steps, and what the smoother then misses of the simulated z is a draw of z's deviation from its mean.
+    For the gradient, this adds up yᵀC⁻¹KC⁻¹y in SIGNALS and tr(C⁻¹K) in CHANCES, where K is each process's
+    covariance at unit variance and C is that of the targets y.
     """
     state, steps, events = work.state, work.steps, work.events
     for e in range(count - 1, -1, -1):
@@ -170,7 +179,7 @@ def _smooth_back(problem: Problem, work: Scratch, start: int, count: int, out: S
             known += gain * pull
             later += gain * load(state, MEAN, c)
             simulated_later += gain * load(state, SIMULATED_MEAN, c)
-        variance, precision, place = events[e, SPREAD], events[e, PRECISION], np.uint64(problem.places[start + e])
+        variance, precision, place = events[e, VARIANCE], events[e, PRECISION], np.uint64(problem.places[start + e])
         u = precision * (events[e, TARGET] - total(later))
         simulated_u = precision * (events[e, SIMULATED_TARGET] - total(simulated_later))
         d, left = precision + precision * precision * total(known), np.float32(1) - variance * precision

@@ -2,7 +2,7 @@
 
 Each record lists what the file holds of one class, and `ModelFileRecord` at the end is the whole file. The file holds
 no class's name, so classes can be renamed freely. To rename an attribute, rename its field here and keep the file's
-name with `field(name="old_name")`. Any other change needs a new version, a migration and new fixtures.
+name with `field(name="old_name")`. Any other change to a released version needs a new one, a migration and fixtures.
 
 Arrays that name the same dimension must agree in its length. `users`, `items` and `ratings` count those. A row has
 `rank` factors and a bias, of which a prior covers `prior_size`. An exposure vector has `exposure_rank` numbers.

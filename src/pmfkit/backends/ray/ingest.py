@@ -59,6 +59,7 @@ def read(pool: WorkerPool, source: Any, options: dict[str, Any]) -> Ratings:
         request = Request.of(**options)
         path = os.path.abspath(path)
         with opened(path, request.format_options, "ratings") as table:
+            # The workers need the absolute path, but messages show the one that the user gave.
             table.name = table.name.replace(printable(path), printable(os.path.normpath(source)))
             if table.scan is not None and request.layout_of(table, source) == "long":
                 return pool.attempt(functools.partial(_gather, pool, request, request.rules(table)))
