@@ -1,10 +1,8 @@
 """What a fit learned, in the user's units."""
 
-import functools
 import math
-from collections.abc import Callable
 from dataclasses import InitVar, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,12 +12,34 @@ from pmfkit.inference.gibbs import diagnostics
 from pmfkit.inference.posterior import Census, Certificate
 from pmfkit.inference.verdict import Convergence
 from pmfkit.likelihoods.outliers import outlier_note
-from pmfkit.ranking.ranker import Ranker
 from pmfkit.temporal.effects import explained_share, term_stds
 
 _SAMPLE = 100_000
 _MOST_COLUMNS = 64  # Ratings of more items than this are not taken for a table.
 _MIXED = 50  # Columns whose spreads differ by this factor are taken to be in different units.
+
+
+class _RankerFigures:
+    """What a summary says of a model's ranker. It holds on to the model only until that has been fitted."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted: Fitted | None = fitted
+        self.terms: dict[str, float] = {}
+        self.has_recency = False
+        if fitted.parts.ranker is not None:
+            self.read()
+
+    def read(self) -> Self:
+        """Fill in the figures, which fits the ranker if it has not been fitted."""
+        if (fitted := self._fitted) is not None:
+            self.terms = fitted.ranker.blend(recency=True).earned
+            self.has_recency = fitted.ranker.upcoming is not None
+            self._fitted = None
+        return self
+
+    def __getstate__(self) -> dict[str, object]:
+        """Return the figures to pickle, without the model and its ratings."""
+        return vars(self.read())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +106,11 @@ class Summary:
     fitted_at: str | None
     """The day of the fit in UTC, as YYYY-MM-DD, if its file says."""
     notes: tuple[str, ...]
-    ranker: InitVar[Callable[[], Ranker] | None] = None
-    """What gives the model's ranker. It is called only if `terms` or `has_recency` is read."""
+    _of_ranker: InitVar[_RankerFigures | None] = None
 
-    def __post_init__(self, ranker: Callable[[], Ranker] | None) -> None:
-        object.__setattr__(self, "_ranker", ranker)
+    def __post_init__(self, of_ranker: _RankerFigures | None) -> None:
+        # It is no field, so `asdict` and `==` leave it out. `dataclasses.replace` reads it back by this name.
+        object.__setattr__(self, "_of_ranker", of_ranker)
 
     @property
     def terms(self) -> dict[str, float]:
@@ -99,22 +119,12 @@ class Summary:
         One that earned nothing is left out. With too little data to hold out it is empty, and lists use the exposure
         model alone.
         """
-        return dict(self._of_lists[0])
+        return dict(vars(self)["_of_ranker"].read().terms)
 
     @property
     def has_recency(self) -> bool:
         """Whether lists have learned from times, so that `recency` matters."""
-        return self._of_lists[1]
-
-    @functools.cached_property
-    def _of_lists(self) -> tuple[dict[str, float], bool]:
-        """The values of `terms` and `has_recency`. Reading them fits the ranker if it has not been fitted."""
-        ranker = vars(self)["_ranker"]()
-        return ranker.blend(recency=True).earned, ranker.upcoming is not None
-
-    def __getstate__(self) -> dict[str, object]:
-        """Return the figures to pickle, without the ranker, which would bring the model and its ratings along."""
-        return vars(self) | {"_of_lists": self._of_lists, "_ranker": None}
+        return bool(vars(self)["_of_ranker"].read().has_recency)
 
 
 def summarize(fitted: Fitted) -> Summary:
@@ -128,7 +138,7 @@ def summarize(fitted: Fitted) -> Summary:
         warp=scale.power,
         outliers=census.outliers,
         ratings=census.ratings,
-        users=fitted.ranker.users if fitted.census else len(fitted.ratings.users),
+        users=census.users,
         items=len(fitted.ratings.items),
         scale=(scale.low, scale.high),
         mean_rating=scale.mean,
@@ -143,7 +153,7 @@ def summarize(fitted: Fitted) -> Summary:
         r_hat=None if trace is None else diagnostics.r_hat(trace[:, :, 1:]),
         effective_sample_size=None if trace is None else diagnostics.effective_sample_size(trace[:, :, 1:]),
         convergence_problem=convergence.problem,
-        ranker=lambda: fitted.ranker,
+        _of_ranker=_RankerFigures(fitted),
         seed=training.seed,
         fitted_at=training.date,
         notes=_notes(fitted, with_convergence=True),
@@ -198,7 +208,8 @@ def census_of(fitted: Fitted) -> Census:
     some = values[:: 1 + len(values) // _SAMPLE].astype(np.float64)
     low, high = np.quantile(some[~scale.is_outlier(some)].clip(*scale.limits), [0.01, 0.99]).tolist()
     mean_squares = fitted.mean_squares[0] if fitted.has_ratings else None
-    return Census(len(values), len(scale.outliers(values)), (low, high), fitted.usual_levels, mean_squares)
+    users = len(fitted.ratings.users)
+    return Census(len(values), users, len(scale.outliers(values)), (low, high), fitted.usual_levels, mean_squares)
 
 
 def warnings_of(fitted: Fitted) -> tuple[str, ...]:

@@ -26,26 +26,12 @@ def assert_same(table, wanted, name):
         raise AssertionError(f"{name}:\n{pl.DataFrame(table)}\n{wanted}") from error
 
 
-def check_blank_times(model, wanted):
-    """Its release showed a blank as one less than the first time. It is now null, and still in no session."""
-    table = model.ratings.to_frame()
-    stand_in = table["time"].min() - 1
-    for name in "ratings", "spread_ratings":
-        assert stand_in in wanted[name]["time"]
-        wanted[name]["time"] = [None if time == stand_in else time for time in wanted[name]["time"]]
-    some = table.gather_every(1 + len(table) // 20)
-    predictions = model.predict(some["user"], some["item"].reverse(), times=some["time"].fill_null(stand_in))
-    assert_same(predictions, wanted.pop("timed_predict"), "timed_predict")
-
-
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_file_gives_the_answers_that_its_release_gave(file):
     model, wanted = pmfkit.load(file), json.loads(file.with_suffix(".json").read_text())
     found = json.loads(json.dumps(quietly(answers, model)))
     if file.stem == "v3-ordinal":  # Its R-hat is 1.24, which its release did not judge for a single chain.
         wanted["summary"]["converged"] = False
-    if file.stem == "v3-blank-times":
-        check_blank_times(model, wanted)
     assert_same([found["summary"]], [wanted.pop("summary")], "summary")
     for name, table in wanted.pop("as_saved", {}).items():
         asked = {"recommend": lambda: model.recommend(n=2), "ratings": model.ratings.to_frame}

@@ -1,6 +1,9 @@
 """The ranker is fitted when it is first needed. Someone who only predicts never pays for it."""
 
+import dataclasses
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -76,3 +79,13 @@ def test_the_commands_and_a_file_without_users(fits, tmp_path, monkeypatch, caps
     assert run(["forget", "model.pmf", "--all-users", "--no-lists", "-o", "items.pmf"]) == 1
     assert "no ratings to fit a ranker to" in capsys.readouterr().err
     assert fits == []
+
+
+def test_a_summary_lets_go_of_its_model_once_the_ranker_is_fitted():
+    model = pmfkit.fit(log().drop("rating"), Implicit(rank=8))
+    early = model.summary()
+    terms, late, fitted = early.terms, model.summary(), weakref.ref(model.fitted)
+    del model
+    gc.collect()
+    assert fitted() is None
+    assert dataclasses.replace(late, seed=1).terms == terms

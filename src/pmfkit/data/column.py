@@ -93,7 +93,7 @@ class Column:
         mask = np.insert(self.is_blank(), before, new.is_blank()) if has_blanks else None
         return Column(np.insert(values, before, new.values), mask)
 
-    def overwritten(self, rows: np.ndarray, new: "Column") -> "Column":
+    def overwrite(self, rows: np.ndarray, new: "Column") -> "Column":
         """Return the column with `new`, cast to its type, at `rows`. This writes to its memory, and so uses it up."""
         self.values[rows] = new.values
         if self.mask is None and new.mask is None:

@@ -26,11 +26,11 @@ def merge(older: "Ratings", newer: "Ratings") -> "Ratings":
     users, items = _union(older.users, newer.users, "user"), _union(older.items, newer.items, "item")
     old = older.under(users, items).with_columns_of(newer)
     new = newer.under(users, items).with_columns_of(older)
-    precision = 0.0
+    time_resolution = 0.0
     if "time" in old.columns:
         old_times = old.columns["time"]
         new = new.with_times_converted(lambda times: in_unit_of(times, old_times))
-        precision = resolution(new.columns["time"])
+        time_resolution = resolution(new.columns["time"])
         new = _with_blank_times_as_latest(new, old_times)
 
     new_users = new.user_index
@@ -48,7 +48,7 @@ def merge(older: "Ratings", newer: "Ratings") -> "Ratings":
     new_event_places = merged_places[new_events.places]
     if "time" in table:
         times = new_events.table["time"]
-        new_events.table["time"] = _tied_unless_earlier(times, table["time"][new_event_places], precision)
+        new_events.table["time"] = _tied_unless_earlier(times, table["time"][new_event_places], time_resolution)
 
     places = np.concatenate([old_event_places, new_event_places])
     events = Repeats(places, concatenate_rows([old_events.table, new_events.table]), old_events.rule).moved(places)
@@ -91,11 +91,11 @@ def _with_blank_times_as_latest(new: "Ratings", old_times: Column) -> "Ratings":
     return new.with_times_converted(lambda times: Column(times.filled(latest)))
 
 
-def _tied_unless_earlier(new: Column, old: Column, precision: float) -> Column:
+def _tied_unless_earlier(new: Column, old: Column, time_resolution: float) -> Column:
     """Raise each new time to the old one beside it, unless it is surely earlier.
 
     A date is no earlier than any time of its day. Raising it makes a tie, and in a tie the newer rating counts.
     """
     new_times, old_times = blanks_first(new), blanks_first(old)
-    is_raised = (new_times < old_times) & ~is_after(old_times, new_times, precision)
+    is_raised = (new_times < old_times) & ~is_after(old_times, new_times, time_resolution)
     return Column(np.where(is_raised, old.values, new.values), new.mask)

@@ -58,7 +58,8 @@ class Ordered:
             spare = np.empty(self._size, np.int32)
         item_index = self._fill(spare.view(np.int32), keys.items)
         if last is not None:
-            table[last] = table[last].mapped(lambda values: reordered(values, keys.array.view(values.dtype)))
+            values = table[last].values
+            table[last] = Column(reordered(values, keys.array.view(values.dtype)), table[last].mask)
         return item_index
 
     def _fill(self, out: np.ndarray, values: Callable[[slice], np.ndarray]) -> np.ndarray:

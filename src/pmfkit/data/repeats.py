@@ -37,7 +37,7 @@ class Repeats:
         dtype = np.result_type(table["rating"].values, settled["rating"].values)  # A mean may need float64.
         table["rating"] = Column(table["rating"].values.astype(dtype, copy=False))
         for name, column in settled.items():
-            table[name] = table[name].overwritten(self.places[starts], column)
+            table[name] = table[name].overwrite(self.places[starts], column)
 
     def _last(self, starts: np.ndarray) -> Columns:
         """Return each pair's latest event. Of several with one time, or with none, that is the last in order."""

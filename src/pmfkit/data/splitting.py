@@ -65,6 +65,8 @@ def _split_by_time(ratings: Ratings, share: float) -> tuple[Ratings, Ratings]:
     """Cut the events at one moment, so that about `share` of them come at or after it."""
     if "time" not in ratings.columns:
         raise PmfkitError(f"a split by time needs a time column, and none was read from {ratings.source.name}")
+    if not len(ratings):
+        raise PmfkitError("there are no ratings to split")
     times = blanks_first(ratings.event_times())
     first = times.min()
     second = times.min(where=times > first, initial=times.max())

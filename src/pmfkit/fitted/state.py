@@ -30,7 +30,6 @@ from pmfkit.ranking.history import History, entries_of
 from pmfkit.ranking.ranker import Ranker
 from pmfkit.threads import serial_blas, thread_count
 
-_ON_DEMAND = threading.RLock()
 _UNDECIDED = 0.4
 """A rating is plainly a like or a dislike once it is this many standard deviations from the mean, or halfway to an end
 of the scale. Among five stars that is just under half a star, the finest step in which people give an opinion."""
@@ -57,6 +56,11 @@ class Fitted:
     """The SHA-256 of the file that it was loaded from, if any."""
     threads: int | None = None
     """The number of threads that `fit` was given, for the parts that are fitted on demand."""
+    _lock: threading.RLock = dataclasses.field(default_factory=threading.RLock, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle what it was made from, without its lock or what it has derived."""
+        return Fitted, (self.ratings, self.parts, self.training, self.census, self.checksum, self.threads)
 
     @property
     def ids(self) -> tuple[Ids, Ids]:
@@ -230,11 +234,11 @@ class Fitted:
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
         """Hold the lock while a part is fitted on demand, so that threads that ask at once wait for one fit."""
-        with _ON_DEMAND, serial_blas():
+        with self._lock, serial_blas():
             yield
 
     def _keep(self, **parts: Any) -> None:
-        """Add parts that were fitted on demand. It is the one change that a model undergoes, and no answer shows it."""
+        """Add parts that were fitted on demand. It is the one change that a model undergoes."""
         object.__setattr__(self, "parts", dataclasses.replace(self.parts, **parts))
 
     def _backend(self) -> CpuBackend:

@@ -101,7 +101,7 @@ class Parts:
     exposure: Exposure | None = None
     """Who interacts with what. It is the ranker's first term, and the rating model's priors may read it too."""
     ranker: Ranker | None = None
-    """The ranker."""
+    """The ranking terms and their blends. It is None until it is first needed."""
     attributes: tuple[Attributes | None, Attributes | None] = (None, None)
     axes: Axes | None = None
 
@@ -156,6 +156,7 @@ class Census:
     """The few facts about the training ratings that outlive them, in a model that is saved without its users."""
 
     ratings: int
+    users: int
     outliers: int
     usual_range: tuple[float, float]
     """The 1st and the 99th percentile of the ratings."""

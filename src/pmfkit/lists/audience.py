@@ -19,7 +19,7 @@ from pmfkit.ranking.history import History
 class Audience:
     """The members whom lists are made for. Member m's row in the rating model is rows[indexes[m]]."""
 
-    rated_rows: Rows | None
+    rating_model_rows: Rows | None
     """What `rows` returns, or None for implicit feedback."""
     indexes: np.ndarray
     users: np.ndarray
@@ -34,9 +34,9 @@ class Audience:
     @property
     def rows(self) -> Rows:
         """The rating model's rows, among which are the members'."""
-        if self.rated_rows is None:
+        if self.rating_model_rows is None:
             raise no_ratings_error()
-        return self.rated_rows
+        return self.rating_model_rows
 
     @classmethod
     def known(cls, fitted: Fitted, indexes: np.ndarray) -> "Audience":

@@ -60,6 +60,7 @@ def _check_attributes(attributes: Attributes, parts: Parts) -> None:
 
 
 def _check_rating_model(rating_model: RatingModel, model: ModelFile, sizes: Sizes) -> None:
+    require(model.census is None or model.census.user_mean_squares is not None, "the census lacks the users' factors")
     require(sizes["rank"] <= MAX_RANK, "the rank is out of range")
     require(sizes["draws"] % 16 == 0, "the number of draws is not a multiple of 16")
     prior_size = sizes["rank"] + model.training.method.biases

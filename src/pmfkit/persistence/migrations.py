@@ -81,8 +81,10 @@ def _from_3(tree: Tree) -> Tree:
             has = np.full((len(attributes["shifts"]), len(attributes["center"])), side == "items")
             attributes["has"] = np.packbits(has, axis=1)
     _name_columns(tree["ratings"])
-    if any(posterior["drifts"].values()):
-        _mask_blank_times(tree["ratings"]["columns"]["time"], posterior["relevance"]["trend"])
+    for drift in filter(None, posterior["drifts"].values()):
+        drift["blank_time"] = _time_taken_for_blank(tree["ratings"]["columns"]["time"])
+    if tree["census"]:
+        tree["census"]["users"] = posterior["relevance"]["users"]
     tree["training"]["updates"] = []
     tree["parts"] = _parts(posterior)
     if tree["census"] and tree["parts"]["rating_model"] is None:
@@ -113,22 +115,18 @@ def _name_columns(ratings: Tree) -> None:
         columns["time"] = {"values": times, "origin": origin, "mask_bits": None}
 
 
-def _mask_blank_times(column: Tree, trend: Tree) -> None:
+def _time_taken_for_blank(column: Tree) -> float | None:
     """A blank was kept as the time just before the earliest, and nothing recorded whether there were any.
 
-    The time terms guessed: the first time was a blank if one more than it was a time too, and two more was not. This
-    repeats that guess, so it is only for a model whose time terms were fitted under it.
+    The time terms guessed: the first time was a blank if one more than it was a time too, and two more was not. The
+    guess may be wrong, so the ratings keep their times, and only the terms that were fitted under it are told of it.
     """
     times = column["values"]
     first = int(times.min(initial=np.iinfo(times.dtype).max - 2))
     near = times[times <= first + 2]
     if len(near) == len(times) or near.max() != first + 1:
-        return
-    mask = times == first
-    column |= {"values": np.where(mask, 0, times), "mask_bits": np.packbits(mask)}
-    if trend:  # Its clock holds quantiles of the times, in which a blank is now the least int64.
-        blank = (column["origin"] or 0) + first
-        trend["clock"] = np.where(trend["clock"] == blank, -(2**63), trend["clock"])
+        return None
+    return float((column["origin"] or 0) + first)
 
 
 def _fitted_axes(posterior: Tree) -> Tree:

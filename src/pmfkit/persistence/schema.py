@@ -98,6 +98,7 @@ class CensusRecord(Record):
     stands_for = Census
 
     ratings: int
+    users: int
     outliers: int
     usual_range: tuple[Finite, Finite]
     levels: Annotated[ndarray | None, Array("float64", "usual levels")]
@@ -222,6 +223,7 @@ class DriftRecord(Record):
     noise_share: Annotated[float, Meta(gt=0, le=1)]
     explained: NotNegative
     present: Annotated[ndarray, Array("float32", "{side} + 1")]
+    blank_time: Finite | None
 
 
 class CertificateRecord(Record):

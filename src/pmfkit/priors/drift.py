@@ -45,6 +45,8 @@ class Drift:
     """The share of the residuals' variance that they foresee. It is less: one rating of a session tells little."""
     present: np.ndarray
     """(rows + 1,) float32: the part of each bias that is drift, for predictions that are given no time."""
+    blank_time: float | None = None
+    """A time that the fit took to mean "no time". Only a model from a file of format 3 can have one."""
 
 
 def clock(times: Column) -> np.ndarray:

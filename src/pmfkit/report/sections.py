@@ -122,7 +122,7 @@ def terms(summary: Summary) -> Section:
     named = ", ".join(f"{term} ({_TERMS[term]})" if term in _TERMS else term for term in worths)
     answer = (
         f"{'To rank what comes next, held' if summary.has_recency else 'Held'}-out interactions chose "
-        f"{counted(len(worths), 'term')}: {named}. A term's worth is what it adds to the log likelihood of such a "
+        f"{counted(len(worths), 'term')}: {named}. A term's worth is what it adds to the log likelihood of such an "
         "interaction, given the others, so terms that overlap each look small."
     )
     return Section(question, answer, {}, [plots.comparison("Worth, in nats for each interaction", worths, len(worths))])

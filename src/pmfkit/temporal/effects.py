@@ -158,7 +158,11 @@ class TimeEffects:
         found = self.fitted.places_of(side, known)
         found = dataclasses.replace(found, offsets=np.pad(found.offsets, (0, len(rows) - len(known)), "edge"))
         found = found.without(self.fitted.scale.outliers(ratings.values[found.values]))
-        return self.fitted.ratings_at(found), clock(ratings.columns["time"][found.values])
+        times = clock(ratings.columns["time"][found.values])
+        for drift in self._drifts.values():
+            if drift.blank_time is not None:
+                times = np.where(times == drift.blank_time, BLANK, times)
+        return self.fitted.ratings_at(found), times
 
 
 class Events:
