@@ -175,7 +175,8 @@ class Model:
         checks.choice("lists", lists, (True, False))
         if not (lists or (users and self.fitted.census is None)):
             raise PmfkitError("a file without users has no ratings to fit a ranker to: leave out lists=False")
-        fitted = self.fitted if users else privacy.item_side(self.fitted, thread_count(None))
+        with serial_blas():
+            fitted = self.fitted if users else privacy.item_side(self.fitted, thread_count(None))
         ranker = fitted.ranker if lists else None
         exposure = fitted.exposure if lists or fitted.parts.needs_exposure else None
         parts = dataclasses.replace(fitted.parts, exposure=exposure, ranker=ranker, axes=fitted.axes)
