@@ -26,16 +26,16 @@ class Split:
     test: pmfkit.Ratings
 
     @classmethod
-    def read(cls, folder: Path) -> "Split":
+    def read(cls, folder: Path) -> Split:
         return cls(folder.name, *(pmfkit.read_ratings(folder / f"{part}.csv") for part in ("train", "test")))
 
     @classmethod
-    def simulated(cls, name: str, *shape: int, **options: Any) -> "Split":
+    def simulated(cls, name: str, *shape: int, **options: Any) -> Split:
         ratings = pmfkit.datasets.simulate(*shape, **{"rank": 16, "noise_std": 0.7, "stars": True} | options).ratings
         return cls(name, *pmfkit.split(ratings, test=min(0.1, 200_000 / len(ratings))))
 
     @functools.cached_property
-    def validation(self) -> "Split":
+    def validation(self) -> Split:
         """For choosing a setting without looking at the test ratings."""
         return Split(self.name, *pmfkit.split(self.train, test=min(0.1, 200_000 / len(self.train)), seed=1))
 

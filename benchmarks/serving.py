@@ -60,7 +60,7 @@ class Client:
     writer: asyncio.StreamWriter
 
     @classmethod
-    async def open(cls, url: str) -> "Client":
+    async def open(cls, url: str) -> Client:
         return cls(*await asyncio.open_connection(*url.removeprefix("http://").split(":")))
 
     async def get(self, path: str) -> tuple[int, bytes]:

@@ -49,7 +49,7 @@ def main() -> None:
     for folder in sorted(path.parent for path in arguments.folder.glob("*/train.csv")):
         turns = [{name: apart(folder, source) for name, source in sources.items()} for _ in range(TURNS)]
         for name in sources:
-            rank, rmse, *times = map(min, *(turn[name] for turn in turns))
+            rank, rmse, *times = map(min, *(turn[name] for turn in turns), strict=True)
             table.row(folder.name, name, rank, rmse, *map(duration, times))
 
 

@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import numbers
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 
 from pmfkit.errors import PmfkitError
@@ -42,7 +43,8 @@ def known_keywords(function: str, given: Mapping[str, object], names: Sequence[s
 
 def keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Have a public function answer a mistyped keyword with the ones that it takes."""
-    parameters = inspect.signature(function).parameters.values()
+    # A method may be annotated with its own class, which does not exist yet.
+    parameters = inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()
     names = [each.name for each in parameters if each.name != "self"]
 
     @functools.wraps(function)

@@ -105,7 +105,7 @@ def fit(
     progress: bool | Callback = False,
     checkpoint: AnyPath | None = None,
     start: Model | None = None,
-    backend: "Literal['cpu', 'cuda', 'ray'] | Cluster" = "cpu",
+    backend: "Literal['cpu', 'cuda', 'ray'] | Cluster" = "cpu",  # noqa: UP037 (`inspect.signature` evaluates it.)
     address: str | None = None,
     workers: int | None = None,
 ) -> Model:
@@ -234,7 +234,7 @@ def _inherited(
 
 @contextlib.contextmanager
 def _machines(
-    backend: "str | Cluster", address: str | None, workers: int | None, threads: int | None, method: Method | None
+    backend: str | Cluster, address: str | None, workers: int | None, threads: int | None, method: Method | None
 ) -> Iterator[Machines]:
     if not hasattr(backend, "hold"):
         checks.choice("backend", backend, ("cpu", "cuda", "ray"))

@@ -41,7 +41,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.sample_posterior = sample_posterior
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> "Imputer":
+    def fit(self, X: Any, y: Any = None) -> Imputer:
         """Fit a model to the rows of `X`, in which NaN is a blank. `y` is ignored."""
         check_not_forked()
         checks.choice("sample_posterior", self.sample_posterior, (True, False))

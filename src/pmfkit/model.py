@@ -407,7 +407,7 @@ class Model:
         )
 
     @checks.keywords
-    def update(self, ratings: Any = None, *, user_features: Any = None, item_features: Any = None) -> "Model":
+    def update(self, ratings: Any = None, *, user_features: Any = None, item_features: Any = None) -> Model:
         """A new model with `ratings` merged in: new ones, changed ones, and those of new users and items.
 
         Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks or counts
@@ -427,7 +427,7 @@ class Model:
             return Model(updated(fitted, newer, tables, thread_count(None)))
 
     @checks.keywords
-    def forget(self, users: Any = None, items: Any = None) -> "Model":
+    def forget(self, users: Any = None, items: Any = None) -> Model:
         """A new model with none of these users' and items' ids, rows or ratings.
 
         An id or a feature's label that only they had goes too. What they taught the other rows stays until a refit.

@@ -145,7 +145,7 @@ class _BlasLimit:
 
 
 @functools.lru_cache(1)
-def _blas_libraries(_modules: int) -> "list[LibController]":
+def _blas_libraries(_modules: int) -> list[LibController]:
     """Find the BLAS libraries that are loaded.
 
     The search is slow, so it is cached by the number of imported modules: an import may load SciPy's own BLAS.
@@ -155,7 +155,7 @@ def _blas_libraries(_modules: int) -> "list[LibController]":
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _set_limits(limits: "dict[LibController, int]") -> None:
+def _set_limits(limits: dict[LibController, int]) -> None:
     for library, count in limits.items():
         # For OpenBLAS, threadpoolctl silently ignores all threads but the last to set a limit, until it is released.
         release = getattr(library, "clear_controlling_thread", lambda force: None)

@@ -125,7 +125,7 @@ class Backend(Protocol):
     def sample(self, places: np.ndarray) -> Sample:
         """Return the ratings at `places`, which are ascending positions in the by-user order."""
 
-    def without(self, places: np.ndarray) -> "Backend":
+    def without(self, places: np.ndarray) -> Backend:
         """Return a back end that lacks the ratings at `places`, which are ascending positions in the by-user order."""
 
     def rest(self) -> None:

@@ -231,7 +231,7 @@ class CpuBackend(Backend):
     def sample(self, places: np.ndarray) -> Sample:
         return self.by_user.sample(places)
 
-    def without(self, places: np.ndarray) -> "CpuBackend":
+    def without(self, places: np.ndarray) -> CpuBackend:
         return CpuBackend(self.by_user.without(places), self.threads)
 
 

@@ -83,7 +83,7 @@ def _parse_kind(text: str) -> tuple[str, str]:
     return name, kind
 
 
-def _with_integers(cells: "pl.DataFrame") -> "pl.DataFrame":
+def _with_integers(cells: pl.DataFrame) -> pl.DataFrame:
     """Cast each column that holds only whole numbers to integers, since the reader gives every number as a float."""
     import polars as pl
 
@@ -92,7 +92,7 @@ def _with_integers(cells: "pl.DataFrame") -> "pl.DataFrame":
     return cells.with_columns(column.cast(pl.Int64) for column in whole)
 
 
-def _stacked(draws: "list[pl.DataFrame]", names: "pl.Series") -> "pl.DataFrame":
+def _stacked(draws: list[pl.DataFrame], names: pl.Series) -> pl.DataFrame:
     """Put the completed tables one under another, each with its number and the rows' `names` in front."""
     import polars as pl
 

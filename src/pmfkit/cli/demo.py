@@ -72,7 +72,7 @@ def demo(
         server.serve(model, made_up_titles(stars), **given(listening), notify=note, browse=True)
 
 
-def made_up_titles(truth: "Simulation") -> "pl.DataFrame":
+def made_up_titles(truth: Simulation) -> pl.DataFrame:
     """Title each simulated item with a genre for its strongest true factor, so that lists can be judged by eye."""
     import polars as pl
 

@@ -41,7 +41,7 @@ class Tally:
     time_fault: PmfkitError | None = None
     all_ones: bool = True
 
-    def __add__(self, later: "Tally") -> "Tally":
+    def __add__(self, later: Tally) -> Tally:
         return Tally(
             kept=self.kept + later.kept,
             skipped=self.skipped + later.skipped,

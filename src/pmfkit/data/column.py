@@ -30,20 +30,20 @@ class Column:
             object.__setattr__(self, "mask", None)
 
     @classmethod
-    def of(cls, series: pl.Series) -> "Column":
+    def of(cls, series: pl.Series) -> Column:
         """Make a column of a series of numbers, whose nulls become blanks."""
         mask = series.is_null().to_numpy() if series.has_nulls() else None
         return cls(series.fill_null(0).to_numpy(), mask)
 
     @classmethod
-    def full(cls, size: int, value: float | None, dtype: DTypeLike) -> "Column":
+    def full(cls, size: int, value: float | None, dtype: DTypeLike) -> Column:
         """Make a column with `value` in every row, or with a blank in every row if `value` is None."""
         if value is None:
             return cls(np.zeros(size, dtype), np.ones(size, bool))
         return cls(np.full(size, value, dtype))
 
     @classmethod
-    def concatenated(cls, parts: Sequence["Column"]) -> "Column":
+    def concatenated(cls, parts: Sequence[Column]) -> Column:
         """Join the parts end to end in new memory, with a type that can hold them all."""
         has_blanks = any(part.mask is not None for part in parts)
         mask = np.concatenate([part.is_blank() for part in parts]) if has_blanks else None
@@ -52,7 +52,7 @@ class Column:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Rows) -> "Column":
+    def __getitem__(self, rows: Rows) -> Column:
         return Column(self.values[rows], None if self.mask is None else self.mask[rows])
 
     def is_blank(self) -> np.ndarray:
@@ -78,22 +78,22 @@ class Column:
         """Return the values, with `value` in place of each blank."""
         return self.values if self.mask is None else np.where(self.mask, value, self.values)
 
-    def differs_from(self, other: "Column") -> np.ndarray:
+    def differs_from(self, other: Column) -> np.ndarray:
         """Return whether each row differs from the same row of `other`. Two blanks are equal."""
         return np.asarray((self.values != other.values) | (self.is_blank() != other.is_blank()))
 
-    def mapped(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Column":
+    def mapped(self, convert: Callable[[np.ndarray], np.ndarray]) -> Column:
         """Return the column with the same blanks and with its values converted. `convert` must leave 0 as it is."""
         return Column(convert(self.values), self.mask)
 
-    def inserted(self, before: np.ndarray, new: "Column") -> "Column":
+    def inserted(self, before: np.ndarray, new: Column) -> Column:
         """Return a longer column, in which each row of `new` comes just ahead of the row that `before` names."""
         values = self.values.astype(np.result_type(self.values, new.values), copy=False)
         has_blanks = self.mask is not None or new.mask is not None
         mask = np.insert(self.is_blank(), before, new.is_blank()) if has_blanks else None
         return Column(np.insert(values, before, new.values), mask)
 
-    def overwrite(self, rows: np.ndarray, new: "Column") -> "Column":
+    def overwrite(self, rows: np.ndarray, new: Column) -> Column:
         """Return the column with `new`, cast to its type, at `rows`. This writes to its memory, and so uses it up."""
         self.values[rows] = new.values
         if self.mask is None and new.mask is None:
@@ -102,7 +102,7 @@ class Column:
         mask[rows] = new.is_blank()
         return Column(self.values, mask)
 
-    def copy(self) -> "Column":
+    def copy(self) -> Column:
         return Column(self.values.copy(), None if self.mask is None else self.mask.copy())
 
     def to_series(self) -> pl.Series:

@@ -22,7 +22,7 @@ class Ids:
         self._values = values.rechunk().alias("id")
 
     @classmethod
-    def of(cls, ids: Any) -> "Ids":
+    def of(cls, ids: Any) -> Ids:
         """Collect the distinct ones among `ids`, leaving out blanks."""
         check_not_forked()
         return cls(normalized(as_ids(ids).unique()).drop_nulls().unique().sort())
@@ -107,7 +107,7 @@ class Ids:
         table[known - (low - 1)] = np.arange(len(known))
         return table
 
-    def union(self, other: "Ids") -> "Ids":
+    def union(self, other: Ids) -> Ids:
         """Return these ids together with the other's. They stay integers if they are, and if the other's can be."""
         lacking = np.flatnonzero(self.find(other.values) < 0)
         if not len(lacking):
@@ -127,7 +127,7 @@ class Ids:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Ids":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Ids:
         """Rebuild ids from what `to_arrays` gave, and refuse arrays that have been damaged."""
         damaged = PmfkitError("the stored ids are damaged")
         kinds = {name: (array.dtype.name, array.ndim) for name, array in arrays.items()}

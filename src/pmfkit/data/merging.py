@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pmfkit.data.ratings import Ratings
 
 
-def merge(older: "Ratings", newer: "Ratings") -> "Ratings":
+def merge(older: Ratings, newer: Ratings) -> Ratings:
     """Insert the pairs that only `newer` has, and settle those that both have from the events of both.
 
     The older ratings are copied once and never sorted, so a small batch costs little more than that copy.
@@ -70,7 +70,7 @@ def _union(older: Ids, newer: Ids, side: str) -> Ids:
     return ids
 
 
-def _events(ratings: "Ratings", places: np.ndarray) -> Repeats:
+def _events(ratings: Ratings, places: np.ndarray) -> Repeats:
     """Return the events that `ratings` has kept, and one for each pair at `places` that has none among those.
 
     They are not in the order of their places. Events that were averaged are left out, since a merge does not average.
@@ -84,7 +84,7 @@ def _events(ratings: "Ratings", places: np.ndarray) -> Repeats:
     return Repeats(np.concatenate([kept.places, singles]), table, rule)
 
 
-def _with_blank_times_as_latest(new: "Ratings", old_times: Column) -> "Ratings":
+def _with_blank_times_as_latest(new: Ratings, old_times: Column) -> Ratings:
     """Give each new rating that has no time the latest of the old times, so that it replaces an old rating."""
     if new.event_times().mask is None or (latest := old_times.greatest()) is None:
         return new

@@ -34,7 +34,7 @@ class Ordered:
             self.item_index = self._reorder_table(keys)
         entries.codes = entries.codes[:0].copy()
 
-    def _reorder_table(self, keys: "_Keys") -> np.ndarray:
+    def _reorder_table(self, keys: _Keys) -> np.ndarray:
         """Put every column in the order of the keys, which this uses up. Return the index of each entry's item.
 
         Fresh memory is slow to touch, and scarce with many ratings. So the items go where a column of their width was,

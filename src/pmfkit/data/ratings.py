@@ -42,7 +42,7 @@ class Ratings:
     source: Source = field(default_factory=Source)
     repeats: Repeats | None = None
     """The rows behind the pairs that came more than once. They are kept only if there are optional columns."""
-    returns: "Ratings | None" = None
+    returns: Ratings | None = None
     """The pairs with more returned than bought, as negative counts, which `merged` takes off earlier purchases."""
 
     def __post_init__(self) -> None:
@@ -95,7 +95,7 @@ class Ratings:
         optional = {name: self.columns[name].to_series() for name in DECLARATIONS if name in self.columns}
         return pl.DataFrame(required | optional)
 
-    def places_of(self, other: "Ratings") -> tuple[np.ndarray, np.ndarray]:
+    def places_of(self, other: Ratings) -> tuple[np.ndarray, np.ndarray]:
         """Return the place here of each of the other's pairs, and whether the pair is here at all."""
         users = self.users.find(other.users.values)[other.user_index]
         items = self.items.find(other.items.values)[other.item_index]
@@ -104,7 +104,7 @@ class Ratings:
 
     # Fewer ratings, more ratings, or other ids.
 
-    def select(self, mask: ArrayLike) -> "Ratings":
+    def select(self, mask: ArrayLike) -> Ratings:
         """Return the ratings where `mask` is true, without the ids that are left with none."""
         mask = np.asarray(mask)
         if mask.dtype != bool or mask.shape != (len(self),):
@@ -132,11 +132,11 @@ class Ratings:
             repeats,
         )
 
-    def without_unrated_ids(self) -> "Ratings":
+    def without_unrated_ids(self) -> Ratings:
         """Return the same ratings, over just the users and the items that have some."""
         return self.select(np.ones(len(self), bool))
 
-    def of_users(self, users: slice) -> "Ratings":
+    def of_users(self, users: slice) -> Ratings:
         """Return the ratings of a stretch of users, in the same memory, over all the items and without `repeats`."""
         offsets = self.offsets[users.start : users.stop + 1]
         places = slice(offsets[0], offsets[-1])
@@ -150,7 +150,7 @@ class Ratings:
             self.implicit,
         )
 
-    def under(self, users: Ids, items: Ids) -> "Ratings":
+    def under(self, users: Ids, items: Ids) -> Ratings:
         """Return the same ratings indexed by wider sets of ids, some of which then have no rating."""
         if users is self.users and items is self.items:
             return dataclasses.replace(self, source=Source(), returns=None)
@@ -166,7 +166,7 @@ class Ratings:
             repeats = repeats and repeats.moved(order.argsort()[repeats.places])
         return Ratings(users, items, offsets_of(counts), item_index, values, columns, self.implicit, repeats=repeats)
 
-    def merged(self, newer: "Ratings") -> "Ratings":
+    def merged(self, newer: Ratings) -> Ratings:
         """Return these ratings and the `newer` ones, as if both had been read from one file.
 
         Counts add up, and the newer side's returns offset these purchases. Of two ratings of a pair the later counts,
@@ -189,13 +189,13 @@ class Ratings:
 
     # The same pairs with other columns.
 
-    def with_table(self, table: Columns) -> "Ratings":
+    def with_table(self, table: Columns) -> Ratings:
         """Return the same pairs with the values and the optional columns of `table`."""
         columns = dict(table)
         values = compact(columns.pop("rating").values)
         return dataclasses.replace(self, values=values, columns=columns)
 
-    def filled(self, **values: float | None) -> "Ratings":
+    def filled(self, **values: float | None) -> Ratings:
         """Add each named column that is missing, with the given value for every rating. None gives blanks."""
         missing = {name: value for name, value in values.items() if name not in self.columns}
         if not missing:
@@ -210,7 +210,7 @@ class Ratings:
         returns = self.returns and self.returns.filled(**values)
         return dataclasses.replace(self, columns=self.columns | added(len(self)), repeats=repeats, returns=returns)
 
-    def with_columns_of(self, other: "Ratings") -> "Ratings":
+    def with_columns_of(self, other: Ratings) -> Ratings:
         """Add each column that only `other` has, filled with its declared default."""
         defaults = {}
         for name, column in other.columns.items():
@@ -219,7 +219,7 @@ class Ratings:
                 defaults[name] = None if default is None else default(column.known())
         return self.filled(**defaults)
 
-    def without_blank_columns(self) -> "Ratings":
+    def without_blank_columns(self) -> Ratings:
         """Drop each optional column that has nothing but blanks."""
         columns = {name: column for name, column in self.columns.items() if not column.is_all_blank()}
         repeats = self.repeats if columns else None
@@ -238,7 +238,7 @@ class Ratings:
         came_once[self.repeats.places] = False
         return Column.concatenated([times[came_once], self.repeats.table["time"]])
 
-    def during(self, start: float, stop: float) -> "Ratings":
+    def during(self, start: float, stop: float) -> Ratings:
         """Return what reading only the rows whose time is from `start` to just before `stop` would give."""
 
         def is_within(column: Column) -> np.ndarray:
@@ -254,7 +254,7 @@ class Ratings:
         mask[events.places] = ratings.values[events.places] > 0 if self.implicit else True
         return ratings.select(mask)
 
-    def in_one_unit_of_time(self) -> "Ratings":
+    def in_one_unit_of_time(self) -> Ratings:
         """Put the times in seconds if they came in several units, and settle each repeated pair by those."""
         if "time" not in self.columns:
             return self
@@ -263,7 +263,7 @@ class Ratings:
             return self
         return self.with_times_converted(lambda times: times.mapped(in_seconds))._settled_again()
 
-    def with_times_converted(self, convert: Callable[[Column], Column]) -> "Ratings":
+    def with_times_converted(self, convert: Callable[[Column], Column]) -> Ratings:
         """Apply `convert` to the times of the pairs and of their `repeats`, together so that they get one type."""
         if self.repeats is None:
             return dataclasses.replace(self, columns=self.columns | {"time": convert(self.columns["time"])})
@@ -271,7 +271,7 @@ class Ratings:
         repeats = dataclasses.replace(self.repeats, table=self.repeats.table | {"time": times[len(self) :]})
         return dataclasses.replace(self, columns=self.columns | {"time": times[: len(self)]}, repeats=repeats)
 
-    def _settled_again(self) -> "Ratings":
+    def _settled_again(self) -> Ratings:
         """Return a copy in which each repeated pair is made anew from its events in `repeats`."""
         table = {name: column.copy() for name, column in self.table.items()}
         if self.repeats:

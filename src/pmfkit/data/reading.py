@@ -75,7 +75,7 @@ def read_ratings(
     )
     if isinstance(source, Ratings):
         return _as_read(source, request)
-    if isinstance(source, Mapping) and not all(map(_is_entry, source.keys(), source.values())):
+    if isinstance(source, Mapping) and not all(map(_is_entry, source.keys(), source.values(), strict=True)):
         raise PmfkitError("a dict must hold columns, or each user's ratings, as in {user: {item: rating}}")
     is_dense = isinstance(source, np.ndarray) and source.dtype.kind in "iufb"
     if (is_dense or is_sparse_matrix(source)) and request.layout not in ("long", "lists"):
@@ -113,7 +113,7 @@ class Request:
     """The options that were set."""
 
     @classmethod
-    def of(cls, duplicates: str = "last", **options: Any) -> "Request":
+    def of(cls, duplicates: str = "last", **options: Any) -> Request:
         """Check the keywords of `read_ratings`, and settle what one implies for another."""
         named = {name for name, value in options.items() if value is not None}
         given = {role: options.pop(role, None) for role in ("user", "item", "rating", *DECLARATIONS)}

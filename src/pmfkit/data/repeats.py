@@ -20,11 +20,11 @@ class Repeats:
     rule: str
     """How a pair's ratings become one: the "last" by time and then by order, their "mean" or their "sum"."""
 
-    def take(self, events: np.ndarray) -> "Repeats":
+    def take(self, events: np.ndarray) -> Repeats:
         """Return the events that a mask or an array of positions picks out."""
         return Repeats(self.places[events], take_rows(self.table, events), self.rule)
 
-    def moved(self, places: np.ndarray) -> "Repeats":
+    def moved(self, places: np.ndarray) -> Repeats:
         """Return the same events, each at its new place, and grouped by pair again."""
         return Repeats(places, self.table, self.rule).take(places.argsort(kind="stable"))
 

@@ -40,7 +40,7 @@ class Findings:
     """Whether any rating has a time."""
     blank_times: int
 
-    def __add__(self, later: "Findings") -> "Findings":
+    def __add__(self, later: Findings) -> Findings:
         return Findings(
             self.ratings + later.ratings,
             min(self.low, later.low),
@@ -99,7 +99,7 @@ class Rules:
     may_be_clicks: bool
     """Whether the caller left it to the data to say if it is implicit."""
 
-    def given(self, tally: Tally) -> "Rules":
+    def given(self, tally: Tally) -> Rules:
         """Return the rules once every row has been seen: a column of nothing but ones marks implicit data."""
         if not (self.may_be_clicks and tally.all_ones and tally.kept >= _ENOUGH_ONES):
             return self

@@ -30,7 +30,7 @@ class Source:
 
     def lines(self) -> list[str]:
         """Describe what was read, in plain lines that are safe to print on a terminal."""
-        sizes = map(counted, (self.ratings, self.users, self.items), ("rating", "user", "item"))
+        sizes = map(counted, (self.ratings, self.users, self.items), ("rating", "user", "item"), strict=True)
         lines = ["Read {} by {} of {}".format(*sizes) + f" from {self.name}"]
         lines[0] += f" ({self.format})" if self.format else ""
         if self.columns:

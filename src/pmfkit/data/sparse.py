@@ -56,12 +56,12 @@ class Sparse:
         count(self.indexes, counts)
         return counts
 
-    def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "Sparse":
+    def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> Sparse:
         """Make a matrix of the entries that `which` selects, divided into rows by `offsets`."""
         weights = None if self.weights is None else self.weights[which]
         return Sparse(offsets, self.indexes[which], self.values[which], weights, self.columns)
 
-    def only(self, places: np.ndarray) -> "Sparse":
+    def only(self, places: np.ndarray) -> Sparse:
         """Return the same rows, with just the entries at these ascending places."""
         return self._entries(places.searchsorted(self.offsets), places)
 
@@ -70,24 +70,24 @@ class Sparse:
         part = self.only(places)
         return Sample(part.row_index, part.indexes, part.values, part.weights)
 
-    def without(self, places: np.ndarray) -> "Sparse":
+    def without(self, places: np.ndarray) -> Sparse:
         """Return the same rows, without the entries at these ascending places."""
         kept = np.ones(len(self.values), bool)
         kept[places] = False
         return self._entries(self.offsets - places.searchsorted(self.offsets), kept)
 
-    def between(self, rows: slice) -> "Sparse":
+    def between(self, rows: slice) -> Sparse:
         """Return a span of rows, which shares this matrix's memory."""
         offsets = self.offsets[rows.start : rows.stop + 1]
         return self._entries(offsets - offsets[0], slice(offsets[0], offsets[-1]))
 
-    def take(self, rows: np.ndarray) -> "Sparse":
+    def take(self, rows: np.ndarray) -> Sparse:
         """Return a copy of these rows, in the order given."""
         starts = self.offsets[rows]
         counts = self.offsets[rows + 1] - starts
         return self._entries(offsets_of(counts), stretches(starts, counts))
 
-    def compacted(self) -> "tuple[np.ndarray, Sparse]":
+    def compacted(self) -> tuple[np.ndarray, Sparse]:
         """Return the columns that are in use, and the matrix over just those. A large matrix keeps all its columns."""
         if not 0 < len(self.indexes) < 4 * self.columns:
             return np.arange(self.columns), self
@@ -116,7 +116,7 @@ class Sparse:
             low = np.where((ahead <= ends) & (self.indexes.take(ahead - 1, mode="clip") < columns), ahead, low)
         return low, (low < ends) & (self.indexes.take(low, mode="clip") == columns)
 
-    def transposed(self, threads: int = 1) -> "Sparse":
+    def transposed(self, threads: int = 1) -> Sparse:
         """Return the same entries stored by column, by a counting sort whose result does not depend on `threads`."""
         from pmfkit.kernels.sorting import count, scatter
 

@@ -65,7 +65,7 @@ def download(name: str, folder: str | os.PathLike[str] | None = None, base_url: 
     return path
 
 
-def _md5() -> "hashlib._Hash":
+def _md5() -> hashlib._Hash:
     return hashlib.md5(usedforsecurity=False)
 
 

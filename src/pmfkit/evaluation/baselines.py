@@ -40,7 +40,7 @@ class PopularityList:
         self._catalogue = top.catalogue(np.zeros((len(counts), 1), np.float32), counts, 0, counts)
 
     @classmethod
-    def of(cls, fitted: Fitted) -> dict[str, "PopularityList"]:
+    def of(cls, fitted: Fitted) -> dict[str, PopularityList]:
         """Return the baselines by name: popularity over all time and, if there are times, recent popularity.
 
         For recent popularity, a rating fades by half as 5% of the others come in.

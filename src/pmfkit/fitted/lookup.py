@@ -30,7 +30,7 @@ class Asked:
     """An unknown id has the index of the unknown row, which is the last."""
     known: np.ndarray
 
-    def repeated(self, times: int) -> "Asked":
+    def repeated(self, times: int) -> Asked:
         """Return the first id, so many `times` over."""
         zeros = np.zeros(times, np.int64)
         return Asked(taken(self.ids, zeros), self.indexes[zeros], self.known[zeros])

@@ -86,11 +86,11 @@ class Fitted:
         """Whether the model predicts ratings, which a model of implicit feedback does not."""
         return self.parts.rating_model is not None
 
-    def with_parts(self, **parts: Any) -> "Fitted":
+    def with_parts(self, **parts: Any) -> Fitted:
         """Return this model with some of its parts replaced."""
         return dataclasses.replace(self, parts=dataclasses.replace(self.parts, **parts))
 
-    def with_users(self) -> "Fitted":
+    def with_users(self) -> Fitted:
         """Return this model, or raise an error if it was saved without its users."""
         if self.census:
             raise PmfkitError(

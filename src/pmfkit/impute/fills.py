@@ -49,10 +49,10 @@ class Fills:
         return cls(levels[places], np.sqrt(own * (1 - own)), nothing, nothing, chances)
 
     @classmethod
-    def joined(cls, parts: Sequence["Fills"]) -> Self:
+    def joined(cls, parts: Sequence[Fills]) -> Self:
         return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in dataclasses.fields(cls)))
 
-    def rounded(self, likelihood: ColumnLikelihood | None) -> "Fills":
+    def rounded(self, likelihood: ColumnLikelihood | None) -> Fills:
         """Return the fills as values that the column can hold, each used about as often as it is expected.
 
         Rounding each fill to the nearest value would never set a rare flag.

@@ -27,7 +27,7 @@ class Grid:
     matrix: np.ndarray
 
     @classmethod
-    def of(cls, table: Any, kinds: Mapping[Any, str] | None, with_labels: bool) -> "Grid":
+    def of(cls, table: Any, kinds: Mapping[Any, str] | None, with_labels: bool) -> Grid:
         """Read the columns that can be modelled. Text, categories and booleans are among them only `with_labels`."""
         if isinstance(table, pl.DataFrame) or (hasattr(table, "iloc") and table.ndim == 2):
             names = list(table.columns)
@@ -85,7 +85,7 @@ def _array(table: Any) -> np.ndarray:
     """Return `table` as a float64 matrix with NaN for masked cells, or an empty one if it is not two-dimensional."""
     try:
         matrix = np.array(np.ma.filled(np.ma.asarray(table, np.float64), np.nan))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise PmfkitError("complete takes a matrix of numbers with NaN for blanks, or a data frame") from None
     return matrix if matrix.ndim == 2 else np.empty((0, 0))
 
@@ -139,7 +139,7 @@ def _ranks(column: Any) -> np.ndarray | None:
         return column.rank("dense").cast(pl.Float64).to_numpy() - 1 if is_text else None
     try:
         codes = column.factorize(sort=True)[0]
-    except (TypeError, NotImplementedError):  # Its cells are lists, or cannot be compared.
+    except TypeError, NotImplementedError:  # Its cells are lists, or cannot be compared.
         return None
     return np.where(codes < 0, np.nan, codes) if column.dtype.kind in "bOU" else None
 

@@ -38,7 +38,7 @@ class ImplicitState:
     """The number of sweeps over all the interactions so far. They come after the trials."""
     finished: bool = False
 
-    def fits(self, start: "ImplicitState") -> bool:
+    def fits(self, start: ImplicitState) -> bool:
         rank = self.exposure.vectors[USERS].shape[1]
         return [table.shape for table in self.exposure.vectors] == [(len(own), rank) for own in start.exposure.vectors]
 

@@ -31,11 +31,11 @@ class Rows:
         """The draws as kernels take them: a row of int16 for each id."""
         return self.draws.reshape(len(self.draws), self.draws[0].size).view(np.int16)
 
-    def take(self, indexes: np.ndarray) -> "Rows":
+    def take(self, indexes: np.ndarray) -> Rows:
         """Return a copy of the rows at `indexes`."""
         return Rows(self.means[indexes], self.draws[indexes], self.noise[indexes])
 
-    def put(self, indexes: np.ndarray, rows: "Rows") -> None:
+    def put(self, indexes: np.ndarray, rows: Rows) -> None:
         """Overwrite some of a table that is still being built. If `rows` have no draws, the old ones stay."""
         self.means[indexes], self.noise[indexes] = rows.means, rows.noise
         if rows.draws.size:

@@ -26,7 +26,7 @@ class Convergence:
     """
 
     @classmethod
-    def of(cls, training: Training) -> "Convergence":
+    def of(cls, training: Training) -> Convergence:
         """Judge a finished fit by the problem that its run recorded or, failing that, by how well its chains mixed."""
         method, length = training.method, _length(training)
         if problem := training.convergence_problem:

@@ -60,14 +60,14 @@ class SavedIndex:
     """Evenly spaced labels, such as the ids 1 to 1,682, are in the metadata alone, and in no column."""
 
     @classmethod
-    def of(cls, metadata: str | bytes | None, rows: pl.LazyFrame) -> "SavedIndex":
+    def of(cls, metadata: str | bytes | None, rows: pl.LazyFrame) -> SavedIndex:
         """Read the index from pandas's metadata.
 
         Other programs keep the metadata when they drop rows or columns, so it counts only if it fits `rows`.
         """
         try:
             levels = json.loads(metadata or "{}").get("index_columns", [])
-        except (ValueError, AttributeError):  # It is not pandas's after all.
+        except ValueError, AttributeError:  # It is not pandas's after all.
             levels = []
         present = rows.collect_schema().names()
         match levels:

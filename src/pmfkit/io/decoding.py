@@ -32,7 +32,7 @@ def as_utf8(name: str, data: Data, given: str | None) -> tuple[Data, str]:
     if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
         try:
             text = str(data, encoding)
-        except (UnicodeError, LookupError):
+        except UnicodeError, LookupError:
             raise PmfkitError(f"{name} is not {encoding} text: set {option('encoding')}") from None
         if not (given or encoding.startswith("utf")):
             warn(

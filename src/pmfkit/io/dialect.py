@@ -30,7 +30,7 @@ def delimiter_of(separator: str) -> str:
     return separator if len(separator.encode()) == 1 else STAND_IN
 
 
-def records(lines: Iterable[str], separator: str, strict: bool = False) -> "Reader":
+def records(lines: Iterable[str], separator: str, strict: bool = False) -> Reader:
     """Return a `csv.reader` of the lines. The formats with a separator of several bytes have no quoting."""
     delimiter = delimiter_of(separator)
     if separator == " ":

@@ -61,7 +61,7 @@ class FormatOptions:
     """Each row is a user and that user's items. This is set by the option `layout`."""
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "FormatOptions":
+    def of(cls, options: dict[str, Any]) -> FormatOptions:
         """Make the options from a reader's keywords, and refuse any keyword that is not a reading option."""
         known = {field.name for field in dataclasses.fields(cls)} - {"as_lists"}
         if unknown := sorted(options.keys() - known):
@@ -90,5 +90,5 @@ class FormatOptions:
             raise PmfkitError(f"{option('skip_rows')} must be 0 or more, not {quoted(self.skip_rows)}")
         try:
             codecs.lookup(self.encoding or "utf-8")
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise PmfkitError(f"{option('encoding')}: {quoted(self.encoding)} is not an encoding") from None

@@ -83,7 +83,7 @@ def as_series(values: Any, text: Callable[[object], str | None] | None = None) -
                 return series
         elif all(issubclass(kind, int | np.integer) and kind is not bool for kind in kinds):
             return pl.Series(values, dtype=pl.Int64)
-    except (TypeError, OverflowError, ValueError):  # Beyond 64 bits, or not valid Unicode.
+    except TypeError, OverflowError, ValueError:  # Beyond 64 bits, or not valid Unicode.
         pass
     return pl.Series(list(map(text or _text, values)), dtype=pl.String)
 

@@ -54,7 +54,7 @@ class Table:
     """For Parquet on disk: the plan by which another process can read any of the rows."""
 
     @classmethod
-    def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, format: str, **fields: Any) -> "Table":
+    def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, format: str, **fields: Any) -> Table:
         """Make a table over a frame, or over a scan of a file. `fields` sets any of its other fields."""
         header = frame.collect_schema().names()
         rows = frame.lazy().select(pl.nth(index).alias(str(index)) for index in range(len(header)))
@@ -68,7 +68,7 @@ class Table:
         return cls(name=name, format=format, sizes=sizes, load=load, **fields)
 
     @classmethod
-    def joined(cls, tables: list["Table"], name: str, format: str) -> "Table":
+    def joined(cls, tables: list[Table], name: str, format: str) -> Table:
         """Make one table of the rows of `tables`, which have the same columns, one after another."""
         parts = [(table, part) for table in tables for part in range(len(table.sizes))]
         starts = list(itertools.accumulate((sum(table.sizes) for table in tables), initial=0))
@@ -88,7 +88,7 @@ class Table:
             skipped=dict(sum((Counter(table.skipped) for table in tables), Counter())),
         )
 
-    def between(self, start: int, stop: int) -> "Table":
+    def between(self, start: int, stop: int) -> Table:
         """Return a table of some rows of a scan.
 
         It keeps the same sample, and errors give a row's place in the whole.

@@ -89,7 +89,7 @@ def _uncalculated(data: unpacking.Data, title: str) -> list[tuple[str, int]]:
             link = next(value for key, value in sheet.items() if key.endswith("}id"))
             target = next(r.attrib["Target"] for r in ElementTree.fromstring(links) if r.get("Id") == link)
             cells = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
-    except (zipfile.BadZipFile, KeyError, StopIteration, ElementTree.ParseError):  # Another kind of workbook.
+    except zipfile.BadZipFile, KeyError, StopIteration, ElementTree.ParseError:  # Another kind of workbook.
         return []
     formulas = _FORMULA.findall(cells) if b"<f" in cells else []
     placeholders = b'fullCalcOnLoad="1"' in book and all(value in (b"", b"0") for *_, value in formulas)

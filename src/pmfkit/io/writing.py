@@ -105,7 +105,7 @@ def _write_workbook(frames: Frames, stream: BinaryIO) -> None:
 
 
 @contextlib.contextmanager
-def _workbook(packed: io.BytesIO) -> Iterator["xlsxwriter.Workbook"]:
+def _workbook(packed: io.BytesIO) -> Iterator[xlsxwriter.Workbook]:
     """Open a workbook that writes to `packed`. Its temporary files go even if XlsxWriter fails and leaves them."""
     import xlsxwriter
 
@@ -120,9 +120,7 @@ def _workbook(packed: io.BytesIO) -> Iterator["xlsxwriter.Workbook"]:
             raise error.args[0] from None
 
 
-def _write_integer(
-    sheet: "xlsxwriter.worksheet.Worksheet", row: int, column: int, number: int, *_: object
-) -> int | None:
+def _write_integer(sheet: xlsxwriter.worksheet.Worksheet, row: int, column: int, number: int, *_: object) -> int | None:
     """Write an integer of over 15 digits as text, since a sheet would round it. None leaves the rest to XlsxWriter."""
     return sheet.write_string(row, column, str(number)) if abs(number) >= 10**15 else None
 

@@ -137,7 +137,7 @@ def instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
     def define(emit: Callable[..., Any]) -> Any:
         def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             code = Code(context, builder)
-            value = emit(code, *map(code.argument, signature.args, values))
+            value = emit(code, *map(code.argument, signature.args, values, strict=True))
             if isinstance(value, list):
                 return context.make_tuple(builder, result, value)
             return context.get_dummy_value() if value is None else value

@@ -25,7 +25,7 @@ class Scores:
     def noise_shares(self) -> np.ndarray:
         return np.ones(len(self.means)) if self.noise is None else np.minimum(self.noise / self.variances, 1)
 
-    def given(self, scores: np.ndarray) -> "Scores":
+    def given(self, scores: np.ndarray) -> Scores:
         """Return the same pairs with their scores known to be `scores`, so that only the noise is uncertain."""
         return Scores(scores, self.variances if self.noise is None else self.noise, self.users)
 

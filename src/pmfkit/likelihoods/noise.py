@@ -22,7 +22,7 @@ class NoiseLevel:
     rate: float = 1.0
     """b"""
 
-    def draw(self, squares: float, count: int, rng: np.random.Generator) -> "NoiseLevel":
+    def draw(self, squares: float, count: int, rng: np.random.Generator) -> NoiseLevel:
         """Draw α and then b, given that Σ τ ρ e² over `count` residuals e is `squares`."""
         precision = rng.standard_gamma((1 + count) / 2) / (self.rate + squares / 2)
         return NoiseLevel(precision, rng.standard_exponential() / (1 + precision))

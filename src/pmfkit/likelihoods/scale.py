@@ -45,7 +45,7 @@ class Scale:
     limits: Range = OPEN
     """A rating beyond this is fitted as lying on it."""
 
-    def measured(self, ratings: np.ndarray, centered: bool = True) -> "Scale":
+    def measured(self, ratings: np.ndarray, centered: bool = True) -> Scale:
         """Return this scale with the centre, unit and mean of `ratings`, leaving out their outliers."""
         ends = np.array(self.range_of(ratings))
         if not 1e-100 < (size := float(np.abs(ends).max()) or 1.0) < 1e100:
@@ -75,7 +75,7 @@ class Scale:
         parts = blocks(len(ratings), _BLOCK)
         return np.concatenate([part.start + np.flatnonzero(self.is_outlier(ratings[part])) for part in parts])
 
-    def covering(self, ratings: np.ndarray) -> "Scale":
+    def covering(self, ratings: np.ndarray) -> Scale:
         """Return this scale, widened if need be to hold later `ratings`. Bounds that the user gave do not move."""
         if not len(ratings):
             return self
@@ -91,7 +91,7 @@ class Scale:
         low, high = self.range_of(ratings)
         return dataclasses.replace(self, low=min(low, self.low), high=max(high, self.high))
 
-    def holding(self, ratings: np.ndarray) -> "Scale":
+    def holding(self, ratings: np.ndarray) -> Scale:
         """Return this scale, after checking that every rating lies within its bounds."""
         for rating in float(ratings.min()), float(ratings.max()):
             if not self.low <= rating <= self.high:

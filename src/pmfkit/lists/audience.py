@@ -39,14 +39,14 @@ class Audience:
         return self.rating_model_rows
 
     @classmethod
-    def known(cls, fitted: Fitted, indexes: np.ndarray) -> "Audience":
+    def known(cls, fitted: Fitted, indexes: np.ndarray) -> Audience:
         """Return the audience of the model's users at `indexes`. One past the last is unknown, and has no ratings."""
         history = fitted.history(indexes)
         rated = dataclasses.replace(history.interactions, values=history.values)
         return cls(fitted.rating_model.rows[USERS] if fitted.has_ratings else None, indexes, indexes, rated, history)
 
     @classmethod
-    def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray, by: Order) -> "Audience":
+    def visitor(cls, fitted: Fitted, rated: Sparse, order: np.ndarray, by: Order) -> Audience:
         """Fold in one visitor, whose ratings `rated` came after all of the model's, in the `order` given.
 
         A list `by` rating needs no ranker, so that is then left unfitted.

@@ -40,7 +40,7 @@ class Limits:
     excluded: OwnItems | None
 
     @classmethod
-    def of(cls, fitted: Fitted, candidates: object, exclude: object) -> "Limits":
+    def of(cls, fitted: Fitted, candidates: object, exclude: object) -> Limits:
         """Read a request's `candidates` and `exclude`. Each is None, one list for all, or each user's own items."""
         allowed = None
         by_user = []

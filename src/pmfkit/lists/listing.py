@@ -44,7 +44,7 @@ class Lister:
             self._scorers[id(blend)] = Scorer(self.fitted.ranker, self.fitted.exposure, blend)
         return self._scorers[id(blend)]
 
-    def listing(self, n: int, asker: str = "Model.recommend", /, **given: Any) -> "Listing":
+    def listing(self, n: int, asker: str = "Model.recommend", /, **given: Any) -> Listing:
         """Check a request for `n` items, with the `ListOptions` that were given to the function `asker`."""
         fitted = self.fitted
         options = ListOptions.of(asker, given)
@@ -100,7 +100,7 @@ class Listing:
     draw: Draw | None
     """The posterior draw to rank by, or None unless the request explores."""
 
-    def for_visitor(self, visitor: Audience) -> "Listing":
+    def for_visitor(self, visitor: Audience) -> Listing:
         """Return this listing with its novelty scaled down, unless the visitor's likes add up to one item or more.
 
         With no taste to follow, novelty would list nothing but the rarest items.

@@ -23,7 +23,7 @@ class ListOptions:
     reasons: int = 0
 
     @classmethod
-    def of(cls, asker: str, given: Mapping[str, Any]) -> "ListOptions":
+    def of(cls, asker: str, given: Mapping[str, Any]) -> ListOptions:
         """Build the options from the keywords that were given to the function `asker`, refusing unknown ones."""
         checks.known_keywords(asker, given, _NAMES)
         return cls(**given)

@@ -33,7 +33,7 @@ class PackedColumn:
     """One bit for each row, which is set for a blank."""
 
     @classmethod
-    def of(cls, column: Column) -> "PackedColumn":
+    def of(cls, column: Column) -> PackedColumn:
         values, origin = column.values, None
         if values.dtype == np.int64 and len(known := column.known()):
             lowest, highest = int(known.min()), int(known.max())
@@ -77,7 +77,7 @@ class PackedRatings:
     implicit: bool
 
     @classmethod
-    def of(cls, ratings: Ratings, levels: np.ndarray | None) -> "PackedRatings":
+    def of(cls, ratings: Ratings, levels: np.ndarray | None) -> PackedRatings:
         values, item_index = ratings.values, ratings.item_index
         if levels is not None:
             values = converted(values, np.uint8, levels.astype(values.dtype).searchsorted)

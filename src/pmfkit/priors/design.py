@@ -32,19 +32,19 @@ class Design:
     """How the attributes were encoded, if there are any."""
 
     @classmethod
-    def of_ones(cls, rows: int) -> "Design":
+    def of_ones(cls, rows: int) -> Design:
         """The design under which all rows have the same prior mean."""
         return cls(np.ones((rows, 1), np.float32), np.zeros(1, np.int64), np.ones(1))
 
     @classmethod
-    def of_exposure(cls, vectors: np.ndarray, counts: np.ndarray) -> "Design":
+    def of_exposure(cls, vectors: np.ndarray, counts: np.ndarray) -> Design:
         """The ones, and then a group of features from each row's exposure vector and its count of ratings."""
         feature_map = features.learn(vectors, counts)
         table = features.features(feature_map, vectors, counts)
         groups = np.arange(table.shape[1]).clip(0, 1)
         return cls(table, groups, np.ones(2), feature_map)
 
-    def with_attributes(self, cells: pl.DataFrame, vectors: np.ndarray) -> "Design":
+    def with_attributes(self, cells: pl.DataFrame, vectors: np.ndarray) -> Design:
         """This design, and then a group of centred features for each usable column of `cells`.
 
         A row with no ratings has no exposure vector, so the attributes also learn to predict the `vectors`.

@@ -35,7 +35,7 @@ class Mixture:
     """ν, which draws their precisions together."""
 
     @classmethod
-    def standard(cls, rank: int) -> "Mixture":
+    def standard(cls, rank: int) -> Mixture:
         """The mixture whose only component is N(0, I)."""
         return cls(np.ones(1), np.zeros((1, rank)), np.eye(rank)[None], 1.0, rank)
 

@@ -46,7 +46,7 @@ class Penalty:
     """What the prior's own parameters add to the objective."""
 
     @classmethod
-    def fixed(cls, rank: int, factors: float, bias: float, per_rating: bool, laplace: bool) -> "Penalty":
+    def fixed(cls, rank: int, factors: float, bias: float, per_rating: bool, laplace: bool) -> Penalty:
         """A penalty that learns nothing, with one λ for the `factors` and one for the `bias`."""
         ridge, l1 = (_RIDGE_UNDER_L1 * factors, factors) if laplace else (factors, 0.0)
         return cls(np.append(np.full(rank, ridge), bias), per_rating, l1)

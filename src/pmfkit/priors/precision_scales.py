@@ -32,7 +32,7 @@ class PrecisionScales:
     """The place of a in `SHAPES`."""
 
     @classmethod
-    def initial(cls, rows: np.ndarray) -> "PrecisionScales":
+    def initial(cls, rows: np.ndarray) -> PrecisionScales:
         """A scale of 1 for each of `rows`, on the same device as they are."""
         ones = np.ones_like(rows, shape=len(rows))
         return cls(ones, ones, len(SHAPES) // 4)

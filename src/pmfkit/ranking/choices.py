@@ -33,14 +33,14 @@ class Choices:
     def __len__(self) -> int:
         return len(self.logs)
 
-    def take(self, users: np.ndarray | slice) -> "Choices":
+    def take(self, users: np.ndarray | slice) -> Choices:
         return Choices(*(np.ascontiguousarray(array[users]) for array in vars(self).values()))
 
-    def only(self, signals: np.ndarray) -> "Choices":
+    def only(self, signals: np.ndarray) -> Choices:
         """Keep just the signals that the mask `signals` selects."""
         return dataclasses.replace(self, logs=self.logs.compress(signals, axis=1))
 
-    def joined(self, other: "Choices") -> "Choices":
+    def joined(self, other: Choices) -> Choices:
         """Return these users followed by those of `other`."""
         return Choices(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
 
@@ -90,7 +90,7 @@ class Estimate:
         statistic = values @ np.linalg.solve(covariance, values)
         return float(statistic - self.null_statistic * tested.sum()) / 2 / self.interactions
 
-    def without(self, signals: np.ndarray) -> "Estimate":
+    def without(self, signals: np.ndarray) -> Estimate:
         """Drop the masked `signals`, and move the other weights to their posterior mean given that those are zero."""
         dropped = self._weights_of(signals)
         values = self.weights[_upper(self.weights)]

@@ -52,14 +52,14 @@ class History:
         ages[self.order] = np.repeat(self.interactions.offsets[1:] - 1, self.counts) - np.arange(len(ages))
         return ages
 
-    def take(self, rows: np.ndarray | slice) -> "History":
+    def take(self, rows: np.ndarray | slice) -> History:
         """Return the history of just the users at `rows`."""
         offsets, places = entries_of(self.interactions.offsets, rows)
         return dataclasses.replace(
             self._entries(offsets, places), vectors=None if self.vectors is None else self.vectors[rows]
         )
 
-    def only(self, kept: np.ndarray) -> "History":
+    def only(self, kept: np.ndarray) -> History:
         """Return the same users, with just the interactions that the mask `kept` selects, and no vectors."""
         dropped = np.flatnonzero(~kept)
         return self._entries(self.interactions.offsets - dropped.searchsorted(self.interactions.offsets), kept)
@@ -68,18 +68,18 @@ class History:
         """List the interactions at these ascending places, each with its rating or count."""
         return dataclasses.replace(self.interactions.sample(places), values=self.values[places])
 
-    def without(self, places: np.ndarray) -> "History":
+    def without(self, places: np.ndarray) -> History:
         """Return the same users, with all their interactions except those at these ascending places."""
         kept = np.ones(len(self.values), bool)
         kept[places] = False
         return self.only(kept)
 
-    def thinned(self, most: int) -> "History":
+    def thinned(self, most: int) -> History:
         """Return evenly spaced users, few enough to have no more than about `most` interactions in all."""
         step = -(-len(self.values) // most)
         return self if step <= 1 else self.take(np.arange(0, len(self), step))
 
-    def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> "History":
+    def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> History:
         """Return the history of the interactions that `which` selects, cut into users at `offsets`."""
         indexes, weights = self.interactions.indexes[which], self.interactions.weights
         weights = None if weights is None else weights[which]

@@ -38,14 +38,14 @@ class Scorer:
         self.ranker, self.exposure, self.blend = ranker, exposure, blend
         self._items = functools.cache(functools.partial(laid_out, ranker.counts, exposure.vectors[ITEMS]))
 
-    def under(self, blend: Blend) -> "Scorer":
+    def under(self, blend: Blend) -> Scorer:
         """Return a scorer with another blend, which shares this one's layout of the items."""
         other = copy.copy(self)
         other.blend = blend
         vars(other).pop("_scan", None)
         return other
 
-    def among(self, items: np.ndarray) -> "Scorer":
+    def among(self, items: np.ndarray) -> Scorer:
         """Return a scorer that is right only for these items, and is faster at scoring them for many users."""
         other = self.under(self.blend)
         other._by_name = {
@@ -56,7 +56,7 @@ class Scorer:
         }
         return other
 
-    def toward_exposure(self, share: float) -> "Scorer":
+    def toward_exposure(self, share: float) -> Scorer:
         """Return a scorer whose blend is moved toward the exposure signal alone, by `share` from 0 to 1."""
         return self.under(self.blend.toward_exposure(share))
 

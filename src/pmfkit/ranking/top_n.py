@@ -22,7 +22,7 @@ class Lists:
     scores: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, places: np.ndarray, items: np.ndarray) -> "Lists":
+    def of(cls, scores: np.ndarray, places: np.ndarray, items: np.ndarray) -> Lists:
         """Collect what a kernel filled in: a row for each query, of scores and of places in `items` or else -1."""
         listed = places >= 0
         rows, columns = np.nonzero(listed)

@@ -43,18 +43,18 @@ class Queries:
     """The held-out interactions that the list should find."""
 
     @classmethod
-    def of(cls, history: History, is_shown: np.ndarray, is_answer: np.ndarray) -> "Queries":
+    def of(cls, history: History, is_shown: np.ndarray, is_answer: np.ndarray) -> Queries:
         """Make a query of each row of `history`. The two masks have an entry for each of its interactions."""
         return cls(history.only(is_shown), history.only(~is_answer).interactions, history.only(is_answer).interactions)
 
-    def take(self, rows: np.ndarray) -> "Queries":
+    def take(self, rows: np.ndarray) -> Queries:
         return Queries(self.history.take(rows), self.skips.take(rows), self.answers.take(rows))
 
-    def every(self, step: int) -> "Queries":
+    def every(self, step: int) -> Queries:
         """Keep one query in every `step`."""
         return self.take(np.arange(0, len(self.history), step))
 
-    def with_cold_users(self) -> "Queries":
+    def with_cold_users(self) -> Queries:
         """Add copies of some queries that keep the user's exposure vector and show no interactions.
 
         That is all that the ranker has for a user who is known only by attributes.

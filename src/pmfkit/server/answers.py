@@ -170,7 +170,7 @@ class Answers:
         columns = {column.name: _json_values(column) for column in table.get_columns() if column.name not in left_out}
         names = itertools.repeat(tuple(columns))
         rows = zip(*columns.values(), strict=True)
-        return list(map(dict, map(zip, names, rows)))  # It is faster than a comprehension.
+        return list(map(dict, map(zip, names, rows, strict=False)))  # It is faster than a comprehension.
 
     def _warm_up(self) -> None:
         """Make one request of each kind, so that every kernel is compiled or loaded before the port opens."""

@@ -16,7 +16,7 @@ class Refusal(Exception):
         self.field, self.status = field, status
 
     @classmethod
-    def of_invalid(cls, error: RequestValidationError) -> "Refusal":
+    def of_invalid(cls, error: RequestValidationError) -> Refusal:
         """Make a refusal from the first failure of a request's validation.
 
         FastAPI's own response echoes the input, and fails where that is NaN.

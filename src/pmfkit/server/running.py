@@ -223,7 +223,7 @@ def _is_answering(address: str, port: int) -> bool:
         with contextlib.closing(http.client.HTTPConnection(address, port)) as connection:
             connection.request("GET", "/health")
             return bool(connection.getresponse().read())
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         return False
 
 

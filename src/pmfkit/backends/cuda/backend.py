@@ -32,7 +32,7 @@ class CudaBackend(Backend):
     def sample(self, places: np.ndarray) -> Sample:
         return self._host.sample(places)
 
-    def without(self, places: np.ndarray) -> "CudaBackend":
+    def without(self, places: np.ndarray) -> CudaBackend:
         return CudaBackend(self._host.without(places))
 
     def placed(self, array: np.ndarray) -> np.ndarray:

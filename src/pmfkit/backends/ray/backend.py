@@ -144,7 +144,7 @@ class RayBackend(Backend):
         part = self._placement.encode(self._placement.ratings.by_user.only(self._among_all(places)))
         return part.sample(np.arange(len(places)))
 
-    def without(self, places: np.ndarray) -> "RayBackend":
+    def without(self, places: np.ndarray) -> RayBackend:
         return RayBackend(self._placement, np.union1d(self._left_out, self._among_all(places)))
 
     def rest(self) -> None:

@@ -60,7 +60,7 @@ class ClusterOptions:
             raise PmfkitError("--address and --workers need --backend ray")
 
     @contextlib.contextmanager
-    def connect(self, threads: int | None = None, method: Method | None = None) -> "Iterator[Cluster | None]":
+    def connect(self, threads: int | None = None, method: Method | None = None) -> Iterator[Cluster | None]:
         """Start the Ray workers and yield their cluster, or yield None for a back end on this machine.
 
         A `method` that the back end cannot run is refused now, before any file is read.
@@ -86,7 +86,7 @@ def check_model_output(flag: str, path: str, inputs: list[str | None]) -> None:
     check_output(path, inputs)
 
 
-def save_model(model: "pmfkit.Model", path: str, quiet: bool, lists: bool = True) -> None:
+def save_model(model: pmfkit.Model, path: str, quiet: bool, lists: bool = True) -> None:
     """Save a model and, unless `quiet`, say what it learned and how large it is."""
     model.save(path, lists=lists)
     if not quiet:

@@ -39,7 +39,7 @@ class ServerOptions:
     ] = None
 
 
-def visitor(model: "pmfkit.Model", rates: list[str], users: list[str] | None) -> dict[str, object] | list[str]:
+def visitor(model: pmfkit.Model, rates: list[str], users: list[str] | None) -> dict[str, object] | list[str]:
     """Parse the --rate flags into a visitor's ratings by item. For a model of implicit feedback they are bare items."""
     if users:
         raise PmfkitError("--rate describes a visitor, so it cannot go with a user")

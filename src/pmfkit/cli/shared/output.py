@@ -60,7 +60,7 @@ class Output:
             writer_for(self.file)
             check_output(self.file, inputs)
 
-    def table(self, frames: "Iterable[pl.DataFrame]", titles: "pl.DataFrame | None" = None) -> None:
+    def table(self, frames: Iterable[pl.DataFrame], titles: pl.DataFrame | None = None) -> None:
         """Write a table that comes in batches of rows, with `titles` beside its items.
 
         A terminal gets its first rows.
@@ -82,7 +82,7 @@ class Output:
             if len(first) > _TERMINAL_ROWS or next(frames, None) is not None:
                 note(f"Only the first {_TERMINAL_ROWS} rows are shown. For all of them, use -o FILE or a pipe.")
 
-    def record(self, figures: dict[str, Any], tables: "dict[str, pl.DataFrame] | None" = None) -> None:
+    def record(self, figures: dict[str, Any], tables: dict[str, pl.DataFrame] | None = None) -> None:
         """Write named figures: as a JSON object, as one row of a table, or as a list for a terminal.
 
         The `tables` go into the JSON object and below the list. A row has no room for them.
@@ -109,7 +109,7 @@ def check_different(names: str, *paths: str) -> None:
         raise PmfkitError(f"{names} must be different files")
 
 
-def write_together(tables: "list[tuple[Output, pl.DataFrame]]") -> None:
+def write_together(tables: list[tuple[Output, pl.DataFrame]]) -> None:
     """Write each table to its output, so that after a failure none of the files has changed."""
     from pmfkit.io.writing import write_tables
 
@@ -120,7 +120,7 @@ def write_together(tables: "list[tuple[Output, pl.DataFrame]]") -> None:
     write_tables((frame, output.file) for output, frame in tables if output.file is not None)
 
 
-def show(frame: "pl.DataFrame", title: str | None = None) -> None:
+def show(frame: pl.DataFrame, title: str | None = None) -> None:
     """Print a table for a terminal. Cells are plain text: no markup or control character in them has any effect."""
     from rich import box
     from rich.console import Console

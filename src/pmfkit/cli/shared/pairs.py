@@ -28,7 +28,7 @@ class TimedPairsOptions(PairsOptions):
     time_column: Annotated[str | None, option("Which column holds the times, or none.", COLUMN)] = None
     day_first: Annotated[bool | None, option("Whether 01/02/2024 is in February.")] = None
 
-    def read(self, path: str, model: "pmfkit.Model", times: object) -> tuple[object, object, object]:
+    def read(self, path: str, model: pmfkit.Model, times: object) -> tuple[object, object, object]:
         """Read a file's users, items and times. `times`, if given, takes the place of the file's.
 
         A time column is looked for only if the model can use it.

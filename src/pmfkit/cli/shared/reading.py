@@ -54,13 +54,13 @@ class RatingsOptions(PairsOptions):
     implicit: Annotated[bool | None, option("Whether rows are clicks or counts, not ratings.")] = None
     day_first: Annotated[bool | None, option("Whether 01/02/2024 is in February.")] = None
 
-    def like(self, model: "pmfkit.Model") -> "RatingsOptions":
+    def like(self, model: pmfkit.Model) -> RatingsOptions:
         """Return these options, set to read ratings of the model's kind (implicit or not) unless a flag says which."""
         if self.implicit is None and (model.has_ratings or model.ratings.implicit):
             return replace(self, implicit=not model.has_ratings)
         return self
 
-    def read(self, path: str, quiet: bool = False, cluster: "Cluster | None" = None) -> "pmfkit.Ratings":
+    def read(self, path: str, quiet: bool = False, cluster: Cluster | None = None) -> pmfkit.Ratings:
         """Read a ratings file, on the cluster's workers if there is one. Unless `quiet`, say how it was read."""
         read_ratings = cluster.read_ratings if cluster else pmfkit.read_ratings
         ratings = read_ratings(path, **given(self))
@@ -92,12 +92,12 @@ class TitleOptions:
         if self.titles_path is None and self.keywords:
             raise PmfkitError("--title-column and the flags like it describe a titles file: name one with --items")
 
-    def read(self) -> "pl.DataFrame | None":
+    def read(self) -> pl.DataFrame | None:
         if self.titles_path is None:
             return None
         return pmfkit.read_titles(self.titles_path, **self.keywords)
 
-    def read_for(self, model: "pmfkit.Model") -> "pl.DataFrame | None":
+    def read_for(self, model: pmfkit.Model) -> pl.DataFrame | None:
         """Read the titles, and warn if none of them belongs to an item of the model."""
         from pmfkit.data import Titles
 

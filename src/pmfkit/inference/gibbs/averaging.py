@@ -138,7 +138,7 @@ def pooled(averages: list[Average], threads: int) -> Average:
             sweeps=total.sweeps + other.sweeps,
             means=blend(total.means, other.means, 1 / count, threads),
             noise_variance=total.noise_variance + other.noise_variance,
-            row_variances=list(map(np.add, total.row_variances, other.row_variances)),
+            row_variances=list(map(np.add, total.row_variances, other.row_variances, strict=True)),
             parameters=total.parameters + other.parameters,
             draws=total.draws,
         )

@@ -50,7 +50,7 @@ class GibbsState:
     """The share by which Monte Carlo error raises the RMSE."""
     finished: bool = False
 
-    def fits(self, start: "GibbsState") -> bool:
+    def fits(self, start: GibbsState) -> bool:
         """Whether the chains' tables have the shapes and types of those of `start`, apart from a rank that grew."""
         return list(map(_layout, self.chains)) == list(map(_layout, start.chains))
 

@@ -77,7 +77,7 @@ class PointState:
     convergence_problem: str | None = None
     finished: bool = False
 
-    def fits(self, start: "PointState") -> bool:
+    def fits(self, start: PointState) -> bool:
         """Return whether its tables match those of `start` in all but the rank, which may have grown."""
         wanted = [((len(table), self.rows[USERS].shape[-1]), table.dtype) for table in start.rows]
         kept = [rows for rows in (self.rows, self.best_rows, self.ridge_rows) if rows is not None]
