@@ -105,7 +105,7 @@ def fit(
     progress: bool | Callback = False,
     checkpoint: AnyPath | None = None,
     start: Model | None = None,
-    backend: "Literal['cpu', 'cuda', 'ray'] | Cluster" = "cpu",  # noqa: UP037 (`inspect.signature` evaluates it.)
+    backend: "Literal['cpu', 'ray'] | Cluster" = "cpu",  # noqa: UP037 (`inspect.signature` evaluates it.)
     address: str | None = None,
     workers: int | None = None,
 ) -> Model:
@@ -123,8 +123,7 @@ def fit(
         progress: True for a bar on standard error, or a function to call with each `Step`.
         checkpoint: A file to save the state in as the fit goes. If it is there, the fit resumes from it.
         start: A model to start from. Its method and any scale that it was given are then the defaults.
-        backend: "cuda" fits on an NVIDIA GPU, whose random numbers are its own. "ray" gives the same model as "cpu"
-            from the workers of a Ray cluster, which read Parquet themselves.
+        backend: "ray" gives the same model from the workers of a Ray cluster, which read Parquet themselves.
         address, workers: For "ray": see `pmfkit.cluster.connect`, whose result is a `backend` too.
 
     >>> fit([("ann", "Heat", 5), ("ann", "Up", 3), ("bo", "Heat", 4), ("bo", "Jaws", 2)])
@@ -162,12 +161,12 @@ def _trained(
 ) -> tuple[Parts, Training, Backend | None]:
     """Run the method to its end. On a cluster, this also returns the back end whose workers hold the ratings.
 
-    All the other memory of training, here or on a GPU, is let go of on the way out.
+    All the other memory of training is let go of on the way out.
     """
     task, held = _task(job, machines)
     run, saver = _RUNS[job.method.name](job.method, task), None
     if checkpoint is not None:
-        saver = Checkpoint(checkpoint, _inputs(job.method, job.data, task), run.state, task.backend)
+        saver = Checkpoint(checkpoint, _inputs(job.method, job.data, task), run.state)
     history = train(run, report, saver)
     task.backend.rest()  # Gathering the result is when a large fit needs the most memory.
     today, updates = datetime.datetime.now(datetime.UTC).date().isoformat(), _updates(job.start, job.data)
@@ -237,18 +236,11 @@ def _machines(
     backend: str | Cluster, address: str | None, workers: int | None, threads: int | None, method: Method | None
 ) -> Iterator[Machines]:
     if not hasattr(backend, "hold"):
-        checks.choice("backend", backend, ("cpu", "cuda", "ray"))
+        checks.choice("backend", backend, ("cpu", "ray"))
     if backend != "ray" and (address is not None or workers is not None):
         raise PmfkitError(f"address and workers need {option('backend', 'ray')}")
     if backend == "cpu":
         yield ThisMachine(thread_count(threads))
-        return
-    if backend == "cuda":
-        from pmfkit import gpu
-
-        gpu.check(method)
-        with gpu.connect(thread_count(threads)) as machine:
-            yield machine
         return
     from pmfkit import cluster
 

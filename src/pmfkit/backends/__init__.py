@@ -103,10 +103,7 @@ class Solution:
 
 
 class Backend(Protocol):
-    """Holds the ratings, and solves all the rows of one side at a time.
-
-    A `Solution`'s arrays lie where `placed` puts them. All else that a back end returns is NumPy's.
-    """
+    """Holds the ratings, and solves all the rows of one side at a time."""
 
     threads: int
 
@@ -130,11 +127,3 @@ class Backend(Protocol):
 
     def rest(self) -> None:
         """Free the caches and scratch memory, which are built again when next needed."""
-
-    def placed(self, array: np.ndarray) -> np.ndarray:
-        """Move a NumPy array to where this back end wants a method's rows kept: see `pmfkit.kernels.placement`."""
-        return array
-
-    def has_room(self, size: int) -> bool:
-        """Tell whether `size` more bytes can be `placed`. A back end with no memory of its own always says yes."""
-        return True

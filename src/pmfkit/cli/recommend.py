@@ -50,8 +50,6 @@ def recommend(
         "candidates": _items_or_pairs("--candidate", candidates, candidate_pairs, reading),
         "exclude": _items_or_pairs("--exclude", exclude, exclude_pairs, reading),
     }
-    if machines.backend == "cuda":
-        raise PmfkitError("--backend cuda is only for fit: lists are made on the CPU, so leave it out")
     if machines.backend == "ray":
         if output.file is None or output.as_json or users or rates or titles.titles_path:
             raise PmfkitError(

@@ -13,7 +13,6 @@ from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import ImplicitTask
 from pmfkit.inference.search import Search
 from pmfkit.kernels import top
-from pmfkit.kernels.placement import on_host
 from pmfkit.priors import attributes
 from pmfkit.ranking import exposure
 from pmfkit.ranking.exposure import Exposure, Propensity, Settings
@@ -122,7 +121,7 @@ class ImplicitRun:
         state = self.state
         sweeps = _FIRST_TRIAL_SWEEPS if state.steps == 1 else _TRIAL_SWEEPS
         model = exposure.swept(state.exposure, self._validation.rest, sweeps)
-        search.record(1 - self._validation.ndcg(on_host(model)))
+        search.record(1 - self._validation.ndcg(model))
         state.exposure = self._next_start(state.searches, model)
 
     def _next_start(self, searches: list[Search], last: Exposure | None) -> Exposure:
@@ -145,7 +144,7 @@ class ImplicitRun:
 
     def result(self) -> Parts:
         task = self._task
-        model = dataclasses.replace(on_host(self.state.exposure), count_unit=task.count_unit or 1.0)
+        model = dataclasses.replace(self.state.exposure, count_unit=task.count_unit or 1.0)
         users, items = (
             None if cells is None else attributes.of_vectors(cells, vectors)
             for cells, vectors in zip(task.attributes, model.vectors, strict=True)

@@ -10,7 +10,6 @@ import numpy as np
 from pmfkit.backends import ITEMS, SIDES, USERS
 from pmfkit.inference.posterior import Spreads
 from pmfkit.kernels.dense import weighted_cross
-from pmfkit.kernels.placement import beside, on_host
 
 # Directions that only fit noise reach a share of about 0.1, or 0.35 on clean data where true ones reach 1.
 _LEAST_SHARE = 0.2
@@ -42,8 +41,8 @@ def _moments(rows: np.ndarray, weights: np.ndarray, biases: bool, threads: int) 
     The centre is their mean if there are biases, since a direction that all rows share is the other side's bias by
     another name. Otherwise it is zero.
     """
-    shares = beside((weights / weights.sum()).astype(np.float32), rows)
-    center = on_host(shares @ rows) * biases
+    shares = (weights / weights.sum()).astype(np.float32)
+    center = shares @ rows * biases
     moment = weighted_cross(rows, shares, [rows], threads)
     moment -= np.outer(center, center)
     return center[:-1], moment[:-1, :-1]

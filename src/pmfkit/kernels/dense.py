@@ -1,6 +1,5 @@
 """Products of tall matrices, on threads. Blocks are fixed, so the thread count changes no digit."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -20,7 +19,6 @@ def by_blocks[R](function: Callable[[slice], R], rows: int, threads: int) -> lis
     return run(function, blocks(rows, -(-rows // count) or 1), threads)
 
 
-@functools.singledispatch
 def product(tall: np.ndarray, small: np.ndarray, threads: int) -> np.ndarray:
     """Return the matrix product tall · small, in float32."""
     small = small.astype(np.float32, copy=False)
@@ -35,13 +33,11 @@ def multiply(tall: np.ndarray, small: np.ndarray, out: np.ndarray) -> None:
         np.matmul(source, small, out=target)
 
 
-@functools.singledispatch
 def cross(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
     """Return leftᵀ · right, with the blocks' products added in float64."""
     return added(by_blocks(lambda block: left[block].T @ right[block], len(left), threads))
 
 
-@functools.singledispatch
 def weighted_cross(left: np.ndarray, weights: np.ndarray, rights: Sequence[np.ndarray], threads: int) -> np.ndarray:
     """Return leftᵀ · diag(weights) · right for each of `rights`, side by side."""
 
@@ -53,10 +49,10 @@ def weighted_cross(left: np.ndarray, weights: np.ndarray, rights: Sequence[np.nd
     return added(by_blocks(part, len(left), threads))
 
 
-def slabs(tall: np.ndarray, rows: int = _SLAB) -> tuple[np.ndarray, np.ndarray]:
-    """Cut `tall` into a stack of slabs of so many `rows`, and return that and the rows that are left over."""
-    count = len(tall) // rows
-    return tall[: count * rows].reshape(count, rows, tall.shape[1]), tall[count * rows :]
+def slabs(tall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut `tall` into a stack of equal slabs, and return that and the rows that are left over."""
+    count = len(tall) // _SLAB
+    return tall[: count * _SLAB].reshape(count, _SLAB, tall.shape[1]), tall[count * _SLAB :]
 
 
 def added(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Gamma numbers and likelihoods for the rows' precision scales, each of which has a Gamma(a, a) prior."""
 
-import functools
-
 import numpy as np
 
 from pmfkit.kernels.jit import kernel
@@ -11,7 +9,6 @@ from pmfkit.kernels.simd import WIDTH, lanes_above, load, maximum, sqrt, store, 
 _LANES = np.arange(WIDTH, dtype=np.int32)[None]
 
 
-@functools.singledispatch
 def misfits(squares: np.ndarray, counts: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """Return Σ (a + count/2) · log(1 + squares/2a) over the rows, for each a of `shapes`.
 
@@ -22,7 +19,6 @@ def misfits(squares: np.ndarray, counts: np.ndarray, shapes: np.ndarray) -> np.n
     return out
 
 
-@functools.singledispatch
 def standard_gammas(shapes: np.ndarray, key: int) -> np.ndarray:
     """Draw a float32 gamma number for each of `shapes`, which are 1 or more. `key` selects the random numbers."""
     vectors = _in_vectors(shapes, 1)

@@ -1,6 +1,5 @@
 """Float16, which Numba lacks and NumPy converts one number at a time."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -49,9 +48,3 @@ def convert(source: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     _convert(singles[:whole].reshape(-1, WIDTH), halves[:whole].view(np.int16).reshape(-1, WIDTH), narrowing)
     flat_out[whole:] = flat[whole:].clip(-LARGEST, LARGEST)
     return out
-
-
-@functools.singledispatch
-def narrowed(table: np.ndarray) -> np.ndarray:
-    """Return a float32 table as float16, clipped to its range. Unlike `convert`, this has a GPU form."""
-    return convert(table)

@@ -1,7 +1,5 @@
 """The score b_i + c_j + u_i·v_j of given pairs, and its posterior variance."""
 
-import functools
-
 import numpy as np
 
 from pmfkit.kernels.halves import load_half
@@ -38,7 +36,6 @@ def scores(
         out[p] = score(users, np.int64(user_index[p]), items, np.int64(item_index[p]))
 
 
-@functools.singledispatch
 def scores_at(users: np.ndarray, items: np.ndarray, user_index: np.ndarray, item_index: np.ndarray) -> np.ndarray:
     """Return the pairs' `scores` as a new NumPy array."""
     out = np.empty(len(user_index), np.float32)

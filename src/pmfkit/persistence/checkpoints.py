@@ -14,30 +14,26 @@ from typing import Any
 import numpy as np
 
 from pmfkit import __version__
-from pmfkit.backends import Backend
 from pmfkit.data import Ids
 from pmfkit.errors import PmfkitError
 from pmfkit.inference.posterior import Step
 from pmfkit.inference.run import State
 from pmfkit.io.files import check_output
 from pmfkit.io.terminal import printable
-from pmfkit.kernels.placement import is_on_device, on_host
 from pmfkit.persistence import container
 from pmfkit.persistence.container import Tree
 
 _KIND, _VERSION = "pmfkit checkpoint", 1
-_PLACED = "placed"  # Marks an array that lay on a GPU.
 _CLASS = "class"  # Names the class of a dataclass, which may be a subclass of the annotated one.
 _LEAST_SECONDS = 2.0
 _MOST_SHARE = 0.05  # Of the running time that may go to saving.
 
 
 class Checkpoint[S: State]:
-    def __init__(self, path: str, inputs: object, start: S, backend: Backend) -> None:
+    def __init__(self, path: str, inputs: object, start: S) -> None:
         """`inputs` is all that the fit depends on, and `start` the state before its first step."""
-        self._path, self._due, self._backend = path, 0.0, backend
-        is_on_gpu = is_on_device(backend.placed(np.empty(1)))  # A GPU's random numbers are not a CPU's.
-        self._fingerprint = container.digest(_dumped([__version__, inputs, is_on_gpu]))
+        self._path, self._due = path, 0.0
+        self._fingerprint = container.digest(_dumped([__version__, inputs]))
         self.state, self.history = start, list[Step]()
         if os.path.exists(path):
             self._resume(container.read(path, _KIND, _VERSION).tree)
@@ -46,8 +42,8 @@ class Checkpoint[S: State]:
     def _resume(self, tree: Tree) -> None:
         try:
             if is_ours := tree["fingerprint"] == self._fingerprint:
-                start, self.state = self.state, _built(type(self.state), tree["state"], self._backend)
-                self.history, is_ours = _built(list[Step], tree["history"], self._backend), self.state.fits(start)
+                start, self.state = self.state, _built(type(self.state), tree["state"])
+                self.history, is_ours = _built(list[Step], tree["history"]), self.state.fits(start)
         except (KeyError, TypeError, ValueError) as error:
             raise container.damaged(self._path, error) from None
         if not is_ours:
@@ -66,8 +62,6 @@ class Checkpoint[S: State]:
 def _dumped(value: object) -> Tree:
     if isinstance(value, Ids):
         return value.to_arrays()
-    if is_on_device(value):
-        return {_PLACED: on_host(value)}
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         value = {_CLASS: type(value).__qualname__, **fields}
@@ -87,20 +81,18 @@ def _family(kind: type[object]) -> dict[str, type]:
     return family
 
 
-def _built(kind: Any, value: Tree, backend: Backend) -> Any:
+def _built(kind: Any, value: Tree) -> Any:
     """The inverse of `_dumped`. It makes only the classes that the annotation `kind` names, and their subclasses."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
-        return None if value is None else _built(parts[0], value, backend)
+        return None if value is None else _built(parts[0], value)
     if origin in (list, tuple):
         kinds = parts[:1] * len(value) if origin is list or parts[-1] is ... else parts
-        return origin(_built(part, item, backend) for part, item in zip(kinds, value, strict=True))
+        return origin(_built(part, item) for part, item in zip(kinds, value, strict=True))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = dict(value)
         kind = _family(kind)[fields.pop(_CLASS)]
-        return kind(**{key: _built(_hints(kind)[key], item, backend) for key, item in fields.items()})
-    if kind is np.ndarray and isinstance(value, dict):
-        return backend.placed(_built(kind, value[_PLACED], backend))
+        return kind(**{key: _built(_hints(kind)[key], item) for key, item in fields.items()})
     if isinstance(value, np.ndarray) != (kind is np.ndarray):
         raise TypeError("an array is missing or out of place")
     return value

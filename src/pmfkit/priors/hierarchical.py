@@ -53,8 +53,8 @@ class HierarchicalState(PriorState):
 class HierarchicalPrior(Prior[HierarchicalState]):
     def __init__(self, design: Design, backend: Backend, heavy_tails: bool) -> None:
         self._design, self._threads, self._heavy_tails = design, backend.threads, heavy_tails
-        self._features = backend.placed(design.features)
-        self._ones = ones = backend.placed(np.ones(len(design.features), np.float32))
+        self._features = design.features
+        self._ones = ones = np.ones(len(design.features), np.float32)
         # A row's distance from its prior mean is a sum of as many squared residuals as the row has numbers.
         self._scale_sampler = functools.cache(lambda size: ScaleSampler(np.full_like(ones, size)))
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from pmfkit.backends import SIDES, Backend
 from pmfkit.data.sparse import Sparse
-from pmfkit.kernels.placement import beside, on_host
 
 NEGLIGIBLE = 1e-6
 """A dimension that adds less than this to a rating's standard deviation counts as gone."""
@@ -53,10 +52,10 @@ class Penalty:
 
     def value(self, rows: np.ndarray, counts: np.ndarray) -> float:
         """The penalty on these `rows`, which have these `counts` of ratings."""
-        offsets = rows if self.means is None else rows - beside(self.means, rows)
-        squares = np.square(offsets) @ beside(self.precision.astype(np.float32), rows)
+        offsets = rows if self.means is None else rows - self.means
+        squares = np.square(offsets) @ self.precision.astype(np.float32)
         if self.per_rating:
-            squares = squares * beside(counts, rows)
+            squares = squares * counts
         value = float(squares.sum(dtype=np.float64)) / 2
         if self.pooled_squares is not None:
             value += self.pooled_squares @ self.precision / 2
@@ -100,8 +99,8 @@ def adapted(base: Penalty, rows: np.ndarray, noise: float, spherical: bool) -> P
     """
     pooled_means = 0.0 if base.means is None else base.means
     offsets = rows - pooled_means
-    mean = on_host(offsets.mean(axis=0, dtype=np.float64)) / (1 + _MEAN_ROWS)
-    squares = on_host(np.square(offsets).mean(axis=0, dtype=np.float64)) - (1 + _MEAN_ROWS) * mean**2
+    mean = offsets.mean(axis=0, dtype=np.float64) / (1 + _MEAN_ROWS)
+    squares = np.square(offsets).mean(axis=0, dtype=np.float64) - (1 + _MEAN_ROWS) * mean**2
     if base.pooled_squares is not None:
         squares += base.pooled_squares / len(rows)
     variances = squares[:-1].clip(0)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmfkit.kernels import gammas
-from pmfkit.kernels.placement import on_host
 
 SHAPES = np.geomspace(3, 200, 24)
 """The values that a can take. Under 3, a few rows that repeat one value pull the whole fit toward no noise at all."""
@@ -34,7 +33,7 @@ class PrecisionScales:
     @classmethod
     def initial(cls, rows: np.ndarray) -> PrecisionScales:
         """A scale of 1 for each of `rows`, on the same device as they are."""
-        ones = np.ones_like(rows, shape=len(rows))
+        ones = np.ones(len(rows), np.float32)
         return cls(ones, ones, len(SHAPES) // 4)
 
     @property
@@ -58,7 +57,7 @@ class ScaleSampler:
     def __init__(self, counts: np.ndarray) -> None:
         """`counts` says how many residuals each row has, in float32."""
         self._counts = counts
-        distinct, times = np.unique(on_host(counts).astype(np.int64), return_counts=True)
+        distinct, times = np.unique(counts.astype(np.int64), return_counts=True)
         self._log_normalizers = times @ _log_normalizers(distinct)
 
     def draw(self, old: PrecisionScales, squares: np.ndarray, rng: np.random.Generator) -> PrecisionScales:

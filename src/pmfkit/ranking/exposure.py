@@ -23,7 +23,6 @@ from pmfkit.backends.cpu import RowSolver
 from pmfkit.data.sparse import Sparse
 from pmfkit.kernels.dense import cross
 from pmfkit.kernels.pairs import dots
-from pmfkit.kernels.placement import beside, on_host
 from pmfkit.ranking.history import History
 
 RANK = 64
@@ -86,8 +85,8 @@ def damping(settings: Settings, side: int, counts: np.ndarray) -> np.ndarray:
 
 def damped(vectors: np.ndarray, damping: np.ndarray) -> np.ndarray:
     """Multiply each vector by its `damping`, and append a bias of 0, as the row kernel expects."""
-    rows = np.zeros_like(vectors, np.float32, order="C", shape=(len(vectors), vectors.shape[1] + 1))
-    np.multiply(vectors, beside(damping, vectors)[:, None], out=rows[:, :-1])
+    rows = np.zeros((len(vectors), vectors.shape[1] + 1), np.float32)
+    np.multiply(vectors, damping[:, None], out=rows[:, :-1])
     return rows
 
 
@@ -131,9 +130,8 @@ def start(backend: Backend, seed: int, rank: int, settings: Settings, old: np.nd
     vectors = np.random.default_rng([seed, 0]).standard_normal((items, rank), np.float32)
     vectors *= 0.3 * math.sqrt(penalty / items) / dampings[ITEMS][:, None]
     if old is not None:
-        vectors[:, : old.shape[1]] = on_host(old)[:, :rank] + vectors[:, : old.shape[1]] / 10
-    placed = backend.placed(np.zeros((users, rank), np.float32)), backend.placed(vectors)
-    return Exposure(placed, (np.eye(rank), np.eye(rank)), penalty, settings)
+        vectors[:, : old.shape[1]] = old[:, :rank] + vectors[:, : old.shape[1]] / 10
+    return Exposure((np.zeros((users, rank), np.float32), vectors), (np.eye(rank), np.eye(rank)), penalty, settings)
 
 
 def _half_sweep(old: Exposure, backend: Backend, side: int, other_damping: np.ndarray, overshoot: float) -> Exposure:
@@ -188,7 +186,7 @@ def unlearned(old: Exposure, rest: Backend, counts: np.ndarray, stride: int) -> 
 
 def fit_exposure(backend: Backend, seed: int, sweeps: int = SWEEPS) -> Exposure:
     """Fit the exposure model, with its default rank and settings, to the interactions that `backend` holds."""
-    return on_host(swept(start(backend, seed, RANK, Settings()), backend, sweeps))
+    return swept(start(backend, seed, RANK, Settings()), backend, sweeps)
 
 
 def folded_in(exposure: Exposure, counts: np.ndarray, interactions: Sparse, threads: int) -> np.ndarray:

@@ -46,16 +46,14 @@ class FitOptions:
 class ClusterOptions:
     """The flags that choose a back end."""
 
-    backend: Annotated[
-        str, option("cpu (the default), ray for a cluster, or cuda to fit on an NVIDIA GPU.", "NAME")
-    ] = "cpu"
+    backend: Annotated[str, option("cpu (the default), or ray for a cluster.", "NAME")] = "cpu"
     address: Annotated[
         str | None, option("The Ray head. By default RAY_ADDRESS, or a local cluster.", "HOST:PORT|auto")
     ] = None
     workers: Annotated[int | None, option("Ray workers. By default, one for each node.")] = None
 
     def __post_init__(self) -> None:
-        checks.choice("--backend", self.backend, ("cpu", "cuda", "ray"))
+        checks.choice("--backend", self.backend, ("cpu", "ray"))
         if self.backend != "ray" and (self.address is not None or self.workers is not None):
             raise PmfkitError("--address and --workers need --backend ray")
 
@@ -65,10 +63,6 @@ class ClusterOptions:
 
         A `method` that the back end cannot run is refused now, before any file is read.
         """
-        if self.backend == "cuda":
-            from pmfkit import gpu
-
-            gpu.check(method)
         if self.backend != "ray":
             yield None
             return

@@ -11,7 +11,7 @@ import numpy as np
 from pmfkit.backends import SIDES
 from pmfkit.inference.gibbs.sampler import Chain
 from pmfkit.kernels.dense import cross, product
-from pmfkit.kernels.halves import convert, narrowed
+from pmfkit.kernels.halves import convert
 from pmfkit.priors.base import PriorState
 
 _STEADY = 250  # With this many rows for each dimension, the factors turn too little within a block to matter.
@@ -114,7 +114,7 @@ class Average:
             places = np.array([0, *(draw.sweep for draw in self.draws), self.sweeps])
             gaps_if_dropped = places[2:] - places[:-2]
             del self.draws[np.argmin(gaps_if_dropped)]
-        rows = [narrowed(side.rows) for side in chain.sides]
+        rows = [convert(side.rows) for side in chain.sides]
         priors = [side.prior.for_keeping() for side in chain.sides]
         self.draws.append(Draw(self.sweeps, rows, priors))
 

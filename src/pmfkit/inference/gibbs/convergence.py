@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pmfkit.inference.gibbs.diagnostics import r_hat
-from pmfkit.kernels.placement import on_host
 
 TOLERABLE_ERROR = 0.03
 """A run has not converged if endless sweeps may still lower the RMSE by more than this share."""
@@ -44,7 +43,7 @@ class Probe:
 
     def scores(self, rows: list[np.ndarray], count: int = _PAIRS) -> np.ndarray:
         """The scores of the first `count` pairs under the users' and the items' `rows`."""
-        users, items = (on_host(table[index[:count]]) for table, index in zip(rows, self._indexes, strict=True))
+        users, items = (table[index[:count]] for table, index in zip(rows, self._indexes, strict=True))
         return np.einsum("pk,pk->p", users[:, :-1], items[:, :-1]) + users[:, -1] + items[:, -1]
 
 

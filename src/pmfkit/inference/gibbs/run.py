@@ -18,7 +18,6 @@ from pmfkit.inference.gibbs.sampler import Chain, Sampler
 from pmfkit.inference.options import USUAL_RANK, Gibbs
 from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import TOO_FEW, Task
-from pmfkit.kernels.placement import on_host
 from pmfkit.ranking import exposure
 
 _BLOCK = 10  # Sweeps between two decisions about burn-in, the rank and stopping.
@@ -72,7 +71,7 @@ class GibbsRun:
         backend = task.backend
         self._method, self._task, self._threads = method, task, backend.threads
         self._counts = [backend.counts(side) for side in SIDES]
-        self._shares = [backend.placed((counts / counts.sum()).astype(np.float32)) for counts in self._counts]
+        self._shares = [(counts / counts.sum()).astype(np.float32) for counts in self._counts]
         self._draws = draws_kept(sum(map(len, self._counts)))
         self._limit = method.sweeps or (method.burn_in or 0) + _MOST_SWEEPS
         self._learns_rank = method.rank is None and method.burn_in is None and not method.is_brief
@@ -106,7 +105,7 @@ class GibbsRun:
         chains = [self._sampler.start(rank, method.biases, rng) for _ in range(method.chains)]
         if start is not None:
             for chain in chains:
-                rows = start.over(on_host(chain.rows))
+                rows = start.over(chain.rows)
                 self._sampler.move(chain, rows, start.noise_variance, rng)
         burn_in = method.burn_in
         if burn_in is None:
@@ -179,7 +178,7 @@ class GibbsRun:
         if rank == chain.rank:
             return
         size = memory.for_rows(sum(map(len, self._counts)), method, rank)
-        if memory.has_room(size) and self._task.backend.has_room(size):
+        if memory.has_room(size):
             self.state = self._started(rank, state.sweep, rng)
         else:
             warn(f"the rank stays at {chain.rank}: {rank} would predict better, but there is too little memory for it")
@@ -210,5 +209,6 @@ class GibbsRun:
         return self.state.trace.sweeps
 
     def result(self) -> Parts:
-        chain, average = on_host((self.state.chains[0], pooled(self.state.averages, self._threads)))
+        chain = self.state.chains[0]
+        average = pooled(self.state.averages, self._threads)
         return Result(self._method, self._task, chain, average, self._priors, self._sample).parts(self._exposure)

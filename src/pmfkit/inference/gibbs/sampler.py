@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pmfkit.backends import SIDES, Backend, Sample, Solution
-from pmfkit.kernels.placement import on_host
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.noise import LEAST_VARIANCE, NoiseLevel
 from pmfkit.priors.base import Prior, PriorState
@@ -82,7 +81,7 @@ class Sampler:
         """
         self._backend, self._priors = backend, priors
         self._likelihood, self._sample = likelihood, sample
-        self._counts = [backend.placed(backend.counts(side).astype(np.float32)) for side in SIDES]
+        self._counts = [backend.counts(side).astype(np.float32) for side in SIDES]
         self._ratings = int(backend.counts(0).sum())
         self._noise_samplers = [ScaleSampler(self._counts[side]) if row_noise[side] else None for side in SIDES]
 
@@ -94,7 +93,6 @@ class Sampler:
         for prior, counts in zip(self._priors, self._counts, strict=True):
             rows = _START_SPREAD * rng.standard_normal((len(counts), rank + 1), np.float32)
             rows[:, rank] = 0
-            rows = self._backend.placed(rows)
             sides.append(ChainSide(rows, prior.start(rank + biases, precision), PrecisionScales.initial(rows)))
         return Chain(sides, NoiseLevel(), self._likelihood.first_parameters(self._sample.values))
 
@@ -102,7 +100,7 @@ class Sampler:
         """Put a new chain at the rows and the noise with which an earlier fit ended."""
         chain.level = NoiseLevel(1 / noise_variance)
         for side in SIDES:
-            chain.sides[side].rows = self._backend.placed(rows[side])
+            chain.sides[side].rows = rows[side]
             # The prior's mean starts at zero, and must find the rows before their spread about it is measured.
             self._draw_prior(chain, side, rng, hold_precision=True)
             self._draw_prior(chain, side, rng, hold_precision=False)
@@ -138,8 +136,8 @@ class Sampler:
         if not len(chain.parameters):
             return
         (users, items), sample = chain.sides, self._sample
-        user_weights = on_host(users.noise.weights[sample.users])
-        item_weights = on_host(items.noise.weights[sample.items])
+        user_weights = users.noise.weights[sample.users]
+        item_weights = items.noise.weights[sample.items]
         precisions = chain.level.precision * user_weights * item_weights
         if sample.weights is not None:
             precisions = precisions * sample.weights

@@ -34,7 +34,7 @@ class RidgeSweeper:
         for side in SIDES:
             penalty = penalties[side]
             # A penalty that is paid once for each rating is the same as ratings that weigh 1/count.
-            counts = self._backend.placed(self._backend.counts(side).clip(1)) if penalty.per_rating else 1.0
+            counts = self._backend.counts(side).clip(1) if penalty.per_rating else 1.0
             means = penalty.means
             solution = self._backend.solve(
                 side,

@@ -8,7 +8,6 @@ each of its rows.
 import numpy as np
 
 from pmfkit.kernels.dense import cross, product
-from pmfkit.kernels.placement import beside
 from pmfkit.priors.penalties import NEGLIGIBLE
 
 Weights = list[np.ndarray | float]
@@ -29,7 +28,7 @@ def balanced(rows: list[np.ndarray], weights: Weights, threads: int) -> tuple[li
 def _gram_root(rows: np.ndarray, weight: np.ndarray | float, threads: int) -> np.ndarray:
     """R, where R Rᵀ = Σ weight · u uᵀ over the rows' factors u."""
     if isinstance(weight, np.ndarray):
-        rows = rows * beside(np.sqrt(weight, dtype=np.float32), rows)[:, None]
+        rows = rows * np.sqrt(weight, dtype=np.float32)[:, None]
         weight = 1.0
     variances, axes = np.linalg.eigh(cross(rows, rows, threads)[:-1, :-1])
     return axes * np.sqrt(variances.clip(0) * weight)

@@ -20,7 +20,6 @@ from pmfkit.inference.point.state import Plan, PointState, jolted
 from pmfkit.inference.posterior import Parts, Step
 from pmfkit.inference.run import Task
 from pmfkit.inference.search import Search
-from pmfkit.kernels.placement import on_host
 from pmfkit.priors import penalties
 
 _HELD_OUT_TO_SEARCH, _HELD_OUT_TO_CALIBRATE = 20_000, 4000  # Never more than a tenth of the ratings are held out.
@@ -58,7 +57,7 @@ class PointRun:
         # A search starts just above the λ at which noise would be fitted, and walks down from there.
         first_penalty = plan.noise_edge * (1.2 if searching else 0.3) / plan.typical_count
         strengths = Strengths(given or [first_penalty] * 2, plan.bias_penalties(), _first_noise(plan))
-        rows = [task.backend.placed(table) for table in _first_rows(method, task, self._counts, searching, rng)]
+        rows = _first_rows(method, task, self._counts, searching, rng)
         self.state = PointState(rows, np.empty(0), strengths, Search(first_penalty))
         if isinstance(method, SGD):
             self.state.rate = sgd.first_rate(method, total)
@@ -120,7 +119,7 @@ class PointRun:
 
     def _confirmed_rank(self) -> int | None:
         """Count the directions that help to predict the held-out ratings. Returns None if all of them do."""
-        plan, rows = self._plan, on_host(self.state.rows)
+        plan, rows = self._plan, self.state.rows
         likelihood = plan.likelihood.with_parameters(self.state.parameters)
         threads = self._task.backend.threads
         return confirmed_rank(rows, plan.validation.held_out, likelihood, self._counts, plan.method.biases, threads)
@@ -139,7 +138,7 @@ class PointRun:
         return None
 
     def result(self) -> Parts:
-        return estimate(self._plan, on_host(self.state), self._counts, self._task.backend.threads)
+        return estimate(self._plan, self.state, self._counts, self._task.backend.threads)
 
 
 def _penalty_unit(task: Task, laplace: bool) -> float:

@@ -11,7 +11,6 @@ from pmfkit.inference.point.calibration import Calibration, Validation
 from pmfkit.inference.point.penalizing import Factors, Strengths
 from pmfkit.inference.posterior import Certificate
 from pmfkit.inference.search import Search
-from pmfkit.kernels.placement import beside
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.priors import penalties
 from pmfkit.priors.penalties import Penalty
@@ -89,4 +88,4 @@ def jolted(rows: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarra
     """Return the rows with a little noise on their factors, since factors that are all zero would stay so."""
     noise = rng.random(rows.shape, np.float32) - np.float32(0.5)
     noise[:, -1] = 0
-    return rows + beside(noise, rows) * np.float32(size * 0.15 * (32 / max(rows.shape[1], 16)) ** 0.5)
+    return rows + noise * np.float32(size * 0.15 * (32 / max(rows.shape[1], 16)) ** 0.5)

@@ -1,1 +1,0 @@
-"""Half-sweeps on an NVIDIA GPU. These modules need the `cuda` extra."""
