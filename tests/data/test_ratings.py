@@ -238,3 +238,9 @@ def test_folds_test_each_rating_once():
 def test_a_split_that_cannot_be_made(options):
     with pytest.raises(PmfkitError):
         split([("a", "x", 1), ("b", "x", 2)], **options)
+
+
+def test_a_split_by_time_of_nothing_but_returns_is_refused():
+    returns = {"user": [1], "item": [1], "rating": [-1.0], "time": [3]}
+    with pytest.raises(PmfkitError, match="no ratings"):
+        split(read_ratings(returns, implicit=True, rating="rating"), by="time")

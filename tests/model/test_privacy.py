@@ -238,3 +238,10 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
         assert run(command) == 0
     assert run(["recommend", "items.pmf", "--user", "1"]) == 1
     assert "users=False" in capsys.readouterr().err
+
+
+def test_a_file_without_users_counts_those_who_had_only_features(tmp_path):
+    people = pl.DataFrame({"user": range(405), "age": np.arange(405) % 50})
+    model = pmfkit.fit(stars()[0], METHODS["gibbs"], user_features=people)
+    model.save(tmp_path / "items.pmf", users=False)
+    assert pmfkit.load(tmp_path / "items.pmf").summary().users == model.summary().users == 405
