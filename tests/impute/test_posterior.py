@@ -88,28 +88,36 @@ def missing_at_random(seed, shift=0):
     return gappy + shift, blank, design
 
 
-def is_biased(tables):
-    """Whether the fills' mean is over 3.5 standard errors from that of least squares, which has no bias.
+def fill_errors(tables, shift):
+    """For each of so many fresh tables, how far the fills' mean is from that of least squares, which has no bias.
 
-    The observed cells' own mean is off by 0.55. The tables are shifted, so that a warp could follow their skew.
+    The observed cells' own mean is off by 0.55. With a shift, a warp could follow their skew.
     """
-    error_std = 0.02  # Of one table's error, as measured.
     errors = []
     for seed in range(tables):
-        gappy, blank, design = missing_at_random(seed, shift=5)
+        gappy, blank, design = missing_at_random(seed, shift)
         least_squares = design[blank] @ np.linalg.lstsq(design[~blank], gappy[~blank, 0])[0]
         errors.append(pmfkit.complete(gappy, seed=seed).values[blank, 0].mean() - least_squares.mean())
-    return abs(np.mean(errors)) > 3.5 * error_std / np.sqrt(tables)
+    return errors
 
 
-def test_values_missing_at_random_leave_no_bias():
-    assert not is_biased(tables=12)
+def is_biased(errors):
+    error_std = 0.02  # Of one table's error, as measured.
+    return abs(np.mean(errors)) > 3.5 * error_std / np.sqrt(len(errors))
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_values_missing_at_random_leave_no_bias(shift):
+    errors = fill_errors(12, shift)
+    assert not is_biased(errors)
+    assert stats.ttest_1samp(errors, 0).pvalue >= 1e-3
+    assert stats.sem(errors) < 0.01, "with fills this noisy, the test could miss a bias"
 
 
 def test_a_bias_from_too_much_noise_is_caught(monkeypatch):
     """Noise of three times the true variance pulls the fills towards the observed cells' mean, by about 0.18."""
     monkeypatch.setattr(sampler, "_LEAST_NOISE", 0.6)
-    assert is_biased(tables=2)
+    assert is_biased(fill_errors(2, shift=5))
 
 
 def test_blanks_in_one_column_do_not_warp_the_others():

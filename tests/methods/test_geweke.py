@@ -119,8 +119,7 @@ def worst_of(changes):
     return np.abs(np.mean(changes, axis=0) / stats.sem(changes)).max()
 
 
-def worst_z_scores(name, replicates):
-    """Yield the worst z-score so far, after every hundred replicates."""
+def worst_z_score(name, replicates):
     rng, changes = np.random.default_rng(0), []
     gibbs, designs, observe = sampler_of(RATED, LIKELIHOODS[name], rng)
     for _ in range(replicates):
@@ -133,14 +132,12 @@ def worst_z_scores(name, replicates):
                 before = statistics(name, chain, designs, targets)
             gibbs.sweep(chain, rng)
         changes.append(np.subtract(statistics(name, chain, designs, targets), before))
-        if len(changes) % 100 == 0:
-            yield worst_of(changes)
+    return worst_of(changes)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_the_sampler_leaves_the_joint_distribution_alone(name):
-    *_, final = worst_z_scores(name, 1500)
-    assert final < LIMIT
+    assert worst_z_score(name, 1500) < LIMIT
 
 
 def spoiled(change):
@@ -177,7 +174,7 @@ BREAKAGES = {
 def test_a_broken_conditional_is_caught(broken, monkeypatch):
     name, owner, attribute, spoil = BREAKAGES[broken]
     monkeypatch.setattr(owner, attribute, spoil(getattr(owner, attribute)))
-    assert any(score > LIMIT for score in worst_z_scores(name, 500))
+    assert worst_z_score(name, 500) > LIMIT
 
 
 def worst_z_score_of_cuts(replicates=200):

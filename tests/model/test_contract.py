@@ -108,10 +108,9 @@ def test_saving_and_loading_change_nothing(name, tmp_path):
 def test_the_seed_and_not_the_thread_count_decides(name, tmp_path):
     data = pmfkit.datasets.simulate(4500, 300, 70_000, rank=2, stars=True).ratings
     method = dataclasses.replace(METHODS[name], **{METHODS[name].length_option: 24})
-    is_default = name in ("gibbs", "als", "sgd")  # The variants share their ranker's code with these.
     files = set()
-    for threads in (1, 2, 5) if is_default else (1, 5):
-        quietly(pmfkit.fit, data, method, seed=1, threads=threads).save(tmp_path / "model.pmf", lists=is_default)
+    for threads in 1, 2, 5:
+        quietly(pmfkit.fit, data, method, seed=1, threads=threads).save(tmp_path / "model.pmf")
         files.add((tmp_path / "model.pmf").read_bytes())
     assert len(files) == 1
     other_seed = quietly(pmfkit.fit, stars()[0], METHODS[name], seed=1)
