@@ -60,9 +60,6 @@ class Machines(Protocol):
 
     def read_ratings(self, source: object) -> Ratings: ...
 
-    def check_memory(self, ratings: Ratings, method: Method) -> None:
-        """Refuse a fit that there is no room for."""
-
     def hold(self, ratings: Ratings, encode: Encode) -> Backend: ...
 
 
@@ -73,9 +70,6 @@ class ThisMachine:
 
     def read_ratings(self, source: object) -> Ratings:
         return read_ratings(source)
-
-    def check_memory(self, ratings: Ratings, method: Method) -> None:
-        memory.check(ratings, method)
 
     def hold(self, ratings: Ratings, encode: Encode) -> Backend:
         return CpuBackend(encode(ratings.by_user), self.threads)
@@ -142,7 +136,7 @@ def fit(
         tables = feature_tables(ids, user_features, item_features, joined=True)
         if any(tables) and not isinstance(method, Gibbs | Implicit):
             raise PmfkitError(f"features are not supported with {type(method).__name__}: they need Gibbs or Implicit")
-        machines.check_memory(data, method)
+        memory.check(data, method, machines.is_local)
         job = _Job(method, data, scale, seed, tables, start)
         with reporter(progress) as report:
             parts, training, workers_hold = _trained(job, machines, report, checkpoint)

@@ -17,8 +17,7 @@ from pmfkit.backends.ray.backend import Placement, RayBackend
 from pmfkit.backends.ray.workers import WorkerPool
 from pmfkit.cluster import lists
 from pmfkit.data import Ratings
-from pmfkit.inference import memory
-from pmfkit.inference.options import ALS, SGD, Method
+from pmfkit.inference.options import ALS, SGD
 from pmfkit.io.files import AnyPath
 from pmfkit.model import Model
 from pmfkit.persistence import model_file
@@ -48,10 +47,6 @@ class Cluster:
     def read_ratings(self, source: Any, **options: Any) -> Ratings:
         """Read ratings as `pmfkit.read_ratings` does. The workers read Parquet, whose ratings then stay on disk."""
         return ingest.read(self.pool, source, options)
-
-    def check_memory(self, ratings: Ratings, method: Method) -> None:
-        """Refuse a fit whose rows the driver has no room for. `fit` calls this."""
-        memory.check(ratings, method, is_local=False)
 
     def hold(self, ratings: Ratings, encode: Encode) -> Backend:
         """Return a back end that spreads the ratings over the workers. `fit` calls this."""

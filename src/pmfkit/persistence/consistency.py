@@ -73,7 +73,7 @@ def _check_rating_model(rating_model: RatingModel, model: ModelFile, sizes: Size
 
 def _check_ranker(ranker: Ranker, exposure: Exposure) -> None:
     require((ranker.upcoming is None) == (ranker.trend is None), "the trend and its blend must come together")
-    signals = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
+    signals = ranker.signals_by_name(exposure)
     for blend in ranker.anytime, ranker.blend(recency=True):
         require(len(blend.signals) == len(blend.gains), "a blend's signals do not match its arrays")
 

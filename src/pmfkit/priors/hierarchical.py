@@ -53,7 +53,6 @@ class HierarchicalState(PriorState):
 class HierarchicalPrior(Prior[HierarchicalState]):
     def __init__(self, design: Design, backend: Backend, heavy_tails: bool) -> None:
         self._design, self._threads, self._heavy_tails = design, backend.threads, heavy_tails
-        self._features = design.features
         self._ones = ones = np.ones(len(design.features), np.float32)
         # A row's distance from its prior mean is a sum of as many squared residuals as the row has numbers.
         self._scale_sampler = functools.cache(lambda size: ScaleSampler(np.full_like(ones, size)))
@@ -71,7 +70,7 @@ class HierarchicalPrior(Prior[HierarchicalState]):
         return Conditional(
             others=others,
             precision=state.precision,
-            features=self._features if len(self._design.groups) > 1 else None,
+            features=self._design.features if len(self._design.groups) > 1 else None,
             coefficients=state.coefficients,
             prior_weights=None if state.scales is None else state.scales.weights,
         )
@@ -80,7 +79,7 @@ class HierarchicalPrior(Prior[HierarchicalState]):
         self, state: HierarchicalState, rows: np.ndarray, rng: np.random.Generator, hold_precision: bool
     ) -> HierarchicalState:
         """Draw Λ, B, κ and ψ in turn, each from its conditional."""
-        features, (columns, size) = self._features, state.coefficients.shape
+        features, (columns, size) = self._design.features, state.coefficients.shape
         weights = self._ones if state.scales is None else state.scales.weights
         gram = weighted_cross(features, weights, [features], self._threads) if state.gram is None else state.gram
         row_moments = weighted_cross(rows, weights, [features, rows], self._threads)[:size, : columns + size]

@@ -81,7 +81,7 @@ def _intercepts(choices: Choices, weights: np.ndarray) -> np.ndarray:
 
 def _rough_scorer(ranker: Ranker, exposure: Exposure, queries: Queries) -> Scorer:
     """Return a scorer to start from, whose signals are scaled to suit the queries' answers and have guessed weights."""
-    by_name = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
+    by_name = ranker.signals_by_name(exposure)
     if queries.history.times is None:
         by_name = {name: signal for name, signal in by_name.items() if not getattr(signal, "decay", None)}
     shared_last = sorted(by_name, key=lambda name: isinstance(by_name[name], Shared))

@@ -63,6 +63,10 @@ class Ranker:
             **{name: term.signals() for name, term in self.terms.items()},
         }
 
+    def signals_by_name(self, exposure: Exposure) -> dict[str, Signal]:
+        """Return the signals of all the terms in one mapping, each under its own name."""
+        return {name: signal for term in self.signals(exposure).values() for name, signal in term.items()}
+
     def blend(self, recency: bool) -> Blend:
         """Return the blend for what comes next if `recency` asks for it and there is one, or else for any time."""
         return self.upcoming if recency and self.upcoming else self.anytime

@@ -34,7 +34,7 @@ class Scorer:
     """
 
     def __init__(self, ranker: Ranker, exposure: Exposure, blend: Blend) -> None:
-        self._by_name = {name: signal for term in ranker.signals(exposure).values() for name, signal in term.items()}
+        self._by_name = ranker.signals_by_name(exposure)
         self.ranker, self.exposure, self.blend = ranker, exposure, blend
         self._items = functools.cache(functools.partial(laid_out, ranker.counts, exposure.vectors[ITEMS]))
 
