@@ -3,7 +3,7 @@ import pytest
 
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import holdout
-from pmfkit.data.sparse import Sparse, offsets_of
+from pmfkit.data.sparse import Sparse, offsets_of, side_by_side
 from pmfkit.ranking.history import History
 
 COUNTS = np.array([3, 0, 400, 1, 600, 0])
@@ -12,7 +12,8 @@ USERS = np.repeat(np.arange(len(COUNTS)), COUNTS)
 TOTAL = len(USERS)
 ITEMS = (np.arange(TOTAL) - OFFSETS[USERS]).astype(np.int32)
 VALUES = np.arange(TOTAL, dtype=np.float32)
-MATRIX = Sparse(OFFSETS, ITEMS, VALUES, VALUES + 1, 600)
+BOUNDS = (ITEMS % 3 - 1).astype(np.int8)
+MATRIX = Sparse(OFFSETS, ITEMS, VALUES, VALUES + 1, 600, BOUNDS, ITEMS + 1)
 HISTORY = History(Sparse(OFFSETS, ITEMS, np.zeros_like(VALUES), VALUES + 1, 600), VALUES)
 
 
@@ -24,7 +25,19 @@ def test_each_rating_is_either_held_out_or_among_the_rest(ratings, count):
     rest = divided.rest.sample(np.arange(TOTAL - count))
     for part, own in (divided.held_out, places), (rest, np.setdiff1d(np.arange(TOTAL), places)):
         wanted = {"users": USERS[own], "items": ITEMS[own], "values": own, "weights": own + 1}
+        is_history = ratings is HISTORY  # Interactions have no bounds or replicates.
+        wanted |= {"bounds": None if is_history else BOUNDS[own], "replicates": None if is_history else ITEMS[own] + 1}
         np.testing.assert_equal(vars(part), wanted)
+
+
+def test_shards_that_are_joined_by_item_keep_what_any_of_them_has():
+    first, second = MATRIX.between(slice(0, 3)), MATRIX.between(slice(3, 6))
+    joined = side_by_side([first.with_just(first.values).transposed(), second.transposed()]).transposed()
+    is_second = USERS >= 3
+    np.testing.assert_equal(joined.values, VALUES)
+    np.testing.assert_equal(joined.weights, np.where(is_second, VALUES + 1, 1))
+    np.testing.assert_equal(joined.bounds, np.where(is_second, BOUNDS, 0))
+    np.testing.assert_equal(joined.replicates, np.where(is_second, ITEMS + 1, 1))
 
 
 def test_asking_for_more_than_there_are_gives_them_all():

@@ -62,13 +62,32 @@ class Ratings:
 
     @property
     def by_user(self) -> Sparse:
-        """The values and the weights as a sparse matrix, with a row for each user."""
-        return Sparse(self.offsets, self.item_index, self.values, self.weights, len(self.items))
+        """The values, weights, bounds and replicates as a sparse matrix, with a row for each user."""
+        items = len(self.items)
+        return Sparse(self.offsets, self.item_index, self.values, self.weights, items, self.bounds, self.replicates)
+
+    def _values_of(self, name: str) -> np.ndarray | None:
+        return self.columns[name].values if name in self.columns else None
 
     @property
     def weights(self) -> np.ndarray | None:
         """Each rating's weight, or None if they have none."""
-        return self.columns["weight"].values if "weight" in self.columns else None
+        return self._values_of("weight")
+
+    @property
+    def bounds(self) -> np.ndarray | None:
+        """For each rating, -1 if it is below its value, 1 if above, and 0 if exact. It is None if all are exact."""
+        return self._values_of("bound")
+
+    @property
+    def replicates(self) -> np.ndarray | None:
+        """The number of measurements that each rating is the mean of, or None if each is just one."""
+        return self._values_of("replicates")
+
+    @property
+    def spreads(self) -> np.ndarray | None:
+        """The sample standard deviation of each rating's measurements, or None if each is just one, which has 0."""
+        return self._values_of("spread")
 
     @property
     def times(self) -> np.ndarray | None:

@@ -1,12 +1,15 @@
 """A sparse matrix stored by row, in the arrays that kernels take."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pmfkit.threads import run
+
+_DEFAULTS = {"weights": 1, "bounds": 0, "replicates": 1}
+"""The optional arrays that have a number for each entry, and what each entry has where the array is None."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Sample:
     items: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None
+    bounds: np.ndarray | None = None
+    replicates: np.ndarray | None = None
 
     def scores(self, rows: list[np.ndarray]) -> np.ndarray:
         """Return the score of each rating's pair, given the users' table of `rows` and then the items'."""
@@ -30,7 +35,7 @@ class Sample:
 class Sparse:
     """A matrix in CSR form: row r holds entries `offsets[r]` to `offsets[r + 1]`, whose column `indexes` ascend.
 
-    An entry's *place* is its position in `indexes`, `values` and `weights`. `columns` is the number of columns.
+    An entry's *place* is its position in `indexes`, `values` and the optional arrays. `columns` counts the columns.
     """
 
     offsets: np.ndarray
@@ -38,6 +43,10 @@ class Sparse:
     values: np.ndarray
     weights: np.ndarray | None
     columns: int
+    bounds: np.ndarray | None = None
+    """For each entry, as int8: -1 if the true value is below the one in `values`, 1 if it is above, and 0 if exact."""
+    replicates: np.ndarray | None = None
+    """For each entry, the number of measurements that its value is the mean of."""
 
     @property
     def rows(self) -> int:
@@ -56,10 +65,22 @@ class Sparse:
         count(self.indexes, counts)
         return counts
 
+    def _moved(self, move: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
+        """Apply `move` to the values and to each optional array that there is, and return the results by name."""
+        arrays = {name: getattr(self, name) for name in ("values", *_DEFAULTS)}
+        return {name: None if array is None else move(array) for name, array in arrays.items()}
+
+    def with_just(self, values: np.ndarray) -> Sparse:
+        """Return the same pairs with these values, and with no weights, bounds or replicates."""
+        return Sparse(self.offsets, self.indexes, values, None, self.columns)
+
+    def entries_at(self, places: Sparse) -> Sparse:
+        """Take a matrix whose values are places in this one, and return it with the entries that lie there."""
+        return replace(places, **self._moved(lambda array: array[places.values]))
+
     def _entries(self, offsets: np.ndarray, which: np.ndarray | slice) -> Sparse:
         """Make a matrix of the entries that `which` selects, divided into rows by `offsets`."""
-        weights = None if self.weights is None else self.weights[which]
-        return Sparse(offsets, self.indexes[which], self.values[which], weights, self.columns)
+        return Sparse(offsets, self.indexes[which], columns=self.columns, **self._moved(lambda array: array[which]))
 
     def only(self, places: np.ndarray) -> Sparse:
         """Return the same rows, with just the entries at these ascending places."""
@@ -68,7 +89,7 @@ class Sparse:
     def sample(self, places: np.ndarray) -> Sample:
         """List the entries at these ascending places, taking the rows for users and the columns for items."""
         part = self.only(places)
-        return Sample(part.row_index, part.indexes, part.values, part.weights)
+        return Sample(part.row_index, part.indexes, **part._moved(np.asarray))
 
     def without(self, places: np.ndarray) -> Sparse:
         """Return the same rows, without the entries at these ascending places."""
@@ -92,7 +113,7 @@ class Sparse:
         if not 0 < len(self.indexes) < 4 * self.columns:
             return np.arange(self.columns), self
         used, indexes = np.unique(self.indexes, return_inverse=True)
-        return used, Sparse(self.offsets, indexes.astype(np.int32), self.values, self.weights, len(used))
+        return used, replace(self, indexes=indexes.astype(np.int32), columns=len(used))
 
     def row_means(self, table: np.ndarray) -> np.ndarray:
         """Return, for each row, the mean of `table`'s rows at its columns. An empty row gives zeros."""
@@ -136,28 +157,29 @@ class Sparse:
             run(lambda p: scatter(*cuts[p : p + 2], *arrays, starts[p].copy(), indexes, out), parts, threads)
             return out
 
-        weights = None if self.weights is None else moved(self.weights)
-        return Sparse(offsets, indexes, moved(self.values), weights, self.rows)
+        return Sparse(offsets, indexes, columns=self.rows, **self._moved(moved))
 
 
 def side_by_side(parts: Sequence[Sparse]) -> Sparse:
-    """Join matrices that have the same rows, each one's columns after the last one's. A missing weight is 1."""
+    """Join matrices that have the same rows, each one's columns after the last one's."""
     offsets = offsets_of(np.sum([np.diff(part.offsets) for part in parts], axis=0))
     indexes = np.empty(offsets[-1], np.int32)
-    values = np.empty(offsets[-1], parts[0].values.dtype)
-    weights = np.ones(offsets[-1], np.float32) if any(part.weights is not None for part in parts) else None
+    arrays: dict[str, Any] = {"values": np.empty(offsets[-1], parts[0].values.dtype)}
+    for name, default in _DEFAULTS.items():
+        given = [array for part in parts if (array := getattr(part, name)) is not None]
+        arrays[name] = np.full(offsets[-1], default, given[0].dtype) if given else None
     cursors = offsets[:-1]  # Where each row's next entries go.
     columns = 0
     for part in parts:
         counts = np.diff(part.offsets)
         places = np.repeat(cursors - part.offsets[:-1], counts) + np.arange(len(part.values))
         indexes[places] = part.indexes + columns
-        values[places] = part.values
-        if weights is not None and part.weights is not None:
-            weights[places] = part.weights
+        for name, joined in arrays.items():
+            if (own := getattr(part, name)) is not None:
+                joined[places] = own
         cursors = cursors + counts
         columns += part.columns
-    return Sparse(offsets, indexes, values, weights, columns)
+    return Sparse(offsets, indexes, columns=columns, **arrays)
 
 
 def stretches(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

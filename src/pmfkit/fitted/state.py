@@ -150,10 +150,8 @@ class Fitted:
         return Sparse(offsets_of(counts), ratings.item_index[places], places, None, len(ratings.items))
 
     def ratings_at(self, places: Sparse) -> Sparse:
-        """Return a matrix from `places_of` with the ratings' own values and weights filled in."""
-        values, weights = self.ratings.values, self.ratings.weights
-        weights = None if weights is None else weights[places.values]
-        return dataclasses.replace(places, values=values[places.values], weights=weights)
+        """Return a matrix from `places_of` with the ratings' own values, weights, bounds and replicates."""
+        return self.ratings.by_user.entries_at(places)
 
     def indexes(self, side: int, ids: pl.Series) -> np.ndarray:
         """Return the row index of each id. An unknown id gets the last row, which stands for all such ids."""
@@ -171,7 +169,7 @@ class Fitted:
     def _by_item(self) -> Sparse:
         """A row for each item, whose entries are its users and whose values are those ratings' places."""
         places = np.arange(len(self.ratings), dtype=np.int32 if len(self.ratings) < 2**31 else np.int64)
-        return dataclasses.replace(self.ratings.by_user, values=places, weights=None).transposed(thread_count(None))
+        return self.ratings.by_user.with_just(places).transposed(thread_count(None))
 
     @functools.cached_property
     def mean_squares(self) -> list[np.ndarray]:

@@ -65,7 +65,7 @@ class Similarity:
     def _ones(self) -> Sparse:
         """The 0/1 matrix of which user has which item."""
         matrix = self._fitted.ratings.by_user
-        return dataclasses.replace(matrix, values=np.ones(len(matrix.values), np.float32), weights=None)
+        return matrix.with_just(np.ones(len(matrix.values), np.float32))
 
     @functools.cached_property
     def _trust(self) -> np.ndarray:
