@@ -75,6 +75,33 @@ class TestEncodings:
         with pytest.warns(PmfkitWarning, match=name):
             assert name in read_ratings(path).users.values
 
+    @pytest.mark.parametrize("plain_rows", [0, 200, 5000])
+    @pytest.mark.parametrize(
+        ("encoding", "names"),
+        [
+            ("cp1252", ["Søren Kjær", "Åse"]),
+            ("cp1252", ["François", "Hélène", "Noël"]),
+            ("cp1252", ["João", "Conceição"]),
+            ("cp1252", ["Muñoz", "Peña", "José"]),
+            ("cp1252", ["Björk", "Åsa"]),
+            ("cp1252", ["Crème brûlée"]),
+            ("mac_roman", ["Hélène", "François"]),
+            ("cp1250", ["Łukasz", "Małgorzata"]),
+            ("cp1250", ["Jiří Dvořák"]),
+            ("cp1253", ["Γιώργος", "Ελένη"]),
+            ("cp1255", ["אברהם כהן"]),
+            ("cp1256", ["محمد", "فاطمة"]),
+            ("cp1257", ["Jānis Bērziņš"]),
+            ("cp874", ["สมชาย ใจดี"]),
+            ("cp949", ["김민준", "이서연"]),
+        ],
+    )
+    def test_ids_and_numbers_do_not_drown_a_few_names(self, saved, encoding, names, plain_rows):
+        rows = [(f"u{n}", n % 17, 1 + n % 5) for n in range(plain_rows)] + [(name, 1, 4) for name in names]
+        with pytest.warns(PmfkitWarning, match="is not UTF-8 and does not say what it is"):
+            users = read_ratings(saved(lines(rows), encoding=encoding)).users.values
+        assert set(users) == {user for user, _, _ in rows}
+
     @pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Søren"), ("cp1250", "Sřren"), ("cp850", "S°ren")])
     def test_a_given_code_page_overrides_it(self, saved, encoding, name):
         ratings = read_ratings(saved(b"user,item,rating\nS\xf8ren,1,4\n"), encoding=encoding)
