@@ -221,6 +221,7 @@ def test_answers_are_the_librarys(cli):
     same(csv(cli("recommend model.pmf -n 3 --by rating --exclude 4")), model.recommend(n=3, by="rating", exclude=4))
     same(csv(cli("recommend model.pmf --user 7 --explore --seed 0")), model.recommend(7, explore=0))
     same(csv(cli("recommend model.pmf --rate 1=5 --rate 2=1")), model.recommend_for({1: 5, 2: 1}))
+    same(csv(cli("recommend model.pmf --rate 1=>=4 --rate 2=<2")), model.recommend_for({1: ">=4", 2: "<2"}))
     same(csv(cli("similar model.pmf 4 --item 5 -n 2")), model.similar_items([4, 5], 2))
     same(csv(cli("explain model.pmf --user 7 --item 3 -n 4")), model.explain(7, 3, 4))
     same(csv(cli("info model.pmf --table item_factors")), model.item_factors)

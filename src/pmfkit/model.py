@@ -297,6 +297,7 @@ class Model:
 
         Returns position, item, score, prediction, std, low and high. No ratings give what is popular and liked.
         The last rating is the latest, and one well below the mean shows no interest in items like it.
+        A rating may be a bound, such as "<0.4".
 
         >>> import pmfkit
         >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)
@@ -410,8 +411,8 @@ class Model:
     def update(self, ratings: Any = None, *, user_features: Any = None, item_features: Any = None) -> Model:
         """A new model with `ratings` merged in: new ones, changed ones, and those of new users and items.
 
-        Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks or counts
-        that has been added already is left out, with a warning, so a job can safely be run again.
+        Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks, counts or
+        replicates that has been added already is left out, with a warning, so a job can safely be run again.
 
         >>> import pmfkit
         >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)

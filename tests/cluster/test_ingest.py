@@ -38,6 +38,8 @@ def assert_same_ratings(got, wanted):
 READABLE = {
     "last": (repeated, {}),
     "mean": (repeated, {"duplicates": "mean"}),
+    "mean of no repeats": (lambda frame: frame, {"duplicates": "mean"}),
+    "bounds on one worker": (lambda f: changed("rating", 6999, pl.lit("<1"))(f.cast({"rating": pl.String})), {}),
     "latest": (lambda frame: repeated(frame).with_columns(date=DAY), {}),
     "dates as text": (lambda frame: repeated(frame).with_columns(date=DAY.dt.strftime("%d %b %Y")), {}),
     "blank times": (lambda frame: repeated(frame).with_columns(date=pl.when(ROW > 5000).then(DAY)), {}),
@@ -129,14 +131,14 @@ def test_a_newly_declared_column_is_read_by_the_workers(two, frame, as_folder, m
     extra = EXTRA  # A local name travels to the workers by value.
     for name, declaration in extra.items():
         monkeypatch.setitem(declarations.DECLARATIONS, name, declaration)
-    table = blanked("bound", ROW < 3000)(with_extra_columns(repeated(frame)))
+    table = blanked("flag", ROW < 3000)(with_extra_columns(repeated(frame)))
     folder, options = as_folder(table), {"duplicates": "mean"} | {name: name for name in extra}
     on_workers(declare)
     try:
         got = two.read_ratings(folder, **options)
     finally:
         on_workers(undeclare)
-    assert is_on_disk(got.columns["bound"].mask)
+    assert is_on_disk(got.columns["flag"].mask)
     assert_same_ratings(got, pmfkit.read_ratings(folder, **options))
 
 

@@ -32,7 +32,7 @@ def table():
 
 
 def read(source, **options):
-    return pmfkit.read_ratings(source, bound="bound", replicates="replicates", **options)
+    return pmfkit.read_ratings(source, flag="flag", tries="tries", **options)
 
 
 def fit(ratings):
@@ -53,20 +53,21 @@ def test_reading_sorts_it_and_skips_rows(table, small_parts, tmp_path):
 
 def test_only_a_column_with_blanks_has_a_mask_and_one_of_only_blanks_is_dropped(table):
     ratings = read(table)
-    assert [name for name, column in ratings.columns.items() if column.mask is not None] == ["bound"]
-    assert ratings.select(~ratings.columns["bound"].mask).columns["bound"].mask is None
-    assert_holds(read(table.with_columns(bound=pl.lit(None, pl.Int8))), table.drop("bound"))
-    with pytest.raises(PmfkitError, match=r"row 1.*the replicates is blank"):
-        read(table.with_columns(replicates=pl.when(pl.col("time") > 0).then("replicates")))
+    assert [name for name, column in ratings.columns.items() if column.mask is not None] == ["flag"]
+    assert ratings.select(~ratings.columns["flag"].mask).columns["flag"].mask is None
+    assert_holds(read(table.with_columns(flag=pl.lit(None, pl.Int8))), table.drop("flag"))
+    with pytest.raises(PmfkitError, match=r"row 1.*the tries is blank"):
+        read(table.with_columns(tries=pl.when(pl.col("time") > 0).then("tries")))
 
 
 def test_duplicates_combine_as_declared(table):
-    again = table.head(200).with_columns(pl.col("bound").shift(3), pl.col("replicates") + 1, pl.col("time") + 1000)
-    again = again.with_columns(bound=pl.when(pl.col("time") % 2 == 0).then("bound"))
+    again = table.head(200).with_columns(pl.col("flag").shift(3), pl.col("tries") + 1, pl.col("time") + 1000)
+    again = again.with_columns(flag=pl.when(pl.col("time") % 2 == 0).then("flag"))
     both = pl.concat([again, table])
     assert_holds(read(both), pl.concat([again, table[200:]]))
-    combined = pl.col("rating").mean(), pl.col("time", "bound").max(), pl.col("replicates").sum()
-    assert_holds(read(both, duplicates="mean"), both.group_by(PAIR).agg(combined))
+    combined = pl.col("rating").mean(), pl.col("time", "flag").max(), pl.col("tries").sum()
+    wanted = both.group_by(PAIR).agg(combined).sort(PAIR)
+    assert_frame_equal(read(both, duplicates="mean").to_frame().drop("replicates", "spread"), wanted)
 
 
 @pytest.mark.parametrize("by", ["random", "user", "time"])
@@ -77,7 +78,7 @@ def test_splitting_and_merging(table, by):
 
 
 def test_a_split_by_time_gives_a_repeated_pair_the_values_of_each_part(table):
-    again = table.head(200).with_columns(pl.col("bound").shift(1), pl.col("time") + 1000)
+    again = table.head(200).with_columns(pl.col("flag").shift(1), pl.col("time") + 1000)
     train, test = pmfkit.split(read(pl.concat([again, table])), 0.25, by="time")
     assert_holds(train, table)
     assert_holds(test, again)
@@ -93,7 +94,7 @@ def test_merged_counts_combine_as_if_read_together(table):
 
 def test_a_side_without_it_gets_the_default_or_blanks(table):
     older, newer = table[:400], table[400:]
-    defaults = {"bound": pl.lit(None, pl.Int8), "replicates": pl.lit(1, pl.Int32)}
+    defaults = {"flag": pl.lit(None, pl.Int8), "tries": pl.lit(1, pl.Int32)}
     merged = read(older).merged(pmfkit.read_ratings(newer.drop(*EXTRA)))
     assert_holds(merged, pl.concat([older, newer.with_columns(**defaults)]))
     merged = pmfkit.read_ratings(older.drop(*EXTRA)).merged(read(newer))
@@ -113,7 +114,7 @@ def test_updating_and_forgetting(table):
     assert_holds(model.forget(users=[3], items=[4]).ratings, table.filter(pl.col("user") != 3, pl.col("item") != 4))
 
 
-@pytest.mark.parametrize(("changed", "moves"), [("bound", True), ("replicates", True), ("time", False)])
+@pytest.mark.parametrize(("changed", "moves"), [("flag", True), ("tries", True), ("time", False)])
 def test_an_update_solves_a_row_again_if_a_column_that_moves_factors_changes(table, changed, moves):
     model, row = fit(read(table)), table[1]
     updated = model.update(read(row.with_columns(pl.col(changed) + 1)))
@@ -133,10 +134,10 @@ def test_saving_and_loading(table, tmp_path):
     ("name", "change", "reason"),
     [
         ("colour", {}, "unknown column, 'colour'"),
-        ("replicates", {}, "'replicates' has blanks"),
-        ("bound", {"mask_bits": np.ones(3, np.uint8)}, "the mask of 'bound' has the wrong length"),
-        ("bound", {"values": np.ones(600)}, "'bound' cannot be of float64"),
-        ("bound", {"origin": 5}, "'bound' has an origin"),
+        ("tries", {}, "'tries' has blanks"),
+        ("flag", {"mask_bits": np.ones(3, np.uint8)}, "the mask of 'flag' has the wrong length"),
+        ("flag", {"values": np.ones(600)}, "'flag' cannot be of float64"),
+        ("flag", {"origin": 5}, "'flag' has an origin"),
         ("weight", {"values": np.zeros(600, np.float32), "mask_bits": None}, "'weight' has a value that is not"),
     ],
 )
@@ -144,7 +145,7 @@ def test_a_file_s_column_must_be_as_declared(table, tmp_path, name, change, reas
     fit(read(table)).save(path := tmp_path / "model.pmf", lists=False)
     tree = container.read(path, schema.KIND, schema.VERSION).tree
     columns = tree["ratings"]["columns"]
-    columns[name] = columns.pop("bound") | change
+    columns[name] = columns.pop("flag") | change
     container.write(path, schema.KIND, schema.VERSION, tree)
     with pytest.raises(PmfkitError, match=f"is damaged.*{reason}"):
         pmfkit.load(path)

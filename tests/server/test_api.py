@@ -56,6 +56,8 @@ def test_answers_are_the_librarys(method):
     reasons = [{"item": row["item"], **reason} for row in items for reason in row.pop("because")]
     assert items == as_text(listed := model.recommend_for(RATINGS))
     assert reasons == as_text(model.explain_for(RATINGS, listed["item"], 2))
+    answer = client.post("/recommend_for", json={"ratings": [{"item": 1, "rating": "<2"}, {"item": 2, "rating": 4}]})
+    assert [row["score"] for row in answer.json()["items"]] == model.recommend_for({1: "<2", 2: 4})["score"].to_list()
 
 
 @pytest.mark.parametrize("options", [{"recency": False}, {"novelty": 0.7}, {"repeats": True}, {"reasons": 2}])
@@ -291,6 +293,9 @@ def test_a_callers_middleware_and_prefix_apply_to_batched_requests():
         ("/recommend_for", {"ratings": {"1": float("nan")}}, "ratings.1"),
         ("/recommend_for", {"ratings": {"1": "5"}}, "ratings.1"),
         ("/recommend_for", {"ratings": {"1": 50}}, "ratings"),
+        ("/recommend_for", {"ratings": {"1": ">50"}}, "ratings"),
+        ("/recommend_for", {"ratings": {"1": "<1,000"}}, "ratings"),
+        ("/recommend_for", {"ratings": {"1": "<LOD"}}, "ratings.1"),
         ("/recommend_for", {"ratings": dict.fromkeys(range(schemas.MAX_RATINGS + 1), 3)}, "ratings"),
         ("/recommend_for", {"ratings": {}, "explain": 11}, "explain"),
     ],

@@ -13,10 +13,10 @@ import polars as pl
 from numpy.typing import DTypeLike
 
 from pmfkit.data.column import Column, Columns, compact
-from pmfkit.data.declarations import DECLARATIONS
+from pmfkit.data.declarations import DECLARATIONS, OF_RATINGS_ALONE
 from pmfkit.data.ids import Ids
 from pmfkit.errors import PmfkitError
-from pmfkit.io.cells import Missing, check_points, is_blank, read_numbers
+from pmfkit.io.cells import Missing, check_points, is_blank, read_numbers, read_values
 from pmfkit.io.columns import NONE, Roles
 from pmfkit.io.names import is_quantity
 from pmfkit.io.options import option
@@ -198,6 +198,8 @@ class Collector:
             if name in roles:
                 self.builders[name] = _ColumnBuilder(size, declared.dtype)
         self.number_roles = [role for role in self.builders if role in roles and role != "time"]
+        self.bounds: dict[int, np.ndarray] = {}
+        """The bounds of the parts whose ratings spell some, as "<0.4" does, by the row where they start."""
         self.dates: dict[int, pl.Series] = {}
         """Times that can only be read together, by the row where they start."""
         self.are_days = "time" in roles and are_day_numbers(roles.name(roles["time"]), roles.cells(roles["time"]))
@@ -232,9 +234,19 @@ class Collector:
             column = builder.finish()
             mask = None if column.mask is None else self._without_gaps(column.mask, sizes)
             entries.table[name] = Column(self._without_gaps(column.values, sizes), mask)
+        if self.bounds:
+            entries.table["bound"] = Column(self._all_bounds(sizes, entries.table.get("bound")))
         ratings = entries.table["rating"].values
         tally.all_ones = bool((ratings[:100] == 1).all() and (ratings == 1).all())  # The first few mostly settle it.
+        tally.all_ones &= entries.table.keys().isdisjoint(OF_RATINGS_ALONE)
         return entries, tally
+
+    def _all_bounds(self, sizes: list[int], column: Column | None) -> np.ndarray:
+        """Return the bound of each kept row: the one that its rating spells, or else the one in the bounds' column."""
+        spelled = np.zeros(len(self.codes), np.int8)
+        _move_into(spelled, self.bounds)
+        spelled = self._without_gaps(spelled, sizes)
+        return spelled if column is None else np.where(spelled == 0, column.values, spelled)
 
     def _tally(self, gaps: dict[str, np.ndarray], kept: int) -> Tally:
         """Count the rows that were left out for each reason, and word the fault of each side's first blank id."""
@@ -259,7 +271,7 @@ class Collector:
         start = self.starts[part]
         cells = {role: frame[str(column)] for role, column in self.roles.columns.items()}
         ids = {role: coder.prepared(cells[role]) for role, coder in self.coders.items()}
-        numbers = {role: self._numbers(role, cells[role], start) for role in self.number_roles}
+        numbers, bounds = self._numbers(cells, start)
         times = cells.get("time")
 
         keep = np.ones(frame.height, bool)
@@ -268,7 +280,7 @@ class Collector:
             rows = np.flatnonzero(applies & keep)
             keep[rows] = False
             gaps[why] = start + rows
-        self._check_not_blank(numbers, keep, start)
+        self._check_as_declared(numbers, keep, start)
         if times is not None and "rating" in numbers:
             self._check_not_shifted(numbers["rating"], times, keep, start)
 
@@ -276,24 +288,37 @@ class Collector:
             ids = {role: series.filter(keep) for role, series in ids.items()}
             numbers = {role: array[keep] for role, array in numbers.items()}
             times = None if times is None else times.filter(keep)
+        if bounds is not None:
+            self.bounds[start] = bounds[keep]
         if keep.any():
             self._store(start, ids, numbers)
             if times is not None:
                 self._store_times(start, times)
         return gaps
 
-    def _numbers(self, role: str, cells: pl.Series, start: int) -> np.ndarray:
-        """Read one part of a column as numbers, with NaN for a blank, and check the range of weights and counts."""
-        column = self.roles[role]
-        numbers = read_numbers(self.table, column, cells, start, self.missing if role == "rating" else Missing(None))
+    def _numbers(self, cells: dict[str, pl.Series], start: int) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+        """Read one part of each column of numbers, with NaN for a blank. Also return the ratings' bounds, if any."""
+        numbers, bounds = {}, None
+        for role in self.number_roles:
+            part = self.table, self.roles[role], cells[role], start
+            if role == "rating":
+                numbers[role], bounds = read_values(*part, self.missing, are_counts=self.implicit)
+            else:
+                numbers[role] = read_numbers(*part, Missing(None))
+                if (plain := DECLARATIONS[role].plain) is not None:
+                    numbers[role] = np.nan_to_num(numbers[role], nan=plain)
+            self._check_range(role, numbers[role], start)
+        return numbers, bounds
+
+    def _check_range(self, role: str, numbers: np.ndarray, start: int) -> None:
+        """Refuse a weight or a count that is negative, or too large for float32."""
         is_count = role == "rating" and self.implicit
         if role == "weight" or is_count:
             low = -1e38 if is_count and self.has_returns else 0
             for row in np.flatnonzero((numbers < low) | (numbers > 1e38))[:1]:
                 problem = f"must be from 0 to 1e38, not {numbers[row]:g}"
                 problem = f"a count {problem}{self._advice_on_counts()}" if is_count else f"a weight {problem}"
-                raise self.table.fault(start + row, column, problem)
-        return numbers
+                raise self.table.fault(start + row, self.roles[role], problem)
 
     def _advice_on_counts(self) -> str:
         """Return the options that would make sense of a value that cannot be a count."""
@@ -318,12 +343,16 @@ class Collector:
             reasons["weight of 0"] = numbers["weight"].astype(np.float32) == 0
         return reasons
 
-    def _check_not_blank(self, numbers: dict[str, np.ndarray], keep: np.ndarray, start: int) -> None:
-        """Refuse a blank in a row that is kept, if its column is declared to have none."""
+    def _check_as_declared(self, numbers: dict[str, np.ndarray], keep: np.ndarray, start: int) -> None:
+        """Refuse a blank or a value in a row that is kept, if its column's declaration does not allow it."""
         for name, declared in DECLARATIONS.items():
             if name in numbers and not declared.may_be_blank:
                 for row in np.flatnonzero(keep & np.isnan(numbers[name]))[:1]:
                     raise self.table.fault(start + row, self.roles[name], f"the {name} is blank")
+            if name in numbers and declared.allows is not None:
+                for row in np.flatnonzero(keep & ~np.isnan(numbers[name]) & ~declared.allows(numbers[name]))[:1]:
+                    problem = f"the {name} must be {declared.rule}, not {numbers[name][row]:g}"
+                    raise self.table.fault(start + row, self.roles[name], problem)
 
     def _check_not_shifted(self, ratings: np.ndarray, times: pl.Series, keep: np.ndarray, start: int) -> None:
         """Refuse a line of text that has lost a cell, so that its time stands where its rating should."""

@@ -209,7 +209,9 @@ def _feature(
         text = text.set(text.str.to_lowercase().is_in(Missing(missing).words).fill_null(False), None)
         cells = text.str.replace(r"^[$€£¥] ?|\s?[$€£%]$", "")
         # A frame's own text stays text. Leading zeros mark a code, such as a postcode.
-        if is_code or not table.textual or numeric_share(cells) < 0.7 or cells.str.contains(r"^0\d").any():
+        if is_code or not table.textual or cells.str.contains(r"^0\d").any():
+            return text
+        if numeric_share(cells, with_bounds=False) < 0.7:
             return text
     placed = dataclasses.replace(table, place=lambda row: table.place(int(rows[row])))
     try:

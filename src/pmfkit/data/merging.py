@@ -24,6 +24,9 @@ def merge(older: Ratings, newer: Ratings) -> Ratings:
     The older ratings are copied once and never sorted, so a small batch costs little more than that copy.
     """
     users, items = _union(older.users, newer.users, "user"), _union(older.items, newer.items, "item")
+    rule = "sum" if older.implicit else "mean" if newer.averaged else "last"
+    if rule == "mean":
+        newer = newer.filled(replicates=1, spread=0)
     old = older.under(users, items).with_columns_of(newer)
     new = newer.under(users, items).with_columns_of(older)
     time_resolution = 0.0
@@ -42,8 +45,8 @@ def merge(older: Ratings, newer: Ratings) -> Ratings:
 
     # Both sides' events get the places that their pairs have in the merged table.
     merged_places = old_places + is_added.cumsum() - is_added
-    old_events = _events(old, old_places[is_shared])
-    new_events = _events(new, np.flatnonzero(is_shared))
+    old_events = _events(old, old_places[is_shared], rule)
+    new_events = _events(new, np.flatnonzero(is_shared), rule)
     old_event_places = old_events.places + gaps.searchsorted(old_events.places, "right")
     new_event_places = merged_places[new_events.places]
     if "time" in table:
@@ -51,7 +54,7 @@ def merge(older: Ratings, newer: Ratings) -> Ratings:
         new_events.table["time"] = _tied_unless_earlier(times, table["time"][new_event_places], time_resolution)
 
     places = np.concatenate([old_event_places, new_event_places])
-    events = Repeats(places, concatenate_rows([old_events.table, new_events.table]), old_events.rule).moved(places)
+    events = Repeats(places, concatenate_rows([old_events.table, new_events.table]), rule).moved(places)
     events.take(np.isin(events.places, merged_places[is_shared])).settle_into(table)
     return dataclasses.replace(
         old.with_table(table),
@@ -70,12 +73,11 @@ def _union(older: Ids, newer: Ids, side: str) -> Ids:
     return ids
 
 
-def _events(ratings: Ratings, places: np.ndarray) -> Repeats:
+def _events(ratings: Ratings, places: np.ndarray, rule: str) -> Repeats:
     """Return the events that `ratings` has kept, and one for each pair at `places` that has none among those.
 
-    They are not in the order of their places. Events that were averaged are left out, since a merge does not average.
+    They are not in the order of their places. Events that were settled by another `rule` are left out.
     """
-    rule = "sum" if ratings.implicit else "last"
     kept = ratings.repeats
     if kept is None or kept.rule != rule:
         return Repeats(places, take_rows(ratings.table, places), rule)

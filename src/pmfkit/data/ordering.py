@@ -73,8 +73,8 @@ class Ordered:
 
     def repeats_differ(self) -> bool:
         """Return whether any pair has two different ratings."""
-        ratings = self.table["rating"].values
-        return bool((ratings[self.repeats] != ratings[self.repeats - 1]).any())
+        columns = (self.table[name].values for name in ("rating", "bound") if name in self.table)
+        return any((values[self.repeats] != values[self.repeats - 1]).any() for values in columns)
 
     def settle(self, rule: str) -> Repeats:
         """Leave one entry for each pair, by `rule`. Return the entries of the pairs that had more."""

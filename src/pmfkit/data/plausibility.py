@@ -25,8 +25,7 @@ def check(ratings: Ratings, roles: Roles, missing: Missing) -> None:
     """Warn or raise if the ratings show signs of a misreading, such as codes for "not rated" or a wrong column."""
     sample = ratings.values[:: 1 + len(ratings) // _SAMPLE]
     if not ratings.implicit and not missing.keeps_numbers:
-        _check_codes(ratings, sample)
-        _check_zeros(ratings, sample)
+        _check_exact_values(ratings)
     for side, ids in (("user", ratings.users), ("item", ratings.items)):
         if ids.values.dtype == pl.String and len(ids) <= _TYPED_IDS:
             _check_spellings(ratings.source.name, side, ids.values)
@@ -35,14 +34,25 @@ def check(ratings: Ratings, roles: Roles, missing: Missing) -> None:
     for role in sorted(roles.guessed):
         if names.is_attribute(roles.name(roles[role])):
             _warn_of_guess(roles, role, "its name says otherwise")
-    if "rating" in roles.guessed and not ratings.implicit and names.is_tally(roles.name(roles["rating"])):
+    may_be_misread = "rating" in roles and ratings.bounds is None  # Neither ids nor counts have bounds.
+    is_guessed_rating = may_be_misread and "rating" in roles.guessed and not ratings.implicit
+    if is_guessed_rating and names.is_tally(roles.name(roles["rating"])):
         advice = f"to read counts, set {option('implicit', True)}, or to count each row once, {option('rating', NONE)}"
         _warn_of_guess(roles, "rating", f"its name is that of a count; {advice}")
-    elif len(sample) >= _ENOUGH and "rating" in roles and "rating" not in roles.told:
+    elif len(sample) >= _ENOUGH and may_be_misread and "rating" not in roles.told:
         _check_values(ratings, roles, sample)
     guessed = sorted(roles.guessed - {"rating"})
     if guessed and not ratings.implicit and ratings.source.duplicates > max(len(ratings), _ENOUGH):
         _warn_of_guess(roles, guessed[0], "most rows then repeat a user and an item, and were dropped")
+
+
+def _check_exact_values(ratings: Ratings) -> None:
+    """Warn or raise if some value seems to mean "not rated". A bound, such as ">999", is no such code."""
+    exact = ratings.values if ratings.bounds is None else ratings.values[ratings.bounds == 0]
+    if len(exact):
+        sample = exact[:: 1 + len(exact) // _SAMPLE]
+        _check_codes(ratings.source.name, exact, sample)
+        _check_zeros(ratings, sample)
 
 
 def _check_spellings(name: str, side: str, ids: pl.Series) -> None:
@@ -52,16 +62,16 @@ def _check_spellings(name: str, side: str, ids: pl.Series) -> None:
         warn(f"{name}: {listed(ids.filter(plain == text))} are different {side}s: if they are one, spell them alike")
 
 
-def _check_codes(ratings: Ratings, sample: np.ndarray) -> None:
+def _check_codes(name: str, values: np.ndarray, sample: np.ndarray) -> None:
     """Raise or warn if a value such as -1 or 99 seems to be a code for "not rated".
 
     Such a code is spelled like one, lies apart from the scale, and is too common for a typing error.
     """
-    assert ratings.source.scale is not None
-    if not any(map(_is_code, ratings.source.scale)) and len(np.unique(sample[:1000])) > 100:
+    extremes = float(values.min()), float(values.max())
+    if not any(map(_is_code, extremes)) and len(np.unique(sample[:1000])) > 100:
         return
-    levels = np.union1d(sample, ratings.source.scale).tolist()
-    few = max(3, min(len(ratings) // 1000, 20))
+    levels = np.union1d(sample, extremes).tolist()
+    few = max(3, min(len(values) // 1000, 20))
     # A typing error beyond the code must not hide it, so each end loses its codes and its all but unused levels.
     ends = []
     for end in (0, -1):
@@ -75,10 +85,10 @@ def _check_codes(ratings: Ratings, sample: np.ndarray) -> None:
         is_only_negative = code < 0 <= min(low, *(abs(code) if other == code else other for other in ends))
         if not (is_far or (is_only_negative and len(levels) > 3 and high >= 4)):
             continue
-        count = sum(int((ratings.values[rows] == code).sum()) for rows in blocks(len(ratings), 1 << 20))
+        count = sum(int((values[rows] == code).sum()) for rows in blocks(len(values), 1 << 20))
         if count <= few:
             continue
-        found = f"{ratings.source.name}: {count:,} ratings are {code:.0f}, which lies apart from the rest"
+        found = f"{name}: {count:,} ratings are {code:.0f}, which lies apart from the rest"
         advice = (
             f"set {option('missing', int(code))} if that means not rated, or {option('missing', 'nan')} to keep them"
         )

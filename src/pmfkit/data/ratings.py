@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pmfkit.data.clock import blanks_first, in_seconds, mixes_units
 from pmfkit.data.column import Column, Columns, compact, take_rows
-from pmfkit.data.declarations import DECLARATIONS
+from pmfkit.data.declarations import DECLARATIONS, MEASUREMENTS
 from pmfkit.data.ids import Ids
 from pmfkit.data.merging import merge
 from pmfkit.data.repeats import Repeats
@@ -44,6 +44,8 @@ class Ratings:
     """The rows behind the pairs that came more than once. They are kept only if there are optional columns."""
     returns: Ratings | None = None
     """The pairs with more returned than bought, as negative counts, which `merged` takes off earlier purchases."""
+    averaged: bool = False
+    """They were read with `duplicates="mean"`, so `merged` takes them for further replicates of the older ratings."""
 
     def __post_init__(self) -> None:
         source = dataclasses.replace(self.source, ratings=len(self), users=len(self.users), items=len(self.items))
@@ -139,7 +141,7 @@ class Ratings:
         if repeats:
             repeats = repeats.take(mask[repeats.places])
             repeats = dataclasses.replace(repeats, places=mask.cumsum()[repeats.places] - 1)
-        return Ratings(
+        selected = Ratings(
             Ids(self.users.values.filter(counts > 0)),
             Ids(self.items.values.filter(is_rated)),
             offsets_of(counts[counts > 0]),
@@ -149,7 +151,9 @@ class Ratings:
             self.implicit,
             Source(name=f"part of {self.source.name}", columns=self.source.columns),
             repeats,
+            averaged=self.averaged,
         )
+        return selected.without_plain_columns()
 
     def without_unrated_ids(self) -> Ratings:
         """Return the same ratings, over just the users and the items that have some."""
@@ -189,8 +193,9 @@ class Ratings:
         """Return these ratings and the `newer` ones, as if both had been read from one file.
 
         Counts add up, and the newer side's returns offset these purchases. Of two ratings of a pair the later counts,
-        and in a tie the newer. The newer side's times are put in this side's unit, and where it has none it counts as
-        the latest. A side with no weights takes the other's median weight.
+        and in a tie the newer, unless the newer were read with `duplicates="mean"`: then all are replicates. The newer
+        side's times are put in this side's unit, and where it has none it counts as the latest. A side with no weights
+        takes the other's median weight.
         """
         if not isinstance(newer, Ratings):
             raise PmfkitError(f"expected Ratings, not {type(newer).__name__}: see read_ratings")
@@ -200,7 +205,7 @@ class Ratings:
                 f"{newer.source.name} holds {kinds[newer.implicit]}, which cannot be merged into "
                 f"{kinds[self.implicit]}: check its columns, or set {option('implicit', self.implicit)}"
             )
-        merged = merge(self, newer)
+        merged = merge(self, newer).without_plain_columns()
         if newer.returns is None:
             return merged
         merged = merge(merged, newer.returns)
@@ -234,13 +239,30 @@ class Ratings:
         defaults = {}
         for name, column in other.columns.items():
             if name not in self.columns:
-                default = DECLARATIONS[name].default
-                defaults[name] = None if default is None else default(column.known())
+                declared = DECLARATIONS[name]
+                defaults[name] = declared.plain if declared.default is None else declared.default(column.known())
         return self.filled(**defaults)
 
     def without_blank_columns(self) -> Ratings:
         """Drop each optional column that has nothing but blanks."""
-        columns = {name: column for name, column in self.columns.items() if not column.is_all_blank()}
+        return self._without({name for name, column in self.columns.items() if column.is_all_blank()})
+
+    def without_plain_columns(self) -> Ratings:
+        """Drop the bounds if every rating is exact, and the replicates and their spread if none has more than one.
+
+        With times, a column also stays if one of the `repeats` needs it, since a split by time may bring that back.
+        """
+        tables = [self.columns, self.repeats.table] if self.repeats and "time" in self.columns else [self.columns]
+
+        def is_plain(name: str) -> bool:
+            return name in self.columns and all((t[name].values == DECLARATIONS[name].plain).all() for t in tables)
+
+        groups = ("bound",), MEASUREMENTS
+        return self._without({name for group in groups if is_plain(group[0]) for name in group})
+
+    def _without(self, names: set[str]) -> Ratings:
+        """Drop these optional columns, and the `repeats` too if no column is left."""
+        columns = {name: column for name, column in self.columns.items() if name not in names}
         repeats = self.repeats if columns else None
         if repeats:
             repeats = dataclasses.replace(repeats, table={name: repeats.table[name] for name in ("rating", *columns)})

@@ -11,7 +11,7 @@ import numpy as np
 
 from pmfkit.data import plausibility
 from pmfkit.data.collecting import Collector
-from pmfkit.data.declarations import DECLARATIONS
+from pmfkit.data.declarations import DECLARATIONS, OF_RATINGS_ALONE
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.settling import Findings, Rules, settled
 from pmfkit.errors import PmfkitError
@@ -35,6 +35,9 @@ def read_ratings(
     rating: Column | None = None,
     time: Column | None = None,
     weight: Column | None = None,
+    bound: Column | None = None,
+    replicates: Column | None = None,
+    spread: Column | None = None,
     duplicates: Literal["last", "mean", "error"] = "last",
     missing: MissingValues = None,
     implicit: bool | None = None,
@@ -44,13 +47,15 @@ def read_ratings(
 ) -> Ratings:
     """Read ratings from a path ("-" is standard input), an open file, a data frame, a matrix or a list of rows.
 
+    A rating may be a bound, such as "<0.4" or ">10000", which says only that it lies beyond that limit.
     An option is needed only where the source is ambiguous, and the error then names it.
 
     Args:
         user, item, rating, time, weight: A column's name, or its number counted from 1. For the last three,
             "none" says that there is no such column.
+        bound, replicates, spread: The columns that `Ratings.to_frame` writes under these names, or "none".
         duplicates: For a pair that comes more than once, keep the last rating (by time, if there is one),
-            take the mean, or stop. Repeated clicks and counts add up in place of "last".
+            take the mean of its replicates, or stop. Repeated clicks and counts add up in place of "last".
         missing: A number or a word that stands for no rating, or a list of them. With "nan" among them,
             a 0 or a 99 that looks like such a code is kept.
         implicit: Whether the rows are clicks or counts rather than ratings. The values are then the counts.
@@ -64,6 +69,7 @@ def read_ratings(
     """
     check_not_forked()
     given = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+    given |= {"bound": bound, "replicates": replicates, "spread": spread}
     request = Request.of(
         **given,
         duplicates=duplicates,
@@ -147,6 +153,12 @@ class Request:
         roles = Roles(table, self.given)
         find_ids(roles)
         implicit = find_values(roles, self.implicit)
+        for role in OF_RATINGS_ALONE:
+            if implicit and role in roles:
+                raise PmfkitError(
+                    f"{table.name}: clicks and counts have no {role} column: "
+                    f"for ratings or measurements, set {option('implicit', False)}"
+                )
         repeats = "sum" if implicit and self.duplicates == "last" else self.duplicates
         return Rules(roles, implicit, repeats, "time" in roles.told, may_be_clicks=self.implicit is None)
 
@@ -167,14 +179,14 @@ def _read_long(table: Table, request: Request) -> Ratings:
     entries, tally = Collector(rules.roles, request.missing, rules.implicit).collect(request.day_first, threads)
     tally.check(table.name)
     rules = rules.given(tally)
-    ratings, findings = settled(entries, rules.repeats, entries.rows, threads)
+    ratings, findings = settled(entries, rules.repeats, rules.averages, entries.rows, threads)
     ratings = dataclasses.replace(ratings, implicit=rules.implicit, source=rules.source(tally, findings))
     return finished(ratings, rules, findings, request.missing)
 
 
 def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missing) -> Ratings:
     """Do the steps that need all the ratings at once: put times in one unit, set returns aside and check the result."""
-    ratings = ratings.without_blank_columns().in_one_unit_of_time()
+    ratings = ratings.without_blank_columns().without_plain_columns().in_one_unit_of_time()
     if ratings.implicit and findings.low <= 0:
         ratings = _without_returned(ratings, may_be_all=not rules.may_be_clicks)
     if ratings:

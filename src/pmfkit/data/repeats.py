@@ -49,11 +49,29 @@ class Repeats:
 
     def _combined(self, starts: np.ndarray) -> Columns:
         """Return each pair's mean or summed rating, and its other columns combined as they are declared to be."""
-        combine_ratings = total if self.rule == "sum" else mean
-        combined = {"rating": Column(compact(combine_ratings(self.table["rating"].values, starts)))}
-        for name in self.table.keys() - {"rating"}:
-            combined[name] = self._combined_column(self.table[name], DECLARATIONS[name].combine, starts)
+        if "replicates" in self.table:
+            combined = self._pooled(starts)
+        else:
+            combine_counts = total if self.rule == "sum" else mean
+            combined = {"rating": Column(compact(combine_counts(self.table["rating"].values, starts)))}
+        for name, declared in DECLARATIONS.items():
+            if name in self.table and declared.combine is not None:
+                combined[name] = self._combined_column(self.table[name], declared.combine, starts)
         return combined
+
+    def _pooled(self, starts: np.ndarray) -> Columns:
+        """Return the mean, the number and the sample standard deviation of each pair's measurements.
+
+        An event may itself be the mean of several, so squares within events are added to those between them.
+        """
+        values, counts, spreads = (self.table[name].values for name in ("rating", "replicates", "spread"))
+        replicates = np.add.reduceat(counts, starts)
+        means = total(values * counts, starts) / replicates
+        deviations = values - np.repeat(means, np.diff(starts, append=len(values)))
+        with np.errstate(over="ignore"):  # `fit` refuses ratings so large.
+            squares = total((counts - 1) * spreads**2 + counts * deviations**2, starts)
+        spread = np.sqrt(squares / (replicates - 1).clip(1))
+        return {"rating": Column(compact(means)), "replicates": Column(replicates), "spread": Column(spread)}
 
     def _combined_column(self, column: Column, combine: Combine, starts: np.ndarray) -> Column:
         """Combine the values that each pair has in `column`. A pair with nothing but blanks gets a blank."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from pmfkit.data.collecting import Entries, Tally
 from pmfkit.data.column import compact
-from pmfkit.data.declarations import DECLARATIONS
+from pmfkit.data.declarations import DECLARATIONS, MEASUREMENTS, plain_columns
 from pmfkit.data.ordering import Ordered
 from pmfkit.data.ratings import Ratings
 from pmfkit.data.source import Source
@@ -39,6 +39,7 @@ class Findings:
     timed: bool
     """Whether any rating has a time."""
     blank_times: int
+    bounds: int
 
     def __add__(self, later: Findings) -> Findings:
         return Findings(
@@ -50,14 +51,20 @@ class Findings:
             self.refused or later.refused,
             self.timed or later.timed,
             self.blank_times + later.blank_times,
+            self.bounds + later.bounds,
         )
 
 
 def settled(
-    entries: Entries, rule: str, rows_of: Callable[[np.ndarray], np.ndarray], threads: int
+    entries: Entries, rule: str, averages: bool, rows_of: Callable[[np.ndarray], np.ndarray], threads: int
 ) -> tuple[Ratings, Findings]:
-    """Sort the entries and leave one for each pair. `rows_of` gives the source's rows that some entries came from."""
+    """Sort the entries and leave one for each pair, by `rule`.
+
+    `averages` is as in `Rules`, and `rows_of` gives the source's rows that some entries came from.
+    """
     ordered = Ordered(entries, threads)
+    if averages and "replicates" not in ordered.table:
+        ordered.table |= plain_columns(MEASUREMENTS, len(ordered.item_index))
     repeats = ordered.repeats
     differ = ordered.repeats_differ()
     refused = events = None
@@ -81,9 +88,10 @@ def settled(
         refused=refused,
         timed=times is not None and not times.is_all_blank(),
         blank_times=0 if times is None or times.mask is None else int(times.mask.sum()),
+        bounds=int(np.count_nonzero(columns["bound"].values)) if "bound" in columns else 0,
     )
     pairs = entries.users, entries.items, ordered.offsets, ordered.item_index
-    return Ratings(*pairs, values, columns, repeats=events if columns else None), findings
+    return Ratings(*pairs, values, columns, repeats=events if columns else None, averaged=averages), findings
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,11 @@ class Rules:
     """Whether the caller named the time column, so that a time that cannot be read is an error."""
     may_be_clicks: bool
     """Whether the caller left it to the data to say if it is implicit."""
+
+    @property
+    def averages(self) -> bool:
+        """Whether a pair's rows are replicates, of which the mean, the number and the spread are kept."""
+        return self.repeats == "mean" and not self.implicit
 
     def given(self, tally: Tally) -> Rules:
         """Return the rules once every row has been seen: a column of nothing but ones marks implicit data."""
@@ -126,6 +139,8 @@ class Rules:
             )
         if found.blank_times:
             notes.append(f"a blank time counts as the earliest ({counted(found.blank_times, 'row')})")
+        if found.bounds:
+            notes.append(f"a value with < or > is censored at its limit ({counted(found.bounds, 'rating')})")
         if self.implicit:
             advice = f": to predict their values, zeros included, set {option('implicit', False)}"
             is_guess = self.may_be_clicks and "rating" in roles

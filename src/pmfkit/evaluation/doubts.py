@@ -62,7 +62,7 @@ def doubts_about(fitted: Fitted, test: Ratings, indexes: list[np.ndarray], repea
         *_too_few(len(test), users_with_a_chance),
     ]
     if fitted.has_ratings:
-        found += _other_values(fitted, test.values)
+        found += [*_other_values(fitted, test), *_censored(test)]
     for doubt in found:
         if doubt.warns:
             warn(doubt.message)
@@ -142,10 +142,26 @@ def _too_few(ratings: int, users_with_a_chance: int) -> Iterator[_Doubt]:
         yield _Doubt(message, voids_predictions=False)
 
 
-def _other_values(fitted: Fitted, values: np.ndarray) -> Iterator[_Doubt]:
+def _censored(test: Ratings) -> Iterator[_Doubt]:
+    """Yield a doubt if some test ratings are bounds, which have no exact value to compare a prediction with."""
+    if test.bounds is not None and (censored := int(np.count_nonzero(test.bounds))):
+        is_too_few = len(test) - censored < _FEWEST
+        yield _Doubt(
+            f"the test has {counted(censored, 'censored rating')} among {len(test):,}. With no exact value, such a "
+            "rating is left out of the errors, the coverage and the log loss"
+            + ", and too few others remain"
+            * is_too_few,
+            voids_predictions=is_too_few,
+            voids_lists=False,
+        )
+
+
+def _other_values(fitted: Fitted, test: Ratings) -> Iterator[_Doubt]:
     """Yield a doubt if the test's values look as if they were on another scale, or if they have outliers."""
     scale, training = fitted.scale, fitted.ratings.values
-    outliers = values[scale.is_outlier(values)].astype(np.float64)
+    values = test.values
+    exact = values if test.bounds is None else values[test.bounds == 0]
+    outliers = exact[scale.is_outlier(exact)].astype(np.float64)
     if len(values) >= _FEWEST and tail_share(training, values) < _TAIL:
         yield _Doubt(
             f"the test ratings {_extent(values)}, unlike the training ratings, which {_extent(training)}. "

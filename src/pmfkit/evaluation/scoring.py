@@ -33,12 +33,15 @@ _ACTIVITY = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500])  # The number of trai
 class Evaluation:
     """A model's figures on a test, beside those of the baselines.
 
-    No test rating is dropped. A figure that does not apply is None: errors, for a model with no ratings.
+    Only censored test ratings are left out, and only of the figures that need an exact value. A figure that does not
+    apply is None: errors, for a model with no ratings.
     """
 
     ratings: int
     cold_ratings: int
     """The number of test ratings whose user or item has no training rating."""
+    censored_ratings: int = 0
+    """The number of test ratings that are bounds, such as "<0.4". They count in no error, coverage or log loss."""
     rmse: float | None = None
     rmse_se: float | None = None
     """Like every `_se`, a standard error. It is None if there is only one rating, or user, to tell it from."""
@@ -152,8 +155,13 @@ def evaluate(
     recency = can_tell and (is_later(fitted, test, indexes[USERS]) if recency is None else recency)
     listing = Lister(fitted).listing(n, by=by, recency=recency, novelty=novelty, repeats=repeats)
     figures = list_figures(listing, test, indexes, n)
-    if fitted.has_ratings:
-        figures |= _accuracy(fitted, test, indexes, counts, level)
+    is_exact = np.ones(len(test), bool) if test.bounds is None else test.bounds == 0
+    figures["censored_ratings"] = int((~is_exact).sum())
+    if fitted.has_ratings and is_exact.any():
+        exact = test if is_exact.all() else test.select(is_exact)
+        figures |= _accuracy(
+            fitted, exact, [own[is_exact] for own in indexes], [own[is_exact] for own in counts], level
+        )
     figures |= doubts_about(fitted, test, indexes, repeats)
     cold = int(((counts[USERS] == 0) | (counts[ITEMS] == 0)).sum())
     return Evaluation(

@@ -16,6 +16,7 @@ from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.fitted.state import Fitted
+from pmfkit.io.cells import given_values
 
 NAMES = ("user", "item")
 
@@ -72,24 +73,30 @@ def pairs(fitted: Fitted, users: Any, items: Any) -> list[Asked]:
 def visitor_ratings(fitted: Fitted, ratings: Any) -> tuple[Sparse, np.ndarray]:
     """Return a visitor's {item: rating} as one sparse row, and each entry's position in the order given, from 1.
 
-    Unknown items are left out. A model with no ratings also takes a list of items, each a typical interaction.
+    Unknown items are left out. A rating may be a bound, such as "<0.4". A model with no ratings takes no bounds, but it
+    also takes a list of items, each a typical interaction.
     """
     ratings = _by_item(fitted, ratings)
-    values = list(ratings.values())
+    values: list[Any] = list(ratings.values())
+    bounds = None
     if not (set(map(type, values)) <= {int, float} and all(abs(value) < 1e100 for value in values)):
-        values = [
-            checks.number(f"the rating of '{printable(item)}'", value, -1e100, 1e100) for item, value in ratings.items()
-        ]
+        limits, bounds = given_values(values)
+        names = (f"the rating of '{printable(item)}'" for item in ratings)
+        values = [checks.number(name, limit, -1e100, 1e100) for name, limit in zip(names, limits, strict=True)]
     numbers = np.array(values, np.float64)
     asked = ask(fitted, ITEMS, list(ratings))
     if fitted.has_ratings:
         fitted.scale.covering(numbers)  # This refuses a rating that the scale cannot hold.
+    elif bounds is not None:
+        raise PmfkitError("this model takes clicks or counts, and a count cannot be a bound such as '<5'")
     elif (numbers < 0).any():
         raise PmfkitError(f"a count cannot be negative, as {numbers.min():g} is")
     counted = asked.known & ((numbers > 0) | fitted.has_ratings)
     # Where one item is spelled two ways, the later counts.
     indexes, from_end = np.unique(asked.indexes[counted][::-1], return_index=True)
-    row = Sparse(np.array([0, len(indexes)]), indexes, numbers[counted][::-1][from_end], None, len(fitted.ids[ITEMS]))
+    given = np.flatnonzero(counted)[::-1][from_end]
+    bounds = bounds[given] if bounds is not None and bounds[given].any() else None
+    row = Sparse(np.array([0, len(indexes)]), indexes, numbers[given], None, len(fitted.ids[ITEMS]), bounds)
     return row, counted.sum() - from_end
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.io import names
-from pmfkit.io.cells import numeric_share, to_numbers
+from pmfkit.io.cells import numeric_share, to_limits, to_numbers
 from pmfkit.io.options import option
 from pmfkit.io.table import Table
 from pmfkit.io.terminal import listed, quoted
@@ -161,7 +161,7 @@ def find_ids(roles: Roles) -> None:
 
 
 def find_values(roles: Roles, implicit: bool | None) -> bool:
-    """Assign the rating, time and weight columns, where there are any. Return whether the data is implicit."""
+    """Assign the rating's column and the optional ones, where there are any. Return whether the data is implicit."""
     if roles.is_open("time"):
         find_time(roles)
     is_count = False
@@ -175,7 +175,30 @@ def find_values(roles: Roles, implicit: bool | None) -> bool:
     roles.by_name("weight")
     if "rating" not in roles and implicit is False:
         raise roles.doubt("rating", advice=f"; if there is none, set {option('implicit', True)}")
-    return (is_count or "rating" not in roles) if implicit is None else implicit
+    implicit = (is_count or "rating" not in roles) if implicit is None else implicit
+    if not implicit and roles.name(roles["rating"]) == "rating":
+        _find_written_columns(roles)
+    if ("replicates" in roles) != ("spread" in roles):
+        raise PmfkitError(f"{option('replicates')} and {option('spread')} go together: name both columns, or neither")
+    return implicit
+
+
+def _find_written_columns(roles: Roles) -> None:
+    """Assign the columns that `Ratings.to_frame` writes for bounds and for replicates.
+
+    Their names are common words, so they count only as that writes them: spelled so, and with numbers that fit.
+    """
+    free = {roles.name(column): column for column in roles.free()}
+
+    def fits(role: str) -> bool:
+        cells = roles.cells(free[role])
+        are_sides = to_numbers(cells).drop_nulls().is_in([-1.0, 0.0, 1.0]).all()
+        return numeric_share(cells, with_bounds=False) == 1 and (are_sides or role != "bound")
+
+    for group in ["bound"], ["replicates", "spread"]:
+        if all(role in free and roles.is_open(role) and fits(role) for role in group):
+            for role in group:
+                roles.assign(role, free[role], "by name")
 
 
 def find_time(roles: Roles) -> None:
@@ -216,12 +239,12 @@ def _guess_rating(roles: Roles, free: list[int], implicit: bool) -> None:
     """
     table = roles.table
     numeric = [column for column in free if numeric_share(roles.cells(column)) >= 0.5]
-    codes = [column for column in numeric if table.width > 3 and looks_like_ids(to_numbers(roles.cells(column)))]
+    codes = [column for column in numeric if table.width > 3 and looks_like_ids(to_limits(roles.cells(column)))]
     likely = [column for column in numeric if column not in codes and not names.is_measure(roles.name(column))]
     if table.header:
         sure = len(likely) == 1 and (implicit or len(free) == 1)
     else:
-        small = [c for c in numeric if (to_numbers(roles.cells(c)).abs() <= 10).all()]
+        small = [c for c in numeric if (to_limits(roles.cells(c)).abs() <= 10).all()]
         sure = free[:1] in (likely, small) or (len(free) == 1 and not codes and not implicit)
     unless = f"if there is none, set {option('rating', NONE)}"
     if sure:
@@ -242,7 +265,7 @@ def looks_like_ids(numbers: pl.Series) -> bool:
 
 
 def _has_fractions(cells: pl.Series) -> bool:
-    return numeric_share(cells) == 1 and bool((to_numbers(cells) % 1).is_between(0, 1, "none").fill_null(False).any())
+    return numeric_share(cells) == 1 and bool((to_limits(cells) % 1).is_between(0, 1, "none").fill_null(False).any())
 
 
 def _wide_advice(roles: Roles) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pmfkit.io.cells import NOT_AVAILABLE, looks_numeric
+from pmfkit.io.cells import INEQUALITY, NOT_AVAILABLE, is_bound, looks_numeric
 from pmfkit.io.names import is_known
 from pmfkit.io.raw_ids import PADDING
 
@@ -88,7 +88,7 @@ def find_separator(lines: list[str]) -> str:
 
 def _is_plain(cell: str) -> bool:
     """Tell whether a cell holds no other separator, except for a decimal comma."""
-    return not re.search(r"[,;|]|::", cell) or re.fullmatch(r"-?\d+,\d+", cell) is not None
+    return not re.search(r"[,;|]|::", cell) or re.fullmatch(rf"({INEQUALITY})?-?\d+,\d+", cell) is not None
 
 
 def is_remark(line: str) -> bool:
@@ -153,7 +153,11 @@ def find_start(rows: list[Row], header: bool | None, header_is_usual: bool) -> t
     ]
 
     def has_numbers(row: Row) -> bool:
-        return any(map(looks_numeric, row))
+        """Whether the row has numbers. Bounds count only with no word among them, as "<5" and "5-9" name columns."""
+        if any(looks_numeric(cell) and not is_bound(cell) for cell in row):
+            return True
+        values = [row[at] for at in numeric if at < len(row) and row[at].lower() not in ("", *NOT_AVAILABLE)]
+        return bool(values) and all(map(is_bound, values)) and not header_is_usual
 
     def is_new(index: int) -> bool:
         """Whether no cell of the row comes again in its column, as ids do and names do not."""

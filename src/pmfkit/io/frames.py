@@ -141,10 +141,12 @@ def _is_row(row: object) -> bool:
     )
 
 
-def cells_table(users: Cells, items: Cells, values: Cells | None, name: str, format: str) -> Table:
+def cells_table(
+    users: Cells, items: Cells, values: Cells | None, name: str, format: str, bounds: Cells | None = None
+) -> Table:
     """Make a table with a row for each of a matrix's filled cells. With no `values`, they are interactions."""
-    columns = {"user": users, "item": items} | ({} if values is None else {"rating": values})
-    frame = pl.DataFrame({role: as_series(column) for role, column in columns.items()})
+    columns = {"user": users, "item": items, "rating": values, "bound": bounds}
+    frame = pl.DataFrame({role: as_series(column) for role, column in columns.items() if column is not None})
     return Table.of(
         frame,
         name,

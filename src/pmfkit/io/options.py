@@ -14,7 +14,7 @@ import numpy as np
 from pmfkit.errors import PmfkitError
 from pmfkit.io.terminal import quoted
 
-ROLES = ("user", "item", "rating", "time", "weight", "title", "id")
+ROLES = ("user", "item", "rating", "time", "weight", "bound", "replicates", "spread", "title", "id")
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _flag_prefix = ContextVar("flag_prefix", default="")
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.io import names
-from pmfkit.io.cells import Missing, is_blank, numeric_share, read_numbers, to_numbers
+from pmfkit.io.cells import Missing, is_blank, numeric_share, read_values, to_limits
 from pmfkit.io.columns import Roles
 from pmfkit.io.frames import ambiguous_layout, cells_table
 from pmfkit.io.options import option
@@ -56,7 +56,7 @@ def is_wide(table: Table) -> bool:
     if len(numeric) < len(rest) and (len(numeric) < 4 or len(numeric) < 2 * (len(rest) - len(numeric))):
         return False
     rest = [column for column in numeric if not names.is_attribute(table.header[column])] or numeric
-    values = np.abs(np.column_stack([to_numbers(cells[:, column]).to_numpy() for column in rest]))
+    values = np.abs(np.column_stack([to_limits(cells[:, column]).to_numpy() for column in rest]))
     blank = ~np.isfinite(values)
     if len(rest) > 20 or blank.any(axis=0).mean() > 2 / 3:  # A long table's ids have no blanks.
         return True
@@ -82,11 +82,12 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     labels = normalized(as_ids(frame[:, first - 1])) if has_ids else pl.Series(np.arange(frame.height))
     rest = range(first, table.width)
     numeric = [column for column in rest if numeric_share(table.sample[:, column])] or rest
-    filled = {}
+    filled, bounds = {}, {}
     for column in numeric:
-        numbers = read_numbers(table, column, frame[:, column], 0, missing)
+        numbers, sides = read_values(table, column, frame[:, column], 0, missing, are_counts=bool(implicit))
         rows = np.flatnonzero(~np.isnan(numbers))
         filled[column] = rows, numbers[rows]
+        bounds[column] = np.zeros(len(rows), np.int8) if sides is None else sides[rows]
     if first in filled and _counts_the_rest(filled, frame.height):
         del filled[first]
         first += 1
@@ -109,7 +110,9 @@ def from_wide(table: Table, missing: Missing, has_ids: bool, implicit: bool | No
     if has_ids and header and names.closeness(key := header[_id_column(table)], "item") is not None:
         users, items = items, users
         notes += [f"rows are items and columns are users, since the first column is {quoted(key)}"]
-    long = cells_table(users, items, value, table.name, ", ".join(filter(None, [table.format, "wide"])))
+    bound = np.concatenate([bounds[column] for column in filled])
+    format = ", ".join(filter(None, [table.format, "wide"]))
+    long = cells_table(users, items, value, table.name, format, bound if bound.any() else None)
     return replace(long, textual=table.textual, skipped=table.skipped, notes=notes)
 
 

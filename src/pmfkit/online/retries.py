@@ -1,4 +1,4 @@
-"""Recognise a batch of counts that has been added before, as when a nightly job is run again, so that none doubles."""
+"""Recognise counts or replicates that were added before, as when a nightly job is run again, so that none doubles."""
 
 import dataclasses
 
@@ -13,10 +13,11 @@ _FEW = 10  # A smaller batch with no times may well happen twice.
 def batch_digest(batch: Ratings) -> str | None:
     """Return a hash that tells this batch from any other, whatever the order of its rows.
 
-    It is None for ratings, which replace each other and so can safely come twice. It is None too for a few counts that
-    a program passes with no times, since the same few may well happen again.
+    It is None for ratings that replace each other, and so can safely come twice. It is None too for a few counts or
+    replicates that a program passes with no times, since the same few may well happen again.
     """
-    if not batch.implicit or ("time" not in batch.columns and len(batch) < _FEW and not batch.source.is_file):
+    adds_up = batch.implicit or batch.averaged
+    if not adds_up or ("time" not in batch.columns and len(batch) < _FEW and not batch.source.is_file):
         return None
     parts = [part for part in (batch, batch.returns) if part is not None]
     ids = [[part.users.to_arrays(), part.items.to_arrays()] for part in parts]

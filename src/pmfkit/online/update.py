@@ -43,8 +43,9 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
     if newer is None or not (newer or newer.returns):
         return widened(old, old.ratings, tables)
     if (batch := retries.batch_digest(newer)) in old.training.updates:
+        values = "counts" if newer.implicit else "measurements"
         warn(
-            f"the counts of {newer.source.name} have been added to this model already, so they are left out. "
+            f"the {values} of {newer.source.name} have been added to this model already, so they are left out. "
             "If the very same events happened again, give them with their times"
         )
         return widened(old, old.ratings, tables)
@@ -110,12 +111,20 @@ def _merged(older: Ratings, newer: Ratings) -> Ratings:
     """
     if not (merged := older.merged(newer)):
         raise PmfkitError("these returns take back all that the model has, which would leave nothing to go on")
-    if not newer.implicit and (stale := int((merged.values[merged.places_of(newer)[0]] != newer.values).sum())):
+    if not (newer.implicit or newer.averaged) and (stale := _overruled(merged, newer)):
         warn(
             f"the model has a later rating of the same pair for {counted(stale, 'new rating')}, and keeps its own. "
             f"To overwrite regardless, read the new ratings with {option('time', 'none')}"
         )
     return merged.under(merged.users.union(older.users), merged.items.union(older.items)) if newer.returns else merged
+
+
+def _overruled(merged: Ratings, newer: Ratings) -> int:
+    """Count the `newer` ratings whose pair has another value or another bound in `merged`."""
+    places = merged.places_of(newer)[0]
+    kept_bounds = 0 if merged.bounds is None else merged.bounds[places]
+    new_bounds = 0 if newer.bounds is None else newer.bounds
+    return int(((merged.values[places] != newer.values) | (kept_bounds != new_bounds)).sum())
 
 
 def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
@@ -135,6 +144,7 @@ def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
 def _differ(older: Ratings, before: np.ndarray, merged: Ratings, now: np.ndarray) -> np.ndarray:
     """Return whether each rating at `before` differs from the one at `now`, in anything that the factors depend on."""
     differs = older.values[before] != merged.values[now]
+    older, merged = older.with_columns_of(merged), merged.with_columns_of(older)
     for name, column in merged.columns.items():
         if DECLARATIONS[name].moves_factors:
             differs |= older.columns[name][before].differs_from(column[now])

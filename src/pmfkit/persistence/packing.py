@@ -6,7 +6,7 @@ import numpy as np
 
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.column import Column, compact
-from pmfkit.data.declarations import DECLARATIONS
+from pmfkit.data.declarations import DECLARATIONS, MEASUREMENTS
 from pmfkit.data.spilling import converted
 from pmfkit.persistence.arrays import require, require_sparse_rows
 
@@ -59,7 +59,7 @@ class PackedColumn:
         has_fractions = declared.may_be_float64 and values.dtype == np.float64
         require(values.dtype == declared.dtype or has_fractions, f"the column {name!r} cannot be of {values.dtype}")
         column = Column(values, mask)
-        is_allowed = declared.allows is None or declared.allows(column.known())
+        is_allowed = declared.allows is None or bool(declared.allows(column.known()).all())
         require(is_allowed, f"the column {name!r} has a value that is not allowed")
         return column
 
@@ -99,4 +99,5 @@ class PackedRatings:
         if item_index.dtype != np.int32:
             item_index = converted(item_index, np.int32)
         columns = {name: column.unpacked(name) for name, column in self.columns.items()}
+        require(len({name in columns for name in MEASUREMENTS}) == 1, "replicates and their spread must come together")
         return Ratings(users, items, self.offsets, item_index, values, columns, self.implicit)

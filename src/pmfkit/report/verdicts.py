@@ -22,12 +22,12 @@ def accuracy(model: Model, scores: Evaluation | None) -> Section:
     question = "How accurate is it?"
     if not model.has_ratings:
         return Section(question, _NO_RATINGS)
-    if scores is None or scores.rmse is None or scores.mae is None or scores.by_user_activity is None:
+    if scores is None:
         return Section(question, _NEEDS_TEST)
-    if not scores.can_judge_predictions:
+    if not scores.can_judge_predictions or scores.rmse is None or scores.mae is None or scores.by_user_activity is None:
         return _no_verdict(question)
     answer = (
-        f"On {counted(scores.ratings, 'test rating')}, its RMSE is "
+        f"On {counted(scores.ratings - scores.censored_ratings, 'test rating')}, its RMSE is "
         f"{_against(scores.rmse, scores.bias_rmse, scores.rmse_gain_se, 'that of user and item biases alone')}."
     )
     bands = scores.by_user_activity.filter(pl.col("ratings") >= _FEWEST_TO_QUOTE).to_dicts()
@@ -49,13 +49,14 @@ def intervals(model: Model, scores: Evaluation | None) -> Section:
     question = "Are the intervals honest?"
     if not model.has_ratings:
         return Section(question, _NO_RATINGS)
-    if scores is None or scores.coverage is None or scores.calibration is None:
+    if scores is None:
         return Section(question, _NEEDS_TEST)
-    if not scores.can_judge_predictions:
+    if not scores.can_judge_predictions or scores.coverage is None or scores.calibration is None:
         return _no_verdict(question)
     level = scores.level
     excess = scores.coverage - level
-    error = math.sqrt(level * (1 - level) / scores.ratings)  # The standard error of honest intervals' coverage.
+    exact = scores.ratings - scores.censored_ratings
+    error = math.sqrt(level * (1 - level) / exact)  # The standard error of honest intervals' coverage.
     if abs(excess) > max(2 * error, _FAIR_COVERAGE):
         verdict = "They err on the wide side" if excess > 0 else "No, they are too narrow"
     else:

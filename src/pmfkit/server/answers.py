@@ -12,6 +12,7 @@ import polars as pl
 from pmfkit import Model, __version__
 from pmfkit.data import Ids, Titles, as_ids
 from pmfkit.errors import PmfkitError, silenced
+from pmfkit.io.cells import given_values
 from pmfkit.io.terminal import quoted
 from pmfkit.server.choices import rating_choices
 from pmfkit.server.queues import LONG_LIST
@@ -160,7 +161,9 @@ class Answers:
                 )
             return
         low, high = self._scale
-        for item, rating in ratings.items():
+        with _blaming("ratings"):
+            limits, _ = given_values(list(ratings.values()))
+        for item, rating in zip(ratings, limits, strict=True):
             if not low <= rating <= high:
                 raise Refusal("ratings", f"{rating:g} for {quoted(item)} is outside the scale {low:g} to {high:g}")
 

@@ -1,9 +1,12 @@
 """What requests and answers look like, and the limits on them."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, WrapValidator
+
+from pmfkit.io.cells import is_bound
 
 MAX_BODY_BYTES = 1 << 20
 MAX_BATCH = 10_000
@@ -34,6 +37,11 @@ def _time(value: object) -> object:
     return _encodable(value) if isinstance(value, str) else value
 
 
+def _rating(value: object, as_number: Callable[[object], float]) -> object:
+    """Validate a rating as a number, unless it is a bound such as "<0.4". The library parses that."""
+    return _encodable(str(value)) if is_bound(value) else as_number(value)
+
+
 def _encodable(text: str) -> str:
     """Escape lone surrogates, which JSON allows and UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace").decode()
@@ -43,6 +51,7 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+Rating = Annotated[float, WrapValidator(_rating, json_schema_input_type=float | str)]
 Time = Annotated[Any, PlainValidator(_time, json_schema_input_type=str | float)]
 Id = Annotated[Any, PlainValidator(_id, json_schema_input_type=str | int)]
 IdList = Annotated[list[Id], Field(max_length=MAX_BATCH)]
@@ -143,10 +152,10 @@ class UserBody(ListOptions, LimitsBody):
 
 class Rated(Body):
     item: Id
-    rating: float
+    rating: Rating
 
 
-_BY_ITEM = Annotated[dict[Id, float], Field(max_length=MAX_RATINGS)]
+_BY_ITEM = Annotated[dict[Id, Rating], Field(max_length=MAX_RATINGS)]
 _IN_ORDER = Annotated[list[Rated], Field(max_length=MAX_RATINGS)]
 _INTERACTIONS = Annotated[list[Id], Field(max_length=MAX_RATINGS)]
 _FORMS = [TypeAdapter[Any](form, config=Body.model_config) for form in (_BY_ITEM, _IN_ORDER, _INTERACTIONS)]
@@ -173,6 +182,7 @@ class VisitorBody(ListOptions, LimitsBody):
     ratings: Annotated[Any, PlainValidator(_ratings, json_schema_input_type=_BY_ITEM | _IN_ORDER | _INTERACTIONS)] = (
         Field(
             description="The latest last. JavaScript sorts an object's numeric keys, so from there send a list. "
+            'A rating may be a bound, such as "<0.4". '
             "A model with no ratings takes counts, or a list of the items that the visitor interacted with.",
         )
     )

@@ -17,6 +17,7 @@ from pmfkit.backends.ray.workers import Worker, WorkerPool, results
 from pmfkit.data import Ids, Ratings, printable, read_ratings
 from pmfkit.data.collecting import Collector, Entries, Tally
 from pmfkit.data.column import Column, Columns, concatenate_rows, take_rows
+from pmfkit.data.declarations import plain_columns
 from pmfkit.data.reading import Request, finished
 from pmfkit.data.repeats import Repeats
 from pmfkit.data.settling import Findings, Rules, settled
@@ -85,10 +86,13 @@ def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
         counts[places] += own
     shards = spans(counts, len(pool))
     names = set.intersection(*own_names)  # A column that one worker could not read is dropped by all.
+    names |= set.union(*own_names) & {"bound"}  # A worker has these only if its own rows spell some.
     first_rows = edges if rules.repeats == "error" else [None] * len(pool)
     pieces = results([pool.call(w, _deal, *maps[w], shards, names, first_rows[w]) for w in everyone])
     calls = [
-        pool.call(w, _settle, Ids(users.values[shard]), items, rules.repeats, *(dealt[w] for dealt in pieces))
+        pool.call(
+            w, _settle, Ids(users.values[shard]), items, rules.repeats, rules.averages, *(dealt[w] for dealt in pieces)
+        )
         for w, shard in enumerate(shards)
     ]
     reported: list[_Shard] = results(calls)
@@ -100,9 +104,11 @@ def _gather(pool: WorkerPool, request: Request, rules: Rules) -> Ratings:
     values = columns.pop("rating").values
     offsets = offsets_of(np.concatenate([shard.counts for shard in reported]))
     repeats = _joined([shard.repeats for shard in reported], [offsets[shard.start] for shard in shards])
-    ratings = Ratings(users, items, offsets, item_index, values, columns, rules.implicit, source, repeats)
+    pairs = users, items, offsets, item_index
+    ratings = Ratings(*pairs, values, columns, rules.implicit, source, repeats, averaged=rules.averages)
     ratings = finished(ratings, rules, found, request.missing)
-    if ratings.values is values:  # Otherwise it was settled further, and the workers' shards are out of date.
+    # If the ratings were settled further or lost a column, the workers' shards are out of date.
+    if ratings.values is values and ratings.columns.keys() == columns.keys():
         pool.holdings[: len(shards)] = [Kept(ratings, shards)] * len(shards)
     return ratings
 
@@ -171,6 +177,7 @@ def _deal(
     """
     entries, worker.held = worker.held, None
     piece = {name: column for name, column in entries.table.items() if name in names}
+    piece |= plain_columns(names - piece.keys(), len(entries.codes))
     # Whatever depends only on the id is worked out once for each code. A code that is not in use has any index.
     users, items = (
         places.take(indexes, mode="clip") if len(places) else places
@@ -189,7 +196,7 @@ def _deal(
     return [ray.put(take_rows(piece, order[low:high])) for low, high in itertools.pairwise(ends)]
 
 
-def _settle(worker: Worker, users: Ids, items: Ids, rule: str, *pieces: Columns) -> _Shard:
+def _settle(worker: Worker, users: Ids, items: Ids, rule: str, averages: bool, *pieces: Columns) -> _Shard:
     """Join the pieces that were dealt to this worker, settle them and hold the ratings."""
     table = concatenate_rows(pieces)
     codes = np.column_stack([table.pop("user").values, table.pop("item").values]).view(np.uint32)
@@ -197,7 +204,7 @@ def _settle(worker: Worker, users: Ids, items: Ids, rule: str, *pieces: Columns)
     rows = table.pop("row").values if "row" in table else no_rows
     indexes = np.arange(len(users), dtype=np.int32), np.arange(len(items), dtype=np.int32)
     entries = Entries(users, items, codes, indexes, table, dropped=no_rows)
-    ratings, findings = settled(entries, rule, rows.take, worker.threads)
+    ratings, findings = settled(entries, rule, averages, rows.take, worker.threads)
     worker.held = dataclasses.replace(ratings, repeats=None)
     dtypes = {name: column.values.dtype for name, column in ratings.table.items()}
     masked = {name for name, column in ratings.columns.items() if column.mask is not None}

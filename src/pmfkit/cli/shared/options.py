@@ -1,5 +1,6 @@
 """Arguments and flags that several commands take."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -7,6 +8,8 @@ import typer
 
 import pmfkit
 from pmfkit.errors import PmfkitError
+
+_RATE = re.compile(r"(?P<item>.*?)=(?P<rating>([<>]=)?[^=]*)", re.S)  # An item may hold "=", and so may "<=0.4".
 
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `pmfkit fit` wrote.")]
 RatingsPath = Annotated[str, typer.Argument(metavar="RATINGS", help="A ratings file, or - for standard input.")]
@@ -47,10 +50,9 @@ def visitor(model: pmfkit.Model, rates: list[str], users: list[str] | None) -> d
         return rates
     ratings: dict[str, object] = {}
     for rate in rates:
-        item, equals, rating = rate.rpartition("=")
-        if not equals:
+        if not (parts := _RATE.fullmatch(rate)):
             raise PmfkitError(f"--rate takes ITEM=RATING, not '{rate}'")
-        ratings[item] = numbers(rating)
+        ratings[parts["item"]] = numbers(parts["rating"])
     return ratings
 
 

@@ -49,6 +49,9 @@ class RatingsOptions(PairsOptions):
     rating_column: Annotated[str | None, option("Which column holds the ratings, or none.", COLUMN)] = None
     time_column: Annotated[str | None, option("Which column holds the times, or none.", COLUMN)] = None
     weight_column: Annotated[str | None, option("Which column holds the ratings' weights, or none.", COLUMN)] = None
+    bound_column: Annotated[str | None, option("Which column marks limits with -1 or 1, or none.", COLUMN)] = None
+    replicates_column: Annotated[str | None, option("Which column counts measurements, or none.", COLUMN)] = None
+    spread_column: Annotated[str | None, option("Which holds their standard deviation, or none.", COLUMN)] = None
     duplicates: Annotated[str | None, option("For a repeated pair: last (the default), mean or error.")] = None
     missing: Annotated[list[str] | None, option("A value that stands for no rating.", "VALUE")] = None
     implicit: Annotated[bool | None, option("Whether rows are clicks or counts, not ratings.")] = None
