@@ -411,8 +411,9 @@ class Model:
     def update(self, ratings: Any = None, *, user_features: Any = None, item_features: Any = None) -> Model:
         """A new model with `ratings` merged in: new ones, changed ones, and those of new users and items.
 
-        Only the rows that they touch move. Features place ids that have no ratings yet. A batch of clicks, counts or
-        replicates that has been added already is left out, with a warning, so a job can safely be run again.
+        Only the rows that they touch move. Features place ids that have no ratings yet. A click or a count whose
+        user, item and time the model already has counts once, with a warning, so files may overlap. Counts with no
+        times, and replicates, are recognised only as a whole batch that comes again.
 
         >>> import pmfkit
         >>> model = pmfkit.fit(pmfkit.datasets.simulate(60, 30, 900, stars=True).ratings)

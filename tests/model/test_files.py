@@ -128,6 +128,26 @@ def test_a_record_that_does_not_fit_is_refused_with_what_and_where(field, change
         pmfkit.load(tmp_path / "model.pmf")
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "reason"),
+    [
+        ("places", lambda places: places + 2, "not in the order of the ratings"),
+        ("places", lambda places: places[::-1].copy(), "not in the order of the ratings"),
+        ("columns", lambda columns: {}, "do not have the columns"),
+        ("columns", lambda own: {"time": own["time"] | {"values": own["time"]["values"][1:]}}, "the wrong length"),
+    ],
+)
+def test_events_that_do_not_fit_their_counts_are_refused(name, change, reason, path):
+    clicks = {"user": [1, 1, 2, 2, 2], "item": [1, 1, 2, 2, 3], "time": [1, 2, 3, 4, 5]}
+    pmfkit.fit(clicks, pmfkit.Implicit(rank=2)).save(path)
+    tree = container.read(path, schema.KIND, schema.VERSION).tree
+    events = tree["ratings"]["events"]
+    events[name] = change(events[name])
+    container.write(path, schema.KIND, schema.VERSION, tree)
+    with pytest.raises(PmfkitError, match=f"is damaged.*{reason}"):
+        pmfkit.load(path)
+
+
 def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -55,25 +55,31 @@ def test_a_later_return_takes_back_a_purchase():
         model.update(table.with_columns(quantity=-2))
 
 
-@pytest.mark.parametrize("columns", ["user,item,time", "user,item,quantity"])
-def test_a_days_file_counts_once_however_often_the_job_runs(columns, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ("user,item,time", "already has the user, item and time of 2 rows of {}.csv"),
+        ("user,item,quantity", "{}.csv have been added to this model already"),
+    ],
+)
+def test_a_days_file_counts_once_however_often_the_job_runs(columns, warning, tmp_path, monkeypatch, capsys):
     def counts():
         return pmfkit.load("shop.pmf").ratings.values.sum()
 
     monkeypatch.chdir(tmp_path)
     shops.clicks().save("shop.pmf")
-    before = counts()
-    for day, rows in {"monday": "1,7,1\n2,8,1\n", "again": "2,8,1\n1,7,1\n", "tuesday": "1,7,1\n3,8,1\n"}.items():
+    before, added = counts(), 4 if "time" in columns else 5
+    for day, rows in {"monday": "1,7,1\n2,8,1\n", "again": "2,8,1\n1,7,1\n", "tuesday": "1,7,2\n3,8,1\n"}.items():
         Path(f"{day}.csv").write_text(f"{columns}\n{rows}")
     for day, options in ("monday", []), ("tuesday", ["--refit"]):
         assert run(["update", "shop.pmf", f"{day}.csv", "-o", "shop.pmf", *options]) == 0
-    assert counts() == before + 4
+    assert counts() == before + added
     assert "already" not in capsys.readouterr().err
     lists = pmfkit.load("shop.pmf").recommend()
     for day in "again", "tuesday":
         assert run(["update", "shop.pmf", f"{day}.csv", "-o", "shop.pmf"]) == 0
-        assert f"{day}.csv have been added to this model already" in capsys.readouterr().err
-    assert counts() == before + 4
+        assert warning.format(day) in capsys.readouterr().err
+    assert counts() == before + added
     assert_frame_equal(pmfkit.load("shop.pmf").recommend(), lists)
 
 

@@ -45,11 +45,11 @@ def merge(older: Ratings, newer: Ratings) -> Ratings:
 
     # Both sides' events get the places that their pairs have in the merged table.
     merged_places = old_places + is_added.cumsum() - is_added
-    old_events = _events(old, old_places[is_shared], rule)
-    new_events = _events(new, np.flatnonzero(is_shared), rule)
+    old_events = events_of(old, old_places[is_shared], rule)
+    new_events = events_of(new, np.flatnonzero(is_shared), rule)
     old_event_places = old_events.places + gaps.searchsorted(old_events.places, "right")
     new_event_places = merged_places[new_events.places]
-    if "time" in table:
+    if "time" in table and rule == "last":  # Other rules have no ties to break, so their events keep their times.
         times = new_events.table["time"]
         new_events.table["time"] = _tied_unless_earlier(times, table["time"][new_event_places], time_resolution)
 
@@ -73,7 +73,7 @@ def _union(older: Ids, newer: Ids, side: str) -> Ids:
     return ids
 
 
-def _events(ratings: Ratings, places: np.ndarray, rule: str) -> Repeats:
+def events_of(ratings: Ratings, places: np.ndarray, rule: str) -> Repeats:
     """Return the events that `ratings` has kept, and one for each pair at `places` that has none among those.
 
     They are not in the order of their places. Events that were settled by another `rule` are left out.

@@ -43,7 +43,7 @@ class Ratings:
     repeats: Repeats | None = None
     """The rows behind the pairs that came more than once. They are kept only if there are optional columns."""
     returns: Ratings | None = None
-    """The pairs with more returned than bought, as negative counts, which `merged` takes off earlier purchases."""
+    """The pairs that returns leave with a count of 0 or less, which `merged` adds to earlier purchases."""
     averaged: bool = False
     """They were read with `duplicates="mean"`, so `merged` takes them for further replicates of the older ratings."""
 
@@ -290,7 +290,7 @@ class Ratings:
         if self.repeats is None:
             return self.select(mask)
         events = self.repeats.take(is_within(self.repeats.table["time"]))
-        ratings = dataclasses.replace(self, repeats=events)._settled_again()
+        ratings = dataclasses.replace(self, repeats=events).settled_again()
         mask[self.repeats.places] = False
         mask[events.places] = ratings.values[events.places] > 0 if self.implicit else True
         return ratings.select(mask)
@@ -302,7 +302,7 @@ class Ratings:
         tables = [self.columns, self.repeats.table] if self.repeats else [self.columns]
         if not mixes_units(*(table["time"] for table in tables)):
             return self
-        return self.with_times_converted(lambda times: times.mapped(in_seconds))._settled_again()
+        return self.with_times_converted(lambda times: times.mapped(in_seconds)).settled_again()
 
     def with_times_converted(self, convert: Callable[[Column], Column]) -> Ratings:
         """Apply `convert` to the times of the pairs and of their `repeats`, together so that they get one type."""
@@ -312,7 +312,7 @@ class Ratings:
         repeats = dataclasses.replace(self.repeats, table=self.repeats.table | {"time": times[len(self) :]})
         return dataclasses.replace(self, columns=self.columns | {"time": times[: len(self)]}, repeats=repeats)
 
-    def _settled_again(self) -> Ratings:
+    def settled_again(self) -> Ratings:
         """Return a copy in which each repeated pair is made anew from its events in `repeats`."""
         table = {name: column.copy() for name, column in self.table.items()}
         if self.repeats:

@@ -195,16 +195,17 @@ def finished(ratings: Ratings, rules: Rules, findings: Findings, missing: Missin
 
 
 def _without_returned(ratings: Ratings, may_be_all: bool) -> Ratings:
-    """Keep the pairs whose counts are positive, and move the negative ones to `returns`.
+    """Keep the pairs whose counts are positive, and move the others to `returns`.
 
     With `may_be_all`, a source of nothing but returns is allowed.
     """
     kept = ratings.select(ratings.values > 0)
-    returns = ratings.select(ratings.values < 0)
+    returns = ratings.select(ratings.values <= 0)
     source = ratings.source
     if not (kept or (returns and may_be_all)):
         raise PmfkitError(f"{source.name} holds nothing but returns: read them together with their purchases")
-    gone = {"returned in full": int((ratings.values == 0).sum()), "more returned than bought": len(returns)}
+    in_full = int((returns.values == 0).sum())
+    gone = {"returned in full": in_full, "more returned than bought": len(returns) - in_full}
     skipped = source.skipped | {why: count for why, count in gone.items() if count}
     scale = (float(kept.values.min()), float(kept.values.max())) if kept else None
     source = dataclasses.replace(source, skipped=skipped, scale=scale)

@@ -148,7 +148,7 @@ class Training:
     trace: np.ndarray | None
     """(chains, sweeps after burn-in, 1 + pairs): a sampler's noise level, and its score of a few fixed pairs."""
     updates: tuple[str, ...] = ()
-    """A digest of each of the latest batches of counts that were added, by which one that comes again is known."""
+    """A digest of each of the latest batches of replicates or untimed counts, to know one that comes again."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,15 +42,10 @@ def updated(old: Fitted, newer: Ratings | None, tables: FeatureTables, threads: 
     """Return `old` with the `newer` ratings folded in, and with the ids of `tables` placed by their features."""
     if newer is None or not (newer or newer.returns):
         return widened(old, old.ratings, tables)
-    if (batch := retries.batch_digest(newer)) in old.training.updates:
-        values = "counts" if newer.implicit else "measurements"
-        warn(
-            f"the {values} of {newer.source.name} have been added to this model already, so they are left out. "
-            "If the very same events happened again, give them with their times"
-        )
+    newer, training = retries.unseen(old, newer)
+    if newer is None:
         return widened(old, old.ratings, tables)
-    new = recounted(_folded(old, newer, tables, threads), threads)
-    return dataclasses.replace(new, training=retries.remembering(old.training, batch))
+    return dataclasses.replace(recounted(_folded(old, newer, tables, threads), threads), training=training)
 
 
 def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) -> Fitted:

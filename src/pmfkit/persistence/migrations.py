@@ -81,6 +81,7 @@ def _from_3(tree: Tree) -> Tree:
             has = np.full((len(attributes["shifts"]), len(attributes["center"])), side == "items")
             attributes["has"] = np.packbits(has, axis=1)
     _name_columns(tree["ratings"])
+    tree["ratings"]["events"] = None  # A pair kept only its total count and its latest time.
     for drift in filter(None, posterior["drifts"].values()):
         drift["blank_time"] = _time_taken_for_blank(tree["ratings"]["columns"]["time"])
     if tree["census"]:

@@ -1,12 +1,13 @@
 """Ids and ratings in the few bytes that a file gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pmfkit.data import Ids, Ratings
 from pmfkit.data.column import Column, compact
 from pmfkit.data.declarations import DECLARATIONS, MEASUREMENTS
+from pmfkit.data.repeats import Repeats
 from pmfkit.data.spilling import converted
 from pmfkit.persistence.arrays import require, require_sparse_rows
 
@@ -42,9 +43,10 @@ class PackedColumn:
                 values = converted(values, np.uint32, lambda part: part.clip(lowest, highest) - lowest)
         return cls(values, origin, None if column.mask is None else np.packbits(column.mask))
 
-    def unpacked(self, name: str) -> Column:
-        """Return the column, or raise a ValueError if it is not as the column called `name` is declared to be."""
+    def unpacked(self, name: str, rows: int) -> Column:
+        """Return the column, or raise a ValueError unless it has that many `rows` and is as `name` is declared."""
         require(name in DECLARATIONS, f"the ratings have an unknown column, {name!r}")
+        require(len(self.values) == rows, f"the column {name!r} has the wrong length")
         declared, values, mask = DECLARATIONS[name], self.values, None
         if self.mask_bits is not None:
             require(declared.may_be_blank, f"the column {name!r} has blanks")
@@ -65,6 +67,34 @@ class PackedColumn:
 
 
 @dataclass(frozen=True)
+class PackedEvents:
+    """The events behind the counts that came more than once, by which an update knows an event that comes again."""
+
+    places: np.ndarray
+    counts: np.ndarray
+    columns: dict[str, PackedColumn]
+
+    @classmethod
+    def of(cls, ratings: Ratings) -> PackedEvents | None:
+        """Return the events of counts that have times. Nothing reads those of any other ratings."""
+        events = ratings.repeats
+        if events is None or events.rule != "sum" or "time" not in ratings.columns:
+            return None
+        places = events.places.astype(np.int32 if len(ratings) < 2**31 else np.int64, copy=False)
+        columns = {name: PackedColumn.of(events.table[name]) for name in sorted(ratings.columns)}
+        return cls(places, compact(events.table["rating"].values), columns)
+
+    def unpacked(self, ratings: Ratings) -> Repeats:
+        """Return the events, or raise a ValueError if they do not fit `ratings`."""
+        places = self.places
+        are_in_range = places.min(initial=0) >= 0 and places.max(initial=-1) < len(ratings)
+        require(are_in_range and (places[1:] >= places[:-1]).all(), "the events are not in the order of the ratings")
+        require(self.columns.keys() == ratings.columns.keys(), "the events do not have the columns of the ratings")
+        columns = {name: column.unpacked(name, len(places)) for name, column in self.columns.items()}
+        return Repeats(places, {"rating": Column(self.counts), **columns}, "sum")
+
+
+@dataclass(frozen=True)
 class PackedRatings:
     """Ratings, by user. Where `levels` is given, `values` are indexes into it."""
 
@@ -75,6 +105,7 @@ class PackedRatings:
     levels: np.ndarray | None
     columns: dict[str, PackedColumn]
     implicit: bool
+    events: PackedEvents | None
 
     @classmethod
     def of(cls, ratings: Ratings, levels: np.ndarray | None) -> PackedRatings:
@@ -85,7 +116,9 @@ class PackedRatings:
             item_index = converted(item_index, np.uint16)
         ids = PackedIds(**ratings.users.to_arrays()), PackedIds(**ratings.items.to_arrays())
         columns = {name: PackedColumn.of(ratings.columns[name]) for name in sorted(ratings.columns)}
-        return cls(ids, ratings.offsets, item_index, values, levels, columns, ratings.implicit)
+        return cls(
+            ids, ratings.offsets, item_index, values, levels, columns, ratings.implicit, PackedEvents.of(ratings)
+        )
 
     def unpacked(self) -> Ratings:
         """Return the ratings, or raise a ValueError if the arrays do not fit together."""
@@ -98,6 +131,7 @@ class PackedRatings:
             values = converted(values, levels.dtype, levels.take)
         if item_index.dtype != np.int32:
             item_index = converted(item_index, np.int32)
-        columns = {name: column.unpacked(name) for name, column in self.columns.items()}
+        columns = {name: column.unpacked(name, len(values)) for name, column in self.columns.items()}
         require(len({name in columns for name in MEASUREMENTS}) == 1, "replicates and their spread must come together")
-        return Ratings(users, items, self.offsets, item_index, values, columns, self.implicit)
+        ratings = Ratings(users, items, self.offsets, item_index, values, columns, self.implicit)
+        return replace(ratings, repeats=self.events.unpacked(ratings)) if self.events else ratings

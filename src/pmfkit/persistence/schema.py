@@ -33,7 +33,7 @@ from pmfkit.persistence.arrays import (
     Rule,
     require_sparse_rows,
 )
-from pmfkit.persistence.packing import PackedColumn, PackedIds, PackedRatings
+from pmfkit.persistence.packing import PackedColumn, PackedEvents, PackedIds, PackedRatings
 from pmfkit.persistence.records import Record, Sides
 from pmfkit.priors.attributes import AttributePrior, Attributes, FeatureColumn
 from pmfkit.priors.drift import TERMS, Drift
@@ -49,8 +49,8 @@ from pmfkit.ranking.trend import Trend
 KIND = "pmfkit model"
 VERSION = 4
 
-PER_RATING = [".ratings.item_index", ".ratings.values", ".ratings.columns.*.values"]
-"""Patterns for the names of the large tensors, which have a number for each rating."""
+PER_RATING = [".ratings.item_index", ".ratings.values", ".ratings.columns.*.values", ".ratings.events.*"]
+"""Patterns for the names of the large tensors, which have a number for each rating or each event."""
 
 # A plain `float` may be infinite, and these may not. No number may be NaN.
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -77,9 +77,17 @@ class ColumnRecord(Record):
 
     stands_for = PackedColumn
 
-    values: Annotated[ndarray, Array("int8 int32 uint32 int64 float32 float64", "ratings")]
+    values: Annotated[ndarray, Array("int8 int32 uint32 int64 float32 float64", "rows of {record}")]
     origin: int | None
-    mask_bits: Annotated[ndarray | None, Array("uint8", "bytes of a mask")]
+    mask_bits: Annotated[ndarray | None, Array("uint8", "bytes of the mask of {record}")]
+
+
+class EventsRecord(Record):
+    stands_for = PackedEvents
+
+    places: Annotated[ndarray, Array("int32 int64", "events")]
+    counts: Annotated[ndarray, Array("float32 float64", "events")]
+    columns: dict[str, ColumnRecord]
 
 
 class RatingsRecord(Record):
@@ -92,6 +100,7 @@ class RatingsRecord(Record):
     levels: Annotated[ndarray | None, Array("float64", "rated levels")]
     columns: dict[str, ColumnRecord]
     implicit: bool
+    events: EventsRecord | None
 
 
 class CensusRecord(Record):
