@@ -9,7 +9,9 @@ import polars as pl
 
 from pmfkit import checks
 from pmfkit.errors import needs_extra
+from pmfkit.impute.censored import exact_cells
 from pmfkit.impute.choice import fit_table
+from pmfkit.impute.frames import bounds_at, with_limits
 from pmfkit.inference.options import Method
 
 with needs_extra("sklearn"):
@@ -19,7 +21,7 @@ from pmfkit.threads import check_not_forked
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fills NaNs with their posterior means, under a model of the training rows.
+    """Fills NaNs and censored cells, such as "<0.4", with their posterior means under a model of the training rows.
 
     Args:
         method, same_units, kinds: As for `pmfkit.complete`. A categorical column gets its likeliest code.
@@ -45,6 +47,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Fit a model to the rows of `X`, in which NaN is a blank. `y` is ignored."""
         check_not_forked()
         checks.choice("sample_posterior", self.sample_posterior, (True, False))
+        X, bounds = with_limits(X)
         table = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         if hasattr(self, "feature_names_in_"):
             table = pl.from_numpy(table, list(self.feature_names_in_), orient="row")
@@ -52,7 +55,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not isinstance(seed, numbers.Integral):
             seed = int(check_random_state(seed).randint(2**31))
         needs = {"sample_posterior": self.sample_posterior}
-        grid, self.model_ = fit_table(table, self.method, self.same_units, self.kinds, needs, folds_in=True, seed=seed)
+        settings = self.method, self.same_units, self.kinds, needs, {"seed": seed}
+        grid, self.model_ = fit_table(table, *settings, folds_in=True, bounds=bounds)
         self.places_, self.generator_ = grid.places, np.random.default_rng(int(seed))
         return self
 
@@ -60,14 +64,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Return `X` with its NaNs filled. Training rows are filled like any others, so later steps see both alike."""
         check_not_forked()
         check_is_fitted(self)
+        X, found = with_limits(X)
         out = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan", copy=True)
-        matrix = out[:, self.places_]
+        matrix, bounds = out[:, self.places_], bounds_at(found, self.places_, len(out))
         if self.sample_posterior:
-            fills = [drawn[0] for drawn in self.model_.draws(matrix, 1, int(self.generator_.integers(2**63)))]
+            seed = int(self.generator_.integers(2**63))
+            fills = [drawn[0] for drawn in self.model_.draws(matrix, bounds, 1, seed)]
         else:
-            fills = [each.values for each in self.model_.fills(matrix, 0.9)]
-        for place, values in zip(self.places_, fills, strict=True):
-            out[np.isnan(out[:, place]), place] = values
+            fills = [each.values for each in self.model_.fills(matrix, bounds, 0.9)]
+        for place, cells, values in zip(self.places_, exact_cells(matrix, bounds).T, fills, strict=True):
+            out[np.isnan(cells), place] = values
         return out
 
     def __sklearn_tags__(self) -> Any:

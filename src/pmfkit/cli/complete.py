@@ -54,7 +54,7 @@ def complete(
     check_different(flags, *(each.path or "-" for each in outputs.values()))
     if draws is not None:
         checks.whole_number("--draws", draws, 1)
-    cells = pmfkit.read_features(table, **{"id": 1, **given(reading)})
+    cells = pmfkit.read_features(table, bounds=True, **{"id": 1, **given(reading)})
     if draws is not None and _DRAW in cells.columns:
         raise PmfkitError(f"--draws numbers its tables in a column {quoted(_DRAW)}: rename the one that is there")
     names = cells.drop_in_place(cells.columns[0])

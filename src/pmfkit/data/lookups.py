@@ -10,7 +10,17 @@ import polars as pl
 from pmfkit.data.ratings import Ratings
 from pmfkit.errors import PmfkitError
 from pmfkit.io import names
-from pmfkit.io.cells import NOT_AVAILABLE, Missing, MissingValues, is_blank, numeric_share, read_numbers, tidy
+from pmfkit.io.cells import (
+    INEQUALITY,
+    NOT_AVAILABLE,
+    Missing,
+    MissingValues,
+    is_blank,
+    numeric_share,
+    read_numbers,
+    read_values,
+    tidy,
+)
 from pmfkit.io.columns import NONE, Column, Roles, find_ids, find_time, unless_untimed
 from pmfkit.io.formats import opened
 from pmfkit.io.given_times import read_times
@@ -83,15 +93,18 @@ def read_features(
     side: str | None = None,
     categories: Sequence[Column] = (),
     missing: MissingValues = None,
+    bounds: bool = False,
     **options: object,
 ) -> pl.DataFrame:
     """Read a frame of features: the id, then every other column as Float64 or String, with null for a missing cell.
 
     `side`, "user" or "item", helps to find the id where it is not the first column. `categories` are columns
     to keep as text though they hold numbers, as those named like `region_id` are. A list becomes `a|b`.
-    A date becomes days since 1970, and with a `side` so does text that spells one.
+    A date becomes days since 1970, and with a `side` so does text that spells one. With `bounds`, a column of numbers
+    may have cells such as "<0.4", and is then given as text that `complete` reads.
     """
     check_choice("side", side, (None, "user", "item"))
+    check_choice("bounds", bounds, (True, False))
     prefix = f"{side}-features-" if side else ""
     with flag_prefix(prefix), opened(source, FormatOptions.of(options), "features") as table:
         roles = Roles(table, {"id": id})
@@ -108,7 +121,7 @@ def read_features(
             name = name if name and name not in features else f"{name} (column {column + 1})".strip()
             cells = frame[str(column)]
             days = _days(cells) if side and not is_code else None
-            features[name] = _feature(table, column, cells, rows, missing, is_code) if days is None else days
+            features[name] = _feature(table, column, cells, rows, missing, is_code, bounds) if days is None else days
         result = pl.DataFrame(features).with_columns(pl.col(pl.Float64).fill_nan(None))
         distinct = result.select(pl.struct(pl.all()).is_first_distinct()).to_series()
         for at in (distinct & ~ids.is_first_distinct()).arg_true().head(1):
@@ -197,7 +210,13 @@ def _days(cells: pl.Series) -> pl.Series | None:
 
 
 def _feature(
-    table: Table, column: int, cells: pl.Series, rows: np.ndarray, missing: MissingValues, is_code: bool
+    table: Table,
+    column: int,
+    cells: pl.Series,
+    rows: np.ndarray,
+    missing: MissingValues,
+    is_code: bool,
+    with_bounds: bool,
 ) -> pl.Series:
     """Read one column of features as numbers or, if it holds labels or `is_code` says so, as text."""
     if cells.dtype in (pl.Date, pl.Datetime):
@@ -211,10 +230,17 @@ def _feature(
         # A frame's own text stays text. Leading zeros mark a code, such as a postcode.
         if is_code or not table.textual or cells.str.contains(r"^0\d").any():
             return text
-        if numeric_share(cells, with_bounds=False) < 0.7:
+        share = numeric_share(cells, with_bounds=False)
+        is_censored = with_bounds and share > 0 and numeric_share(cells) == 1
+        if share < 0.7 and not is_censored:
             return text
     placed = dataclasses.replace(table, place=lambda row: table.place(int(rows[row])))
+    arguments = placed, column, cells, 0, Missing(missing, NOT_AVAILABLE)
     try:
-        return pl.Series(read_numbers(placed, column, cells, 0, Missing(missing, NOT_AVAILABLE)))
+        numbers, sides = read_values(*arguments) if with_bounds else (read_numbers(*arguments), None)
     except PmfkitError as error:
         raise PmfkitError(f"{error}; if the column holds labels, name it in {option('categories')}") from None
+    if sides is None:
+        return pl.Series(numbers)
+    plain_numbers = pl.Series(numbers).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return cells.str.extract(f"^({INEQUALITY})").fill_null("") + plain_numbers

@@ -28,7 +28,7 @@ class Completion:
     """What `complete` returns. Each of its tables has the type and the shape of the input."""
 
     values: Any
-    """The input with its blanks filled. Cells that were there are untouched."""
+    """The input with its blanks and its censored cells filled. Other cells are untouched."""
     stds: Any
     """The standard deviation of each filled cell, noise included, and 0 elsewhere."""
     low: Any
@@ -42,7 +42,7 @@ class Completion:
     def draws(self, m: int = 20, seed: int = 0) -> list[Any]:
         """Return `m` completed tables for multiple imputation: joint posterior draws of values the columns can hold."""
         m, seed = checks.whole_number("m", m, 1, _MOST_DRAWS), checks.whole_number("seed", seed, 0)
-        drawn = self._model.draws(self._grid.matrix, m, seed)
+        drawn = self._model.draws(self._grid.matrix, self._grid.bounds, m, seed)
         return [self._grid.filled(fills) for fills in zip(*drawn, strict=True)]
 
     def summary(self) -> pl.DataFrame:
@@ -50,10 +50,10 @@ class Completion:
 
         `filled_std` is the mean of its blanks' `stds`.
         """
-        grid = self._grid
+        grid, exact = self._grid, self._grid.exact
         rows: list[dict[str, object]] = [{"column": str(name), "kind": "ignored"} for name in grid.names]
         for j, (likelihood, fills) in enumerate(zip(self._model.likelihoods, self._fills, strict=True)):
-            row, cells = rows[grid.places[j]], grid.matrix[:, j]
+            row, cells = rows[grid.places[j]], exact[:, j]
             row |= {"kind": likelihood.kind if likelihood else "continuous", "blanks": len(fills.values)}
             row["warp"] = likelihood.power if isinstance(likelihood, AmountColumn) else None
             if not isinstance(likelihood, CategoryColumn):
@@ -79,6 +79,7 @@ def complete(
     """Fill the NaNs and nulls of a NumPy array or of a pandas or Polars frame.
 
     Each column has a likelihood of its own kind. Booleans and text with few values are filled too.
+    In a text column of numbers, a cell such as "<0.4" or ">10000" is filled with a value beyond that limit.
 
     Args:
         method: `Gibbs(rank=, sweeps=, burn_in=, chains=)` sets up the default model. Any other goes to `fit`.
@@ -94,8 +95,8 @@ def complete(
     """
     checks.choice("rounded", rounded, (None, True, False))
     level = checks.number("level", level, 0, 1)
-    grid, model = fit_table(table, method, same_units, kinds, {"rounded": rounded}, folds_in=False, **options)
-    fills = model.fills(grid.matrix, level)
+    grid, model = fit_table(table, method, same_units, kinds, {"rounded": rounded}, options, folds_in=False)
+    fills = model.fills(grid.matrix, grid.bounds, level)
     for j, likelihood in enumerate(model.likelihoods):
         is_label = isinstance(likelihood, CategoryColumn) or not grid.holds_numbers(j)
         wants_rounding = not grid.holds_fractions(j) if rounded is None else rounded

@@ -13,6 +13,7 @@ from pmfkit.threads import run
 _ENDLESS = 1e6
 _FARTHEST = 100.0  # A new row's latent goes no further, or float32 would lose the rest of the row beside it.
 _ROWS_PER_THREAD = 500
+_LEAST_UNEXPLAINED = 1e-4  # One less a leverage. Any less would be float32's rounding.
 
 
 def spans_of(likelihoods: Sequence[ColumnLikelihood]) -> list[slice]:
@@ -21,16 +22,31 @@ def spans_of(likelihoods: Sequence[ColumnLikelihood]) -> list[slice]:
     return [slice(end - likelihood.width, end) for likelihood, end in zip(likelihoods, ends, strict=True)]
 
 
-def bounds_of(likelihoods: Sequence[ColumnLikelihood], matrix: np.ndarray) -> np.ndarray:
-    """Return the latents' lower and upper bounds as (2, rows, latents), infinite where a cell sets none."""
+def bounds_of(likelihoods: Sequence[ColumnLikelihood], matrix: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Return the latents' lower and upper bounds as (2, rows, latents), infinite where a cell sets none.
+
+    `sides` is -1 for a cell that is below its value in `matrix`, 1 for one that is above it, and otherwise 0.
+    """
     spans = spans_of(likelihoods)
     bounds = np.empty((2, len(matrix), spans[-1].stop), np.float32)
     bounds[0], bounds[1] = -np.inf, np.inf
-    for likelihood, span, cells in zip(likelihoods, spans, matrix.T, strict=True):
+    for likelihood, span, cells, own_sides in zip(likelihoods, spans, matrix.T, sides.T, strict=True):
         seen = ~np.isnan(cells)
         found = np.array(likelihood.bounds(cells[seen]))
+        if own_sides.any():
+            found = _censored(found[0], found[1], own_sides[seen, None])
         bounds[:, seen, span] = np.where(np.isinf(found), found, found.clip(-_FARTHEST, _FARTHEST))
     return bounds
+
+
+def _censored(low: np.ndarray, high: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Take the latents' bounds as if each cell were exact, and open those of a censored cell on its side.
+
+    The other bound is then its limit's latent. A limit at a point mass has only one finite bound, and that is used.
+    """
+    above = np.where(np.isfinite(low), low, high), np.full_like(high, np.inf)
+    below = np.full_like(low, -np.inf), np.where(np.isfinite(high), high, low)
+    return np.where(sides > 0, above, np.where(sides < 0, below, (low, high)))
 
 
 def parameters_of(columns: np.ndarray, precisions: np.ndarray, prior: Mixture) -> kernel.Parameters:
@@ -81,3 +97,16 @@ class LatentRows:
             kernel.draw_rows(self._rows, parameters, self.latents.shape[1], key, *task)
 
         run(draw, self._tasks, len(self._tasks))
+
+    def draw_with_moments(self, parameters: kernel.Parameters, key: int, at: tuple[np.ndarray, ...]) -> None:
+        """Take a step, and give the latents `at` these indexes their mean and variance given the rest of their row.
+
+        The kernel's mean m and variance s² are also given that latent's own last draw z. With σ² for its noise and
+        h = s²/σ² − 1 for its leverage, leaving z out gives the mean z − (z − m)/(1 − h) and the variance σ²/(1 − h).
+        """
+        last = self.latents[at]
+        self.draw(parameters, key)
+        noise = parameters.columns[-1, at[1]] ** -2
+        unexplained = (2 - self.variances[at] / noise).clip(_LEAST_UNEXPLAINED)
+        self.means[at] = last - (last - self.means[at]) / unexplained
+        self.variances[at] = noise / unexplained

@@ -20,7 +20,7 @@ from pmfkit.backends import Conditional
 from pmfkit.backends.cpu import RowSolver
 from pmfkit.data.sparse import Sparse, offsets_of
 from pmfkit.impute.columns import ColumnLikelihood
-from pmfkit.impute.latent_rows import LatentRows, bounds_of, parameters_of
+from pmfkit.impute.latent_rows import LatentRows, parameters_of
 from pmfkit.inference.options import USUAL_RANK, Gibbs
 from pmfkit.inference.posterior import Step
 from pmfkit.kernels.mixture import Parameters
@@ -117,16 +117,18 @@ class Progress:
 
 
 class TableRun:
-    """A run that steps every chain together. `kept` has, for each chain, its parameters at each sweep after burn-in."""
+    """A run that steps every chain together. `kept` has, for each chain, its parameters at each sweep after burn-in.
+
+    `bounds` are those of the table's latents, from `bounds_of`.
+    """
 
     def __init__(
-        self, likelihoods: Sequence[ColumnLikelihood], matrix: np.ndarray, method: Gibbs, seed: int, threads: int
+        self, likelihoods: Sequence[ColumnLikelihood], bounds: np.ndarray, method: Gibbs, seed: int, threads: int
     ) -> None:
         share = _BURN_IN / (_BURN_IN + _KEPT)
         self._burn_in = int(share * (method.sweeps or _BURN_IN + _KEPT)) if method.burn_in is None else method.burn_in
         self._sweeps = method.sweeps or self._burn_in + _KEPT
         self._threads = threads
-        bounds = bounds_of(likelihoods, matrix)
         has_one_cut = [each.kind in ("constant", "binary", "categorical") for each in likelihoods]
         is_probit = np.repeat(has_one_cut, [each.width for each in likelihoods])
         count = max(min(_CELLS_IN_ALL_CHAINS // bounds[0].size, _CHAINS), _FEWEST_CHAINS, method.chains)
