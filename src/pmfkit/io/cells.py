@@ -49,8 +49,12 @@ def bounds_in(cells: pl.Series) -> np.ndarray:
 
 def limits_in(cells: pl.Series) -> pl.Series:
     """Return the cells with each bound's sign taken off, so that its limit reads as a number."""
-    is_text = cells.dtype in (pl.String, pl.Categorical, pl.Enum)
-    return cells.cast(pl.String).str.replace(_BOUND, "${1}") if is_text else cells
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    text = cells if cells.dtype == pl.String else cells.cast(pl.String)
+    # Comparing is far cheaper than matching. Numbers sort after padding, and before every sign of inequality.
+    is_plain = str(text.min()) >= "!" and str(text.max()) < "<"
+    return text if is_plain else text.str.replace(_BOUND, "${1}")
 
 
 def tidy(cells: pl.Series) -> pl.Series:
