@@ -119,7 +119,7 @@ def test_an_option_of_other_methods_names_them(cli):
         (pmfkit.read_ratings, RatingsOptions, set()),
         (pmfkit.read_pairs, TimedPairsOptions, set()),
         (pmfkit.read_titles, TitleFileOptions, {"title"}),
-        (pmfkit.read_features, FeatureFileOptions, {"side"}),
+        (pmfkit.read_features, FeatureFileOptions, {"side", "bounds"}),
     ],
 )
 def test_every_reading_option_has_a_flag(read, flags, set_by_the_command):

@@ -7,11 +7,15 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+import numpy as np
+
 from pmfkit import checks
 from pmfkit.backends import Backend, Encode
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data import Ratings, read_ratings
+from pmfkit.data.holdout import places_of
 from pmfkit.data.sparse import Sparse
+from pmfkit.data.straight_lining import straight_liners
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.fitted.lookup import NAMES
 from pmfkit.fitted.reindex import FeatureTables, feature_tables, widened
@@ -24,12 +28,13 @@ from pmfkit.inference.point.run import PointRun
 from pmfkit.inference.posterior import Parts, Training
 from pmfkit.inference.progress import Callback, reporter
 from pmfkit.inference.run import ImplicitTask, Run, Task
-from pmfkit.inference.selection import encoded, selected, without_outliers
+from pmfkit.inference.selection import selected
 from pmfkit.io.files import AnyPath, checked_path
 from pmfkit.io.options import option
 from pmfkit.likelihoods.candidates import count_scale
 from pmfkit.likelihoods.scale import Bounds, Scale
 from pmfkit.model import Model
+from pmfkit.online.fold_in import with_users_folded_in
 from pmfkit.online.warm_start import exposure_start, warm_start
 from pmfkit.persistence.checkpoints import Checkpoint
 from pmfkit.ranking import exposure
@@ -84,6 +89,8 @@ class _Job(NamedTuple):
     seed: int
     tables: FeatureTables
     start: Model | None
+    straight_liners: np.ndarray
+    """The users who are left out of the fit, and folded in after it."""
 
 
 @checks.keywords
@@ -137,10 +144,13 @@ def fit(
         if any(tables) and not isinstance(method, Gibbs | Implicit):
             raise PmfkitError(f"features are not supported with {type(method).__name__}: they need Gibbs or Implicit")
         memory.check(data, method, machines.is_local)
-        job = _Job(method, data, scale, seed, tables, start)
+        if data.bounds is not None and data.bounds.any() and not isinstance(method, Gibbs):
+            raise PmfkitError(f"values such as '<0.4' are not supported with {type(method).__name__}: they need Gibbs")
+        job = _Job(method, data, scale, seed, tables, start, _straight_liners(method, data))
         with reporter(progress) as report:
             parts, training, workers_hold = _trained(job, machines, report, checkpoint)
         fitted = Fitted(data, parts, training, threads=threads if machines.is_local else None)
+        fitted = with_users_folded_in(fitted, job.straight_liners, machines.threads)
         fitted = with_time_effects(fitted, machines.threads)
         if workers_hold is not None:
             fitted = _with_ranker(fitted, workers_hold)
@@ -148,6 +158,13 @@ def fit(
     for note in warnings_of(fitted):
         warn(note)
     return Model(fitted)
+
+
+def _straight_liners(method: Method, data: Ratings) -> np.ndarray:
+    """Return the users who give nearly everything one rating, unless the method is to set nothing aside."""
+    if isinstance(method, Implicit) or not method.likelihood_options.outliers:
+        return np.empty(0, np.int64)
+    return straight_liners(data.by_user)
 
 
 def _trained(
@@ -177,8 +194,8 @@ def _with_ranker(fitted: Fitted, workers: Backend) -> Fitted:
 
 
 def _task(job: _Job, machines: Machines) -> tuple[Task | ImplicitTask, Backend]:
-    """What the method is to fit, and a back end that has the outliers too."""
-    method, data, bounds, seed, tables, start = job
+    """What the method is to fit, and a back end that has the ratings that are set aside too."""
+    method, data, bounds, seed, tables, start, _ = job
     users, items = (
         None if table is None else table.of(ids) for table, ids in zip(tables, (data.users, data.items), strict=True)
     )
@@ -187,10 +204,16 @@ def _task(job: _Job, machines: Machines) -> tuple[Task | ImplicitTask, Backend]:
         held = machines.hold(data, functools.partial(_interactions, scale, unit))
         earlier = None if start is None else exposure_start(start.fitted, data, method.rank)
         return ImplicitTask(held, scale, seed, (users, items), earlier, unit), held
-    likelihood = selected(method, data.by_user, bounds, seed, machines.threads)
-    held = machines.hold(data, functools.partial(encoded, likelihood))
+    set_aside = places_of(data.offsets, job.straight_liners)
+    matrix, spreads = data.by_user, data.spreads
+    if len(set_aside):
+        matrix, spreads = matrix.without(set_aside), None if spreads is None else np.delete(spreads, set_aside)
+    likelihood, may_pool_chains = selected(method, matrix, spreads, bounds, seed, machines.threads)
+    held = machines.hold(data, likelihood.encoded)
     begin = None if start is None else warm_start(start.fitted, data, method, likelihood)
-    return Task(without_outliers(held, likelihood.scale, data.values), likelihood, seed, (users, items), begin), held
+    set_aside = np.union1d(set_aside, likelihood.scale.outliers(data.values, data.bounds))
+    backend = held.without(set_aside) if len(set_aside) else held
+    return Task(backend, likelihood, seed, (users, items), begin, may_pool_chains), held
 
 
 def _updates(start: Model | None, data: Ratings) -> tuple[str, ...]:

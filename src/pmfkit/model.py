@@ -100,7 +100,7 @@ class Model:
     def outliers(self) -> pl.DataFrame:
         """The training ratings that were set aside, as `ratings.to_frame()` gives them."""
         ratings = self.fitted.with_users().ratings
-        return ratings.select(self.fitted.scale.is_outlier(ratings.values)).to_frame()
+        return ratings.select(self.fitted.scale.is_outlier(ratings.values, ratings.bounds)).to_frame()
 
     @property
     def users(self) -> pl.DataFrame:

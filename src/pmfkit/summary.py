@@ -135,7 +135,7 @@ def summarize(fitted: Fitted) -> Summary:
     convergence = Convergence.of(training)
     return Summary(
         method=training.method.name,
-        warp=scale.power,
+        warp=scale.warp.power,
         outliers=census.outliers,
         ratings=census.ratings,
         users=census.users,
@@ -172,7 +172,7 @@ def _of_rating_model(fitted: Fitted) -> dict[str, Any]:
         "heavy_tailed_prior": rating_model.priors[0].tail_shape is not None,
         "effective_rank": spreads.effective_rank,
         "strengths": tuple(unit * strength for strength in spreads.strengths),
-        "latent": likelihood.latent or fitted.scale.power != 1,
+        "latent": likelihood.latent or fitted.scale.warp.power != 1,
         "noise_std": noise,
         "user_prior_std": user_std,
         "item_prior_std": item_std,
@@ -209,7 +209,8 @@ def census_of(fitted: Fitted) -> Census:
     low, high = np.quantile(some[~scale.is_outlier(some)].clip(*scale.limits), [0.01, 0.99]).tolist()
     mean_squares = fitted.mean_squares[0] if fitted.has_ratings else None
     users = len(fitted.ratings.users)
-    return Census(len(values), users, len(scale.outliers(values)), (low, high), fitted.usual_levels, mean_squares)
+    outliers = len(scale.outliers(values, fitted.ratings.bounds))
+    return Census(len(values), users, outliers, (low, high), fitted.usual_levels, mean_squares)
 
 
 def warnings_of(fitted: Fitted) -> tuple[str, ...]:
@@ -222,7 +223,7 @@ def _notes(fitted: Fitted, with_convergence: bool) -> tuple[str, ...]:
     values = fitted.ratings.values
     convergence = Convergence.of(fitted.training)
     found = []
-    if note := outlier_note(fitted.scale, values):
+    if note := outlier_note(fitted.scale, values, fitted.ratings.bounds):
         found.append(note)
     if _has_mixed_units(fitted):
         found.append("the items look like columns in different units, which one scale cannot fit: use pmfkit.complete")

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from support import quietly
 
 import pmfkit
-from pmfkit import ALS, PmfkitError, read_ratings
+from pmfkit import PmfkitError, read_ratings
 from pmfkit.data import write_table
 from pmfkit.fitted import lookup
 
@@ -37,7 +37,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def model(table):
-    return quietly(pmfkit.fit, table[:500], ALS(rank=2, regularization=3.0))
+    return quietly(pmfkit.fit, table[:500], pmfkit.Gibbs(rank=2, sweeps=20))
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,13 @@ def test_a_split_by_time_gives_each_part_its_own_measurements(measurements):
 
 @pytest.mark.parametrize(
     ("cells", "mean", "bound"),
-    [(["<1", "<1"], 1, -1), (["<1", 2, 3], 2, -1), ([8, ">10"], 9, 1), (["<1", ">9"], 5, 0)],
+    [
+        (["<1", "<1"], 1, -1),
+        (["<1", "<1", 4], 2, -1),
+        (["<1", 100, 100], 67, 0),
+        ([8, ">10"], 9, 1),
+        (["<1", ">9"], 5, 0),
+    ],
 )
 def test_a_mean_is_bounded_on_the_side_that_its_measurements_are(cells, mean, bound):
     ratings = averaged([("a", "x", cell) for cell in cells] + [("b", "x", "<1")])

@@ -9,7 +9,7 @@ from support import quietly
 
 import pmfkit
 from pmfkit import PmfkitError
-from pmfkit.impute.censored import truncated_scores
+from pmfkit.impute.censored import scores_between
 from pmfkit.imputer import Imputer
 
 ROWS, LOW, HIGH = 400, 0.5, 4.0
@@ -35,11 +35,11 @@ def sides_of(table):
     return (table["crp"].str.starts_with(sign).fill_null(False).to_numpy() for sign in "<>")
 
 
-def test_truncated_scores_are_the_quantiles_of_a_truncated_normal():
+def test_scores_between_limits_are_the_quantiles_of_a_truncated_normal():
     scores = np.array([-3.0, 0.0, 1.5])
     for limit in -8.0, 0.3, 8.0:
-        for side, ends in (-1, (-np.inf, limit)), (1, (limit, np.inf)):
-            found = truncated_scores(scores, np.array(limit), np.array(side))
+        for ends in (-np.inf, limit), (limit, np.inf), (limit, limit + 1):
+            found = scores_between(scores, *np.array(ends))
             np.testing.assert_allclose(found, stats.truncnorm.ppf(stats.norm.cdf(scores), *ends), atol=1e-9)
 
 
@@ -87,7 +87,9 @@ def test_bands_stay_labels():
         pmfkit.complete(bands, kinds={"kids": "count"})
 
 
-@pytest.mark.parametrize("options", [{}, {"sample_posterior": True}, {"method": pmfkit.ALS(rank=1)}])
+@pytest.mark.parametrize(
+    "options", [{}, {"sample_posterior": True}, {"method": pmfkit.Gibbs(rank=1, sweeps=20, item_noise=False)}]
+)
 def test_the_imputer_fills_new_rows_beyond_their_own_limits(table, options):
     imputer = quietly(Imputer(**options).fit, table.to_numpy())
     (*_, low), (*_, high), exact = imputer.transform([[0, 0, 0, "<0.3"], [0, 0, 0, ">9"], [1, 2, 3, 4]])
@@ -100,3 +102,15 @@ def test_a_file_s_bounds_are_read_with_its_decimal_mark(tmp_path):
     assert pmfkit.read_features(path, bounds=True)["crp"].to_list() == ["< 0.4", "1250", None, "2.5", "3"]
     with pytest.raises(PmfkitError, match="'< 0,4' is a bound"):
         pmfkit.read_features(path)
+
+
+def test_a_far_bound_or_a_far_group_does_not_spoil_a_column():
+    rng = np.random.default_rng(0)
+    x, is_blank, in_group = rng.normal(size=500), np.arange(500) % 5 == 4, np.arange(500) % 24 == 0
+    values = 5 + x + 0.2 * rng.normal(size=500)
+    cells = [">10000", *(None if blank else str(value) for value, blank in zip(values[1:], is_blank[1:], strict=True))]
+    filled = pmfkit.complete(pl.DataFrame({"x": x, "v": cells})).values["v"].to_numpy()
+    assert filled[0] >= 10000
+    assert np.std(filled[is_blank] - values[is_blank]) < 0.4
+    grouped = pl.DataFrame({"x": x, "group": in_group, "v": np.where(is_blank, np.nan, values * (1 + 99 * in_group))})
+    assert pmfkit.complete(grouped).values["v"].to_numpy()[is_blank & in_group].min() > 100

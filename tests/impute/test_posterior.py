@@ -126,7 +126,9 @@ def test_blanks_in_one_column_do_not_warp_the_others():
     Then 4 columns in 10 get a warp. Chance alone gives one to 1 in 20, since ¾ is so near to 1.
     """
     tables = (missing_at_random(seed, shift=5)[0] for seed in range(20))
-    powers = [column.power for table in tables for column in kinds.likelihoods_of([kinds.Heading("")] * 5, table)]
+    headings = [kinds.Heading("")] * 5
+    chosen = (kinds.likelihoods_of(headings, table, np.zeros(table.shape, np.int8)) for table in tables)
+    powers = [column.power for columns in chosen for column in columns]
     assert np.mean(np.equal(powers, 1)) > 0.85
 
 

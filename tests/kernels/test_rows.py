@@ -129,7 +129,7 @@ def test_latent_values_are_truncated_normals(level, score):
         precision=np.eye(1) * 1e-6,
         row_weights=std**-2,
         previous=np.full((rows, 1), score, np.float32),
-        latents=Latents(np.array(edges[1:-1]), is_ordinal=True),
+        latents=Latents(cuts=np.array(edges[1:-1])),
     )
     latents = RowSolver(matrix, 0, 2).solve(conditional).rows[0, :, 0]
     truth = stats.truncnorm((edges[level] - score) / std, (edges[level + 1] - score) / std, score, std)

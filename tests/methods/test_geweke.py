@@ -17,9 +17,9 @@ from pmfkit.backends import NOISE_WIDTHS, Latents
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.sparse import Sparse
 from pmfkit.inference.gibbs.sampler import Chain, ChainSide, Sampler
+from pmfkit.kernels import latent
 from pmfkit.likelihoods import noise, tails
 from pmfkit.likelihoods.continuous import Continuous
-from pmfkit.likelihoods.gaussian import Gaussian
 from pmfkit.likelihoods.ordinal import Ordinal
 from pmfkit.likelihoods.scale import Scale
 from pmfkit.priors import hierarchical
@@ -31,7 +31,7 @@ USERS, ITEMS = np.nonzero(RATED)
 SIZE, TURNS, LIMIT = 3, 4, 4.2
 CUTS = np.array([-0.5, 0.75])
 LIKELIHOODS = {
-    "gaussian": Gaussian(Scale()),
+    "gaussian": Continuous(Scale()),
     "ordinal": Ordinal(Scale(), np.arange(3.0), CUTS[None]),
     "continuous": Continuous(Scale(limits=tuple(CUTS)), (-1.0, 1.0), censored=True),
 }
@@ -104,12 +104,15 @@ def sampler_of(rated, likelihood, rng):
     tables = [np.column_stack([np.ones(count), rng.standard_normal((count, 2))]) for count in rated.shape]
     designs = [Design(table.astype(np.float32), np.array([0, 1, 1]), np.array([1, 0.5])) for table in tables]
     offsets, zeros = np.append(0, rated.sum(axis=1).cumsum()), np.zeros(len(items), np.float32)
-    backend = CpuBackend(Sparse(offsets, items.astype(np.int32), zeros, None, rated.shape[1]), 1)
+    backend = CpuBackend(likelihood.encoded(Sparse(offsets, items.astype(np.int32), zeros, None, rated.shape[1])), 1)
     sample = backend.sample(np.arange(len(items)))
 
     def observe(targets):
         sample.values[:] = backend.matrix(0).values[:] = targets
         backend.matrix(1).values[:] = targets[np.lexsort((users, items))]
+        if sample.bounds is not None:
+            sample.bounds[:] = backend.matrix(0).bounds[:] = (targets >= CUTS[1]).astype(int) - (targets <= CUTS[0])
+            backend.matrix(1).bounds[:] = sample.bounds[np.lexsort((users, items))]
 
     priors = [hierarchical.HierarchicalPrior(design, backend, likelihood.has_heavy_tails) for design in designs]
     return Sampler(backend, priors, (True, True), likelihood, sample), designs, observe
@@ -149,6 +152,10 @@ def spoiled(change):
     )
 
 
+def ignoring_bounds(draw):
+    return lambda *given: draw(*given[:4], np.empty(0, np.int8), *given[5:])
+
+
 def far_out(solution):
     return dataclasses.replace(solution, distances=2 * solution.distances)
 
@@ -157,9 +164,9 @@ BREAKAGES = {
     "wishart": ("gaussian", hierarchical, "wishart_roots", lambda root: lambda scale, n, rng: root(scale, n + 1, rng)),
     "rows": ("gaussian", *spoiled(lambda c: {"precision": 1.25 * c.precision})),
     "row noise": ("gaussian", ScaleSampler, "draw", lambda draw: lambda s, old, e, r: draw(s, old, 2 * e, r)),
-    "ordinal latents": ("ordinal", *spoiled(lambda c: {"latents": Latents(CUTS + 0.8, is_ordinal=True)})),
-    "censoring": ("continuous", *spoiled(lambda c: {"latents": dataclasses.replace(c.latents, cuts=9 * CUTS)})),
-    "noise widths": ("continuous", *spoiled(lambda c: {"latents": Latents(CUTS, False, c.latents.shares[::-1])})),
+    "ordinal latents": ("ordinal", *spoiled(lambda c: {"latents": Latents(cuts=CUTS + 0.8)})),
+    "censoring": ("continuous", latent, "draw_residuals", ignoring_bounds),
+    "noise widths": ("continuous", *spoiled(lambda c: {"latents": Latents(shares=c.latents.shares[::-1])})),
     "shares": ("continuous", tails, "draw_shares", lambda draw: lambda old, e, *rest: draw(old, 2 * e, *rest)),
     "far rows": (
         "continuous",

@@ -21,16 +21,19 @@ Encode = Callable[[Sparse], Sparse]
 class Latents:
     """How to draw each rating's latent target and weight, given the rows. That comes before the rows are drawn."""
 
-    cuts: np.ndarray
-    is_ordinal: bool
-    """If true, rating k lies between cuts k − 1 and k. If not, a rating on either of two cuts is censored there."""
+    cuts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """For ordinal ratings, level k lies between cuts k − 1 and k. Otherwise it is empty."""
     shares: np.ndarray = field(default_factory=lambda: np.empty(0))
     """For heavy tails, how often a rating's noise is each of `NOISE_WIDTHS` times as wide. Otherwise it is empty."""
 
+    def are_needed_for(self, matrix: Sparse) -> bool:
+        """Return whether there is anything to draw: exact ratings with Gaussian noise are their own latents."""
+        return bool(len(self.cuts) or len(self.shares)) or matrix.bounds is not None
+
     @property
     def edges(self) -> np.ndarray:
-        """The cuts in float32, all finite. Ordinal ones gain the outer end of the lowest level and of the highest."""
-        cuts = [-np.inf, *self.cuts, np.inf] if self.is_ordinal else self.cuts
+        """The cuts in float32, with the outer end of the lowest level and of the highest, all finite."""
+        cuts = [-np.inf, *self.cuts, np.inf] if len(self.cuts) else []
         return np.array(cuts, np.float32).clip(-latent.ENDLESS, latent.ENDLESS)
 
 

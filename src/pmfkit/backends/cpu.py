@@ -44,12 +44,13 @@ def targets_left(
     latents, shifts = conditional.latents, conditional.shifts
     assert rows is not None
     given = _EMPTY if matrix.weights is None else matrix.weights
-    if latents is None:
+    if latents is None or not latents.are_needed_for(matrix):
         out = residuals(matrix, rows, others, threads)
         return out if shifts is None else np.subtract(out, shifts, out), given
     out = np.empty_like(matrix.values)
     weights = np.empty_like(matrix.values) if len(latents.shares) else given
     edges = latents.edges
+    bounds = np.empty(0, np.int8) if matrix.bounds is None else matrix.bounds
     row_weights = np.full(matrix.rows, conditional.row_weights, np.float32)
     other_weights = np.full(matrix.columns, conditional.other_weights, np.float32)
 
@@ -57,7 +58,7 @@ def targets_left(
     shares = latents.shares.astype(np.float32)
 
     def fill(block: slice) -> None:
-        ratings = matrix.offsets[block.start :], matrix.indexes, matrix.values, given, shifts
+        ratings = matrix.offsets[block.start :], matrix.indexes, matrix.values, given, bounds, shifts
         model = rows[block], others, row_weights[block], other_weights, edges, shares
         work = np.ones((3, WIDTH), np.float32)
         latent.draw_residuals(*ratings, *model, conditional.key, first_row + block.start, work, out, weights)
@@ -105,9 +106,8 @@ class RowSolver:
         weights = self._weights
         previous = conditional.previous
         origin = None
-        if previous is not None and (
-            conditional.latents is not None or (conditional.is_smooth and self._is_ill_conditioned(conditional))
-        ):
+        has_latents = conditional.latents is not None and conditional.latents.are_needed_for(matrix)
+        if previous is not None and (has_latents or (conditional.is_smooth and self._is_ill_conditioned(conditional))):
             # Solving for the change makes rounding error proportional to the residuals, not to the ratings.
             origin, previous = previous, np.zeros_like(previous[:1])
             values, weights = targets_left(matrix, conditional, threads, self._first_row)

@@ -31,8 +31,9 @@ def mean(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def common_side(bounds: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Return the bound of each group's mean: below if some values are and none is above, and the reverse."""
-    return np.asarray(np.sign(greatest(bounds, starts) + np.minimum.reduceat(bounds, starts)))
+    """Return the bound of each group's mean: the side on which, net, at least half of its values are, or else 0."""
+    balance = np.add.reduceat(bounds, starts, dtype=np.int64)
+    return np.asarray(np.sign(balance) * (2 * np.abs(balance) >= np.diff(starts, append=len(bounds))))
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,16 @@ def row_conditional(
     )
 
 
+def noise_variances(fitted: Fitted, weights: np.ndarray) -> np.ndarray:
+    """Return the variance of the noise of ratings that have these `weights` in a row's conditional.
+
+    A point estimate's weights are relative to its penalty, and say nothing of that.
+    """
+    if fitted.rating_model.rows[0].draws.size:
+        return 1 / weights
+    return np.full(len(weights), 1.0 if fitted.likelihood.latent else fitted.rating_model.noise_variance)
+
+
 def of_the_change(conditional: Conditional) -> Conditional:
     """Turn the conditional of some rows into that of a change in them.
 

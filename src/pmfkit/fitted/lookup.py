@@ -86,7 +86,7 @@ def visitor_ratings(fitted: Fitted, ratings: Any) -> tuple[Sparse, np.ndarray]:
     numbers = np.array(values, np.float64)
     asked = ask(fitted, ITEMS, list(ratings))
     if fitted.has_ratings:
-        fitted.scale.covering(numbers)  # This refuses a rating that the scale cannot hold.
+        fitted.scale.covering(numbers, bounds)  # This refuses a rating that the scale cannot hold.
     elif bounds is not None:
         raise PmfkitError("this model takes clicks or counts, and a count cannot be a bound such as '<5'")
     elif (numbers < 0).any():

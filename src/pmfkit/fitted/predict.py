@@ -1,5 +1,6 @@
 """Predictions for pairs of rows."""
 
+import functools
 from statistics import NormalDist
 
 import numpy as np
@@ -42,7 +43,12 @@ def scores(fitted: Fitted, users: Rows, user_index: np.ndarray, item_index: np.n
         ceiling = max(1.2, 2 * rating_model.noise_variance, 2 * rating_model.spreads.noise**2)
         np.minimum(variances, ceiling, out=variances)
     is_own = users is rating_model.rows[USERS]
-    return Scores(means, variances, user_index if is_own else np.full_like(user_index, len(fitted.ids[USERS])), noise)
+    own_index = user_index if is_own else np.full_like(user_index, len(fitted.ids[USERS]))
+    unbounded = None if users.unbounded is None else users.unbounded[:, user_index]
+    if flags := fitted.unbounded:
+        of_rows = flags[USERS][:, own_index] | flags[ITEMS][:, item_index]
+        unbounded = of_rows if unbounded is None else unbounded | of_rows
+    return Scores(means, variances, own_index, noise, unbounded)
 
 
 def intervals(fitted: Fitted, scores: Scores, level: float, noise: bool = True) -> dict[str, np.ndarray]:
@@ -57,12 +63,12 @@ def intervals(fitted: Fitted, scores: Scores, level: float, noise: bool = True) 
         low, high = fitted.likelihood.interval(scores, reach)
     else:
         require_posterior(fitted, "noise=False")
-        spreads = np.sqrt(scores.variances * (1 - scores.noise_shares))
+        spreads = fitted.likelihood.calibration.spread * np.sqrt(scores.variances * (1 - scores.noise_shares))
         low, below, above, high = (
             fitted.likelihood.moments(scores.given(scores.means + z * spreads))[0] for z in (-reach, -1, 1, reach)
         )
         stds = (above - below) / 2
-    clipped = fitted.scale.clipped
+    clipped = functools.partial(fitted.likelihood.clipped, scores)
     return {"prediction": clipped(means), "std": stds, "low": clipped(low), "high": clipped(high)}
 
 

@@ -23,10 +23,9 @@ class RowSampler:
         width = rating_model.rows[side].means.shape[1]
         vectors = fitted.vectors_so_far(side)[rows]
         self._centers = prior_means(fitted, side, rows, matrix, vectors)
-        matrix = fitted.relative(matrix.without(fitted.scale.outliers(matrix.values)))
+        matrix = likelihood.encoded(matrix.without(fitted.scale.outliers(matrix.values)))
         indexes = others.searchsorted(matrix.indexes).astype(np.int32)
-        targets = likelihood.targets(matrix.values)
-        matrix = dataclasses.replace(matrix, indexes=indexes, values=targets, columns=len(others))
+        matrix = dataclasses.replace(matrix, indexes=indexes, columns=len(others))
         self.solver = RowSolver(matrix, width - 1, threads)
         conditional = row_conditional(
             fitted,

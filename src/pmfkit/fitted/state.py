@@ -113,13 +113,10 @@ class Fitted:
         with serial_blas():
             return principal_axes([self.factors(side)[:, :-1] for side in SIDES], self.parts.rating_model)
 
-    def relative(self, matrix: Sparse) -> Sparse:
-        """Return the ratings with their weights in units of the typical training rating's."""
-        return dataclasses.replace(matrix, weights=self.scale.relative(matrix.weights))
-
     def interactions(self, matrix: Sparse) -> Sparse:
         """Return the ratings as weighted interactions, which the exposure model and the ranking terms take."""
-        return exposure.interactions(self.relative(matrix), self.exposure.count_unit if self.ratings.implicit else None)
+        matrix = dataclasses.replace(matrix, weights=self.scale.relative(matrix.weights))
+        return exposure.interactions(matrix, self.exposure.count_unit if self.ratings.implicit else None)
 
     def approvals(self, values: np.ndarray) -> np.ndarray:
         """Return how far each of these ratings says that its item is liked, from 0 to 1. The mean rating says ½."""
@@ -164,6 +161,15 @@ class Fitted:
         users = np.diff(self.ratings.offsets)
         items = self.ranker.counts if self.census else self.ratings.by_user.column_counts()
         return users, items
+
+    @functools.cached_property
+    def unbounded(self) -> list[np.ndarray] | None:
+        """For each side, which of the scale's ends each row has passed. It is None if no rating is past either."""
+        ratings = self.ratings
+        if not len(ratings) or not self.likelihood.past_the_ends(np.array(Scale().range_of(ratings.values))).any():
+            return None
+        indexes = ratings.user_index, ratings.item_index
+        return [self.likelihood.unbounded(ratings.values, indexes[side], len(self.ids[side]) + 1) for side in SIDES]
 
     @functools.cached_property
     def _by_item(self) -> Sparse:

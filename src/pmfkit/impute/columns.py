@@ -8,67 +8,68 @@ import numpy as np
 from scipy.special import ndtri
 
 from pmfkit.likelihoods.levels import plain_edges
-from pmfkit.likelihoods.warp import unwarped, warped
+from pmfkit.likelihoods.point_masses import natural_bounds, point_masses_of
+from pmfkit.likelihoods.warp import Warp
 
-_POINT_MASS_SHARE, _POINT_MASS_CELLS = 0.05, 3  # Fewer ties at an extreme come from rounding.
+_POINT_MASS_SHARE = 0.05  # Fewer ties at an extreme come from rounding.
 
 
 @dataclass(frozen=True, eq=False)
 class AmountColumn:
-    """A continuous value or a count: its latent is its power warp, standardised.
-
-    The warp goes on straight beyond the values that were seen, so that a log cannot turn a wide draw into a huge one.
-    """
+    """A continuous value or a count: its latent is its warp, standardised."""
 
     width: ClassVar[int] = 1
 
     is_count: bool
     """Whether a cell is a whole number, and so says only that its value lies within ½ of it."""
-    power: float
     unit: float
-    """A power of two that keeps squares from overflowing."""
-    curved: np.ndarray
-    """The least and the greatest value between which the warp is a curve, in units of `unit`."""
+    """The warp takes cells in units of this power of two, which keeps squares from overflowing."""
     floor: float
     ceiling: float
     """A cell at either is censored: its latent lies anywhere beyond."""
+    warp: Warp = dataclasses.field(default_factory=Warp)
     center: float = 0.0
     spread: float = 1.0
 
     @classmethod
-    def of(cls, values: np.ndarray, is_count: bool, power: float) -> Self:
-        """Return the likelihood of a column with these observed values, at this power of the warp."""
+    def of(cls, values: np.ndarray, bounds: np.ndarray, is_count: bool) -> Self:
+        """Return the likelihood, with no warp, of a column with these observed values and their `bounds`."""
+        least, greatest = float(values.min()), float(values.max())
+        point_masses = point_masses_of(values, bounds, _POINT_MASS_SHARE).values
+        floor, ceiling = natural_bounds((least, greatest), point_masses, values, bounds)
+        if least == greatest and not bounds.any():
+            floor = least
+        unit = float(np.ldexp(1.0, np.frexp(max(abs(least), abs(greatest)))[1]))
+        return cls(is_count, unit, floor, ceiling).with_warp(Warp(), values)
+
+    def with_warp(self, warp: Warp, values: np.ndarray) -> Self:
+        """Return the likelihood with this warp, standardised on the column's observed values."""
         distinct, counts = np.unique(values, return_counts=True)
-        has_point_mass = counts[[0, -1]] >= max(_POINT_MASS_CELLS, _POINT_MASS_SHARE * len(values))
-        natural_floor = 0.0 if distinct[0] >= 0 else -np.inf
-        floor = distinct[0] if has_point_mass[0] else natural_floor
-        ceiling = distinct[-1] if has_point_mass[1] else np.inf
-        unit = float(np.ldexp(1.0, np.frexp(np.abs(distinct).max())[1]))
-        lowest = np.quantile(values[values > 0], _POINT_MASS_SHARE) if distinct[0] == 0 and power != 1 else distinct[0]
-        column = cls(is_count, power, unit, np.array([lowest, distinct[-1]]) / unit, floor, ceiling)
+        warped = warp(distinct / self.unit)
         if len(distinct) < 3:  # Their size is all that says how far another might lie.
-            return dataclasses.replace(column, center=column.latents(values).mean())
+            return dataclasses.replace(self, warp=warp, center=np.average(warped, weights=counts), spread=1.0)
         # The line through the normal Q-Q plot, which unlike the moments is right for a censored Gaussian too.
-        uncensored = (floor < distinct) & (distinct < ceiling)
+        uncensored = self.sides(distinct) == 0
         uncensored |= uncensored.sum() < 2
         normal_scores = ndtri((counts.cumsum() - counts / 2) / len(values))
-        latents = column.latents(distinct[uncensored])
-        spread, center = np.polyfit(normal_scores[uncensored], latents, 1, w=np.sqrt(counts[uncensored]))
-        return dataclasses.replace(column, center=center, spread=spread)
+        spread, center = np.polyfit(normal_scores[uncensored], warped[uncensored], 1, w=np.sqrt(counts[uncensored]))
+        return dataclasses.replace(self, warp=warp, center=center, spread=spread)
 
     @property
     def kind(self) -> str:
         return "count" if self.is_count else "continuous"
 
+    @property
+    def power(self) -> float:
+        return self.warp.power
+
+    def sides(self, cells: np.ndarray) -> np.ndarray:
+        """Return −1 for each cell that is censored at the floor, 1 at the ceiling, and otherwise 0."""
+        return np.asarray((cells == self.ceiling).astype(np.int8) - (cells == self.floor))
+
     def latents(self, cells: np.ndarray) -> np.ndarray:
         """Return the cells warped and standardised."""
-        near = (cells / self.unit).clip(*self.curved)
-        straight_part = self._slopes(near) * (cells / self.unit - near)
-        return (warped(near, self.power) + straight_part - self.center) / self.spread
-
-    def log_jacobian(self, cells: np.ndarray) -> float:
-        """Return the sum of the log slopes of `latents` at the cells, which makes two warps' likelihoods comparable."""
-        return np.log(self._slopes((cells / self.unit).clip(*self.curved)) / self.spread).sum()
+        return (self.warp(cells / self.unit) - self.center) / self.spread
 
     def bounds(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the greatest latent that each cell allows, each as (cells, 1)."""
@@ -78,16 +79,9 @@ class AmountColumn:
 
     def cells(self, latents: np.ndarray) -> np.ndarray:
         """Return the cell that each latent stands for. `latents` has the shape (..., 1)."""
-        far = latents[..., 0] * self.spread + self.center
-        near = far.clip(*warped(self.curved, self.power))
-        values = unwarped(near, self.power)
-        straight_part = (far - near) / self._slopes(values)
-        values = (self.unit * (values + straight_part)).clip(self.floor, self.ceiling)
+        values = self.unit * self.warp.inverse(latents[..., 0] * self.spread + self.center)
+        values = values.clip(self.floor, self.ceiling)
         return values.round() if self.is_count else values
-
-    def _slopes(self, values: np.ndarray) -> np.ndarray:
-        """Return the derivative of the warp at `values`."""
-        return (self.power or 1) * values ** (self.power - 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,24 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError, warn
 from pmfkit.impute.columns import AmountColumn, CategoryColumn, ColumnLikelihood, OrdinalColumn
 from pmfkit.io.terminal import counted, listed, quoted
+from pmfkit.likelihoods.outliers import usual_range
+from pmfkit.likelihoods.warp import POWERS, Warp, log_likelihoods, warps_for
 
 KINDS = "continuous", "count", "binary", "ordinal", "categorical", "ignored"
 FEW_LEVELS = 20
 _MOST_LEVELS = 100  # Each category costs as much as a column.
 
 _CELLS_PER_LEVEL = 3  # With fewer, the next cell may well have a value that none has had.
-_POWERS = 1.0, 0.75, 0.5, 0.25, 0.0
-_WARP_ROWS, _WARP_REGRESSORS = 4000, 16  # The size of the regression by which a warp is chosen.
+_WARP_ROWS, _WARP_REGRESSORS = 3000, 16  # The size of the regression by which a warp is chosen.
 _WARP_ROUNDS = 2
-_TOBIT_STEPS = 20
-_FAR_SHARE = 0.005  # The share of the distinct values at each end that is left out of a column's usual range.
-_FAR_RANGES = 2  # An outlier lies this many usual ranges beyond that range.
+_FAR_SHARE = 0.005  # Of the distinct values. More may be a group of rows that the other columns foresee.
 _FAR_LEVELS = 10  # A column with fewer distinct values has no outliers.
 
 
@@ -52,29 +50,22 @@ def given_kinds(kinds: Mapping[Any, str] | None, names: Sequence[Hashable]) -> l
 
 
 def limits_of(heading: Heading, cells: np.ndarray) -> tuple[float, float]:
-    """Return the range outside which a cell is an outlier, such as 9999 for a blank, and warn of any that are.
-
-    It reaches twice the usual values' range beyond them. Amounts are measured by their fourth roots for the upper
-    limit, which leaves room for a log-normal's tail.
-    """
-    distinct = np.unique(cells[~np.isnan(cells)])
+    """Return the range outside which a cell is an outlier, such as 9999 for a blank, and warn of any that are."""
+    values = cells[~np.isnan(cells)]
+    distinct = np.unique(values)
     if len(distinct) < _FAR_LEVELS or heading.kind in ("ordinal", "categorical"):
         return -np.inf, np.inf
-    trim = int(np.ceil(_FAR_SHARE * len(distinct)))
-    usual = distinct[[trim, -1 - trim]]
-    power = 1 / 4 if usual[0] >= 0 else 1
-    low = usual[0] - _FAR_RANGES * np.diff(usual)[0]
-    high = (usual[1] ** power + _FAR_RANGES * np.diff(usual**power)[0]) ** (1 / power)
-    low = min(low, 0) if usual[0] >= 0 else low
+    low, high = usual_range(distinct, _FAR_SHARE)
     if len(far := np.flatnonzero((cells < low) | (cells > high))):
+        usual = values[(low <= values) & (values <= high)]
         warn(
             f"{heading.title} has {counted(len(far), 'outlier')}, such as {cells[far[0]]:g} in row {far[0]}, where "
-            f"the rest run from about {usual[0]:g} to {usual[1]:g}. If that stands for a missing value, make it a blank"
+            f"the rest run from {usual.min():g} to {usual.max():g}. If that stands for a missing value, make it a blank"
         )
     return low, high
 
 
-def likelihoods_of(headings: Sequence[Heading], matrix: np.ndarray) -> list[ColumnLikelihood]:
+def likelihoods_of(headings: Sequence[Heading], matrix: np.ndarray, bounds: np.ndarray) -> list[ColumnLikelihood]:
     """Choose a likelihood for each column of `matrix`, with the best warp for each column of amounts.
 
     A warp is chosen first by its column's own shape, and then by the residuals of a regression on the others.
@@ -82,25 +73,51 @@ def likelihoods_of(headings: Sequence[Heading], matrix: np.ndarray) -> list[Colu
     That is Box and Cox's likelihood. Unlike the shape, it is not misled when the high values are the missing ones. For
     the same reason, a column's blanks are drawn from its own regression before it serves in another's.
     """
-    choices = [_choices(heading, cells[~np.isnan(cells)]) for heading, cells in zip(headings, matrix.T, strict=True)]
-    chosen = [options[0] for options in choices]
-    some = matrix[:: 1 + len(matrix) // _WARP_ROWS]
+    observed = [cells[~np.isnan(cells)] for cells in matrix.T]
+    chosen = [_unwarped(*column) for column in zip(headings, matrix.T, bounds.T, strict=True)]
+    warps = [_warps(*column) for column in zip(chosen, matrix.T, bounds.T, strict=True)]
+    some, some_bounds = (table[:: 1 + len(matrix) // _WARP_ROWS] for table in (matrix, bounds))
     scores = np.zeros(some.shape, order="F")  # Each column's latents, standardised and with no blanks.
     rng = np.random.default_rng(0)
     for turn in range(1 + _WARP_ROUNDS):
-        for j, options in enumerate(choices):
+        for j, column in enumerate(chosen):
             seen = ~np.isnan(some[:, j])
             if len(cells := some[seen, j]) < 3 or cells.min() == cells.max():
                 continue
             scores[:, j] = 0  # A column is no regressor of its own.
-            amounts = [each for each in options if isinstance(each, AmountColumn)]
-            if len(amounts) > 1:
-                regressors = scores[seen] if turn else scores[seen, :0]
-                chosen[j] = _likeliest(amounts, cells, regressors)
-            likelihood = chosen[j]
-            latents = likelihood.latents(cells) if isinstance(likelihood, AmountColumn) else cells / np.ptp(cells)
+            if isinstance(column, AmountColumn):
+                others = scores[seen]
+                regressors = others[:, _closest(column.latents(cells), others)] if turn else others[:, :0]
+                sides = np.where(some_bounds[seen, j], some_bounds[seen, j], column.sides(cells))
+                warp = _likeliest(warps[j], cells / column.unit, sides, regressors)
+                chosen[j] = column = column.with_warp(warp, observed[j])
+            latents = column.latents(cells) if isinstance(column, AmountColumn) else cells / np.ptp(cells)
             scores[:, j] = _completed((latents - latents.mean()) / latents.std(), seen, scores, rng)
     return chosen
+
+
+def _warps(column: ColumnLikelihood, cells: np.ndarray, bounds: np.ndarray) -> list[Warp]:
+    """Return the warps that a column with these cells may have. Only amounts have any.
+
+    If no value is negative, neither is an origin, and zero is among them.
+    """
+    if not isinstance(column, AmountColumn):
+        return []
+    values, bounds = cells[~np.isnan(cells)] / column.unit, bounds[~np.isnan(cells)]
+    if len(np.unique(values)) < 3:
+        return [Warp()]
+    warps = [warp for power in POWERS[1:] for warp in warps_for(values, bounds, power)]
+    if values.min() >= 0:
+        warps = [warp for warp in warps if warp.origin > 0] + [Warp.over(values, power) for power in POWERS[1:]]
+    some = values[:: 1 + len(values) // _WARP_ROWS]
+    return [Warp(), *(warp for warp in warps if np.ptp(some) and warp.differs_from(Warp(), some))]
+
+
+def _likeliest(warps: list[Warp], values: np.ndarray, sides: np.ndarray, regressors: np.ndarray) -> Warp:
+    """Return the best warp by the Bayesian information criterion, which charges for a power and for an origin."""
+    parameters = np.array([(warp.power != 1) + (warp.origin != 0) for warp in warps])
+    scores = log_likelihoods(warps, values, sides, regressors) - parameters * np.log(len(values)) / 2
+    return warps[scores.argmax()]
 
 
 def _completed(latents: np.ndarray, seen: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -119,35 +136,9 @@ def _closest(latents: np.ndarray, others: np.ndarray) -> np.ndarray:
     return covariances.argsort()[::-1][: min(_WARP_REGRESSORS, len(latents) // 4)]
 
 
-def _likeliest(options: list[AmountColumn], cells: np.ndarray, others: np.ndarray) -> AmountColumn:
-    """Return the option whose warp gives `cells` the highest likelihood.
-
-    Each option's latents get a Tobit regression, fitted by EM, on the columns of `others` that are closest to them.
-    """
-    latents = np.column_stack([option.latents(cells) for option in options])
-    closest = _closest(latents[:, len(options) // 2], others)
-    design = np.column_stack([others[:, closest], np.ones(len(cells))])
-    projection = np.linalg.pinv(design)
-    # This is 1 for a cell that is censored at the ceiling, −1 at the floor, and otherwise 0.
-    sides = ((cells == options[0].ceiling).astype(int) - (cells == options[0].floor))[:, None]
-    uncensored = sides[:, 0] == 0
-    expected = latents
-    censored_variance = np.zeros(len(options))
-    for _ in range(_TOBIT_STEPS if sides.any() else 1):
-        means = design @ (projection @ expected)
-        stds = np.sqrt(np.square(expected - means).mean(axis=0) + censored_variance).clip(1e-9)
-        errors = (latents - means) / stds
-        beyond = (sides * errors)[~uncensored].clip(-30, 30)
-        hazards = np.exp(-(beyond**2) / 2 - log_ndtr(-beyond)) / np.sqrt(2 * np.pi)
-        expected = latents.copy()
-        expected[~uncensored] = means[~uncensored] + sides[~uncensored] * stds * hazards
-        censored_variance = stds**2 * (1 + hazards * (beyond - hazards)).sum(axis=0) / len(cells)
-    log_likelihoods = log_ndtr(-beyond).sum(axis=0) - (errors[uncensored] ** 2 / 2 + np.log(stds)).sum(axis=0)
-    return options[np.argmax(log_likelihoods + [option.log_jacobian(cells[uncensored]) for option in options])]
-
-
-def _choices(heading: Heading, values: np.ndarray) -> Sequence[ColumnLikelihood]:
-    """Return the likelihoods that a column may have: one for each power if it holds amounts, and otherwise one."""
+def _unwarped(heading: Heading, cells: np.ndarray, bounds: np.ndarray) -> ColumnLikelihood:
+    """Return the likelihood of a column's kind, with no warp."""
+    values, bounds = cells[~np.isnan(cells)], bounds[~np.isnan(cells)]
     distinct = np.unique(values)
     fractions = distinct[distinct != distinct.round()]
     kind = heading.kind
@@ -158,10 +149,9 @@ def _choices(heading: Heading, values: np.ndarray) -> Sequence[ColumnLikelihood]
     if kind == "count" and len(fractions):
         raise PmfkitError(f"{heading.title} cannot be a count, as it holds {fractions[0]:g}: make it continuous")
     if kind in ("continuous", "count"):
-        powers = _POWERS if distinct[0] >= 0 and len(distinct) > 2 else _POWERS[:1]
-        return [AmountColumn.of(values, kind == "count", power) for power in powers]
+        return AmountColumn.of(values, bounds, kind == "count")
     if len(distinct) > (most := 2 if kind == "binary" else _MOST_LEVELS):
         raise PmfkitError(
             f"{heading.title} cannot be {kind}: it has {len(distinct):,} different values, and {most} is the most"
         )
-    return [CategoryColumn.of(values) if kind == "categorical" and len(distinct) > 2 else OrdinalColumn.of(values)]
+    return CategoryColumn.of(values) if kind == "categorical" and len(distinct) > 2 else OrdinalColumn.of(values)

@@ -19,7 +19,7 @@ from pmfkit.errors import PmfkitError, silenced, warn
 from pmfkit.fitted import predict
 from pmfkit.fitted.state import Fitted
 from pmfkit.fitting import fit
-from pmfkit.impute.censored import beyond, exact_cells, truncated_scores
+from pmfkit.impute.censored import beyond, exact_cells, scores_between
 from pmfkit.impute.fills import Fills
 from pmfkit.inference.options import Implicit, Method
 from pmfkit.inference.posterior import Rows
@@ -139,13 +139,15 @@ class RatingsModel:
         """
         likelihood, scale = self.fitted.likelihood, self.fitted.scale
         centers, spreads = self.centers[columns], self.spreads[columns]
-        standardized = (limits - centers) / np.where(spreads > 0, spreads, np.inf)
-        edges = likelihood.normal_scores(scores, standardized[:, None])
-        points = likelihood.ratings_at(scores, truncated_scores(normal_scores, edges, sides[:, None])).T
+        floors = np.where(limits > 0, self.floors[columns], -np.inf)
+        ends = np.column_stack([np.where(sides < 0, floors, limits), np.where(sides < 0, limits, np.inf)])
+        units = np.where(spreads > 0, spreads, 1)
+        standardized = (limits - centers) / units
+        edges = likelihood.normal_scores(scores, (ends - centers[:, None]) / units[:, None])
+        points = likelihood.ratings_at(scores, scores_between(normal_scores, edges[:, :1], edges[:, 1:])).T
         # A scale that ends at a limit is only the range of what could be measured.
         ends_at_limit = np.where(sides < 0, standardized <= scale.low, standardized >= scale.high)
         points = np.where(ends_at_limit, points, scale.clipped(points))
-        floors = np.where(limits > 0, self.floors[columns], -np.inf)
         return beyond(np.maximum(centers + spreads * points, floors), limits, sides)
 
     def _fills(self, matrix: np.ndarray, bounds: np.ndarray, numbers: np.ndarray, level: float) -> list[Fills]:

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from pmfkit import checks
 from pmfkit.errors import PmfkitError
-from pmfkit.impute.censored import beyond, exact_cells, reaching_beyond, truncated_scores
+from pmfkit.impute.censored import beyond, exact_cells, scores_between
 from pmfkit.impute.columns import CategoryColumn, ColumnLikelihood
 from pmfkit.impute.fills import Fills
 from pmfkit.impute.kinds import Heading, likelihoods_of, limits_of
@@ -58,11 +58,10 @@ class TableModel:
         exact = exact_cells(matrix, bounds)
         limits = np.array([limits_of(*column) for column in zip(headings, exact.T, strict=True)]).T
         with serial_blas(), reporter(progress) as report:
-            likelihoods = likelihoods_of(headings, matrix.clip(*limits))
-            matrix = _without_outliers(matrix, bounds, limits)
-            for j in np.flatnonzero(bounds.any(axis=0)):
-                likelihoods[j] = reaching_beyond(likelihoods[j], matrix[:, j], bounds[:, j])
-            sampler = TableRun(likelihoods, bounds_of(likelihoods, matrix, bounds), method, seed, count)
+            clipped = matrix.clip(*limits)  # A bound that is clipped so says less, but is still true.
+            is_outlier = (clipped != matrix) & (bounds == 0)
+            likelihoods = likelihoods_of(headings, np.where(is_outlier, np.nan, clipped), bounds)
+            sampler = TableRun(likelihoods, bounds_of(likelihoods, clipped, bounds), method, seed, count)
             train(sampler, report, None)
         return cls(likelihoods, limits, sampler.kept, seed, threads)
 
@@ -121,9 +120,9 @@ class TableModel:
             else:
                 latents = np.vstack([means + normal_scores * stds, means - normal_scores * stds])
                 if len(at := np.flatnonzero(sides)):
-                    low, high = bounds_of([likelihood], limits[at, None], sides[at, None])
-                    edges = (np.where(sides[at, None] < 0, high, low) - means[:, at]) / stds[:, at]
-                    halves = (truncated_scores(sign * normal_scores, edges, sides[at, None]) for sign in (1, -1))
+                    ends = bounds_of([likelihood], limits[at, None], sides[at, None])
+                    lower, upper = ((end - means[:, at]) / stds[:, at] for end in ends)
+                    halves = (scores_between(sign * normal_scores, lower, upper) for sign in (1, -1))
                     latents[:, at] = np.vstack([means[:, at] + scores * stds[:, at] for scores in halves])
                 fills.append(Fills.of(beyond(likelihood.cells(latents), limits, sides), level))
         return fills
@@ -133,7 +132,7 @@ class TableModel:
             if likelihood.kind in ("categorical", "constant") and sides.any():
                 raise PmfkitError(f"a column that was {likelihood.kind} in training cannot have a cell with < or >")
         rank = len(self.chains[0][0].columns) - 2
-        matrix = _without_outliers(matrix, bounds, self.limits)
+        matrix = matrix.clip(*self.limits)
         return LatentRows(bounds_of(self.likelihoods, matrix, bounds), rank, streams, moments)
 
     def _blanks(self, matrix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -156,11 +155,6 @@ class TableModel:
         incomplete = np.flatnonzero(np.isnan(exact_cells(matrix, bounds)).any(axis=1))
         parts = blocks(max(len(incomplete), 1), min(_BLOCK_ROWS, 1 + _BLOCK_CELLS // matrix.shape[1]))
         return run(function, [incomplete[part] for part in parts], thread_count(self.threads))
-
-
-def _without_outliers(matrix: np.ndarray, bounds: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Clip each exact cell to its column's `limits`. A censored cell is no slip, however far out it is."""
-    return np.where(bounds == 0, matrix.clip(*limits), matrix)
 
 
 def _of_blanks(matrix: np.ndarray, bounds: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

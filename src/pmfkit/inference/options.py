@@ -47,13 +47,16 @@ class Gibbs:
         sweeps: How many to run, burn-in included. By default, until more would gain under 0.15% of RMSE.
         burn_in: How many of them to discard. By default, until the noise stops falling.
         chains: How many to run from different starts, and pool. `summary().r_hat` says whether they agree.
+            A small fit of anything but ordinary stars pools three for its mean, unless `sweeps` is given.
         likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.
-            "binary" is the same for two values. By default, ordinal where most ratings are one star, else gaussian.
+            "binary" is the same for two values. By default it is chosen on held-out ratings, as the next three are.
         warp: The power that amounts are raised to before fitting: from 1, which is none, to 0, which is the log.
+            A learned warp measures them from an origin of its own, and a given one from zero.
         censoring: Take a point mass of ratings on a bound, such as zeros, to lie anywhere beyond it.
         heavy_tails: Let some ratings have much more noise than the rest.
         heavy_tailed_prior: Let some users and items lie far from the rest. It is on, except in the plain model.
-        outliers: Set aside far ratings that nothing foresees, such as 999 for 5.
+        outliers: Set aside far ratings that nothing foresees, such as 999 for 5, and keep an account that
+            gives everything one rating from swaying the others.
         biases: A level for each user and each item.
         user_noise: A noise level for each user.
         item_noise: A noise level for each item.

@@ -25,6 +25,8 @@ class Rows:
     """(rows, rank + 1, draws) float16. Draw d of a user goes with draw d of an item. A point estimate has none."""
     noise: np.ndarray
     """(rows,) float32: a rating's noise variance is the model's, times its user's, times its item's."""
+    unbounded: np.ndarray | None = None
+    """For visitors, which of the scale's ends each has passed. A model finds that of its own rows from its ratings."""
 
     @property
     def bits(self) -> np.ndarray:

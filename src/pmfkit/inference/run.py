@@ -44,6 +44,8 @@ class Task:
     seed: int
     attributes: tuple[pl.DataFrame | None, pl.DataFrame | None] = (None, None)
     start: Start | None = None
+    may_pool_chains: bool = False
+    """Whether a small fit may run more chains than it was asked for, to improve its mean."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,6 +99,7 @@ def draw_residuals(
     indexes: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
+    bounds: np.ndarray,
     shifts: np.ndarray,
     rows: np.ndarray,
     others: np.ndarray,
@@ -116,8 +117,9 @@ def draw_residuals(
 
     With `shares`, it first draws the noise's width, and sets out_weights[p] = weights[p] / width².
 
-    With two `edges`, z is the target, or is drawn beyond the edge that the target lies on. With more, the target
-    is a level, and z is drawn from edges[level] to edges[level + 1]. `work` is (3, WIDTH).
+    Each rating confines z to an interval. That is its target alone or, with `edges`, the target is a level and the
+    interval runs from edges[level] to edges[level + 1]. With `bounds`, −1 opens the interval downward and 1 upward.
+    `work` is (3, WIDTH).
     """
     for i in range(len(rows)):
         for start in range(offsets[i], offsets[i + 1], WIDTH):
@@ -125,11 +127,12 @@ def draw_residuals(
             for lane in range(count):
                 p = np.uint64(start + lane)
                 j, target = np.uint32(indexes[p]), targets[p]
-                if len(edges) > 2:
+                lowest = highest = target
+                if len(edges):
                     lowest, highest = edges[np.uint32(target)], edges[np.uint32(target) + np.uint32(1)]
-                else:
-                    lowest = target if target > edges[0] else -ENDLESS
-                    highest = target if target < edges[1] else ENDLESS
+                if len(bounds):
+                    lowest = -ENDLESS if bounds[p] < 0 else lowest
+                    highest = ENDLESS if bounds[p] > 0 else highest
                 mean = score(rows, i, others, np.int64(j)) + (shifts[p] if len(shifts) else np.float32(0))
                 work[0, lane], work[1, lane] = lowest - mean, highest - mean
                 work[2, lane] = other_weights[j] * weights[p] if len(weights) else other_weights[j]

@@ -1,13 +1,23 @@
 """What every likelihood does. Fitting, intervals, probabilities, log loss and fold-in all come from this."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
 
-from pmfkit.backends import Latents, Sample
-from pmfkit.likelihoods.scale import Scale
+from pmfkit.backends import Latents
+from pmfkit.data.sparse import Sample, Sparse
+from pmfkit.likelihoods.calibration import Calibration
+from pmfkit.likelihoods.normal import log_between
+from pmfkit.likelihoods.scale import OPEN, Range, Scale
+
+FEWEST_FAR = 3
+"""A row needs so many strange ratings for them to bear each other out."""
+
+Rated = Sparse | Sample
+"""Some ratings, of which a likelihood reads the values and the bounds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +30,8 @@ class Scores:
     """Each pair's user, as a row index."""
     noise: np.ndarray | None = None
     """The part of each variance that is noise. None means that all of it is."""
+    unbounded: np.ndarray | None = None
+    """Whether each pair's user or item has passed the scale's lower end, and its upper, as (2, pairs), if any has."""
 
     @property
     def noise_shares(self) -> np.ndarray:
@@ -27,7 +39,13 @@ class Scores:
 
     def given(self, scores: np.ndarray) -> Scores:
         """Return the same pairs with their scores known to be `scores`, so that only the noise is uncertain."""
-        return Scores(scores, self.variances if self.noise is None else self.noise, self.users)
+        variances = self.variances if self.noise is None else self.noise
+        return dataclasses.replace(self, means=scores, variances=variances, noise=None)
+
+    def ends(self, ends: Range | np.ndarray) -> np.ndarray:
+        """Return the lower and the upper of `ends` as two rows for the pairs, open where they are passed."""
+        column = np.array(ends)[:, None]
+        return column if self.unbounded is None else np.where(self.unbounded, np.array(OPEN)[:, None], column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +55,14 @@ class Likelihood(ABC):
     name: ClassVar[str]
     latent: ClassVar[bool] = False
     """Whether scores are on a scale of their own, and not standardised ratings."""
-    is_linear: ClassVar[bool] = False
-    """Whether one least-squares solve on `residuals` fits a row."""
 
     scale: Scale
-    kurtosis: float = field(default=0.0, kw_only=True)
-    """The excess kurtosis that uncertain rows and uncertain noise levels give a prediction's error."""
+    calibration: Calibration = field(default_factory=Calibration, kw_only=True)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether a prediction is the score in other units, and one least-squares solve fits a row's exact ratings."""
+        return False
 
     @property
     def score_unit(self) -> float:
@@ -58,6 +78,15 @@ class Likelihood(ABC):
     def targets(self, ratings: np.ndarray) -> np.ndarray:
         """Return the float32 values that a back end holds, and fits, in place of the ratings."""
         return self.scale.standardized(ratings)
+
+    def sides(self, ratings: Rated) -> np.ndarray | None:
+        """Return −1 where a rating's latent may lie anywhere under its target, 1 where over, and otherwise 0."""
+        return ratings.bounds
+
+    def encoded[R: (Sparse, Sample)](self, ratings: R) -> R:
+        """Return the ratings as a method fits them: their targets, their `sides` as bounds, and relative weights."""
+        ratings = self.scale.prepared(ratings)
+        return dataclasses.replace(ratings, values=self.targets(ratings.values), bounds=self.sides(ratings))
 
     def first_parameters(self, targets: np.ndarray) -> np.ndarray:
         """Return the values of `parameters` from which a fit to these targets starts."""
@@ -78,20 +107,16 @@ class Likelihood(ABC):
         """Return a copy of the likelihood that has these `parameters`."""
         return self
 
-    def latents(self, parameters: np.ndarray, warming: bool) -> Latents | None:
-        """Return what a half-sweep must draw for each rating, or None if targets and weights are fixed.
+    def latents(self, parameters: np.ndarray, warming: bool) -> Latents:
+        """Return what a half-sweep must know to draw each rating's latent target and weight.
 
         `warming` is true in a chain's first sweeps, when the residuals do not yet show the noise.
         """
-        return None
+        return Latents()
 
     @property
     def has_heavy_tails(self) -> bool:
         return False
-
-    def share_seen(self, targets: np.ndarray) -> float:
-        """Return the share of `targets` that are not censored."""
-        return 1.0
 
     @property
     def noise_inflation(self) -> float:
@@ -103,21 +128,25 @@ class Likelihood(ABC):
         """The low, span and shift of a logistic curve that SGD must pass the score through."""
         return None
 
-    def residuals(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    @abstractmethod
+    def residuals(self, scores: Scores, ratings: Rated) -> np.ndarray:
         """Return the change of score that each rating asks for. Least squares on these, repeated, fits a row."""
-        return self.targets(ratings) - scores.means
 
-    def weights(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    def weights(self, scores: Scores, ratings: Rated) -> np.ndarray:
         """Return the weight of each of the `residuals` in iteratively reweighted least squares."""
-        return np.ones(len(ratings))
+        return np.ones(len(ratings.values))
 
     def errors(self, scores: Scores, targets: np.ndarray) -> np.ndarray:
         """Return each pair's prediction less its target, in standardised units."""
         return scores.means.clip(*self.targets(np.array([self.scale.low, self.scale.high]))) - targets
 
-    def calibrated(self, scores: Scores, targets: np.ndarray) -> Self:
-        """Return the likelihood, adjusted so that its predictions for a sample of ratings add up to their total."""
-        return self
+    @abstractmethod
+    def normal_score_ranges(self, scores: Scores, encoded: Rated) -> tuple[np.ndarray, np.ndarray]:
+        """Return the least and the greatest normal score that each of the `encoded` ratings allows."""
+
+    @abstractmethod
+    def decoded(self, targets: np.ndarray) -> np.ndarray:
+        """Return the ratings that these targets stand for."""
 
     def of_users(self, indexes: np.ndarray) -> Self:
         """Return the likelihood with its users renumbered: user k is the one that was `indexes[k]`."""
@@ -146,6 +175,21 @@ class Likelihood(ABC):
     def liked_above(self, users: np.ndarray) -> np.ndarray:
         """Return the score above which each user's rating exceeds the mean rating, and so counts as liked."""
 
+    def past_the_ends(self, ratings: np.ndarray) -> np.ndarray:
+        """Return whether each rating lies under all predictions, and whether over them, as (2, ratings)."""
+        return np.array([ratings < np.float64(self.scale.low), ratings > np.float64(self.scale.high)])
+
+    def unbounded(self, ratings: np.ndarray, owners: np.ndarray, rows: int) -> np.ndarray:
+        """Return which ends do not hold for each row, as (2, rows): those that most of its ratings have passed."""
+        passed = np.array([np.bincount(owners[is_past], minlength=rows) for is_past in self.past_the_ends(ratings)])
+        return np.asarray(passed >= np.maximum(FEWEST_FAR, np.bincount(owners, minlength=rows) / 2))
+
+    def clipped(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+        """Return ratings of the pairs, which are their last axis, held to the scale. A given one always holds."""
+        ends = self.scale.low, self.scale.high
+        low, high = scores.ends(ends) if self.scale.observed else ends
+        return np.clip(ratings, low, high)
+
     def cdf(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         """Return the probability of a rating under `ratings`, which broadcast to (pairs, any)."""
         from scipy.special import ndtr
@@ -163,27 +207,8 @@ class Likelihood(ABC):
 
     def log_chances(self, scores: Scores, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Return the log probability that each pair's rating lies between its `low` and its `high`."""
-        return _log_between(*self.normal_scores(scores, np.column_stack([low, high])).T)
+        return log_between(*self.normal_scores(scores, np.column_stack([low, high])).T)
 
     @abstractmethod
     def log_densities(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
         """Return the log density of each pair's rating or, for a discrete likelihood, its log probability."""
-
-
-def truncated_means(lower: np.ndarray, upper: np.ndarray | float) -> np.ndarray:
-    """Return the mean of a standard normal that is truncated to [lower, upper]: (φ(lower) − φ(upper)) / its mass."""
-    log_normalizer = _log_between(lower, upper) + np.log(2 * np.pi) / 2
-    at_lower = np.exp(-np.square(lower) / 2 - log_normalizer)
-    at_upper = np.exp(-np.square(upper) / 2 - log_normalizer)
-    return np.clip(at_lower - at_upper, lower, upper)
-
-
-def _log_between(lower: np.ndarray, upper: np.ndarray | float) -> np.ndarray:
-    """Return log(Φ(upper) − Φ(lower)), accurately in both tails."""
-    from scipy.special import log_ndtr
-
-    # Φ keeps its digits only in the left tail, so an interval on the right is mirrored.
-    far, near = np.where(lower > 0, -upper, lower), np.where(lower > 0, -lower, upper)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        chances = log_ndtr(near) + np.log(-np.expm1(log_ndtr(far) - log_ndtr(near)))
-    return np.where(lower < upper, chances, -np.inf)

@@ -1,155 +1,214 @@
-"""The likelihoods that are worth trying on some ratings, judged by their values alone.
-
-Ordinary stars have one candidate, and cost no trial.
-"""
+"""The members of the family of likelihoods that the options allow, and that can apply to some ratings."""
 
 import dataclasses
-import math
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from pmfkit.data.holdout import at_random
 from pmfkit.data.sparse import Sparse
 from pmfkit.errors import PmfkitError
-from pmfkit.likelihoods import outliers, tails
+from pmfkit.likelihoods import tails
 from pmfkit.likelihoods.base import Likelihood
 from pmfkit.likelihoods.continuous import Continuous
-from pmfkit.likelihoods.gaussian import Gaussian, Logistic
-from pmfkit.likelihoods.levels import is_stars
+from pmfkit.likelihoods.levels import (
+    MAX_LEVELS,
+    MAX_ORDINAL_LEVELS,
+    binned_levels,
+    clustered_levels,
+    is_stars,
+    levels_of,
+)
+from pmfkit.likelihoods.logistic import Logistic
 from pmfkit.likelihoods.options import LikelihoodOptions
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
+from pmfkit.likelihoods.outliers import usual_range_of
+from pmfkit.likelihoods.point_masses import PointMasses, natural_bounds, point_masses_of
 from pmfkit.likelihoods.scale import OPEN, Bounds, Range, Scale, parsed_bounds
-from pmfkit.likelihoods.shape import Shape
-
-POWERS = (1.0, 0.5, 0.25, 0.0)
+from pmfkit.likelihoods.warp import POWERS, Warp, log_likelihoods, warps_for
 
 _SAMPLE = 20_000  # The ratings by which the shape of their distribution is judged.
-_TAIL_SAMPLE = 2_000_000  # A tail is a small part of the ratings, so it takes more.
+_WARP_SAMPLE = 3000  # And those by which a warp's origin is found.
+_POINT_MASS_SHARE = 0.01
 _MOST_NEGATIVE = 0.01  # More negative ratings than this are no typing errors among amounts.
+_SKEWED = 0.3  # Under this skewness, no warp makes a difference.
+_COMMON_SHARE = 0.01  # A level with fewer of the ratings is a stray, and says nothing of a scale's steps.
+_LOPSIDED_SHARE, _LOPSIDED_SKEW = 0.45, 1.0  # Under both, no other member does better on stars than the plain one.
 
 
 @dataclass(frozen=True)
-class Form:
-    """The two choices that a trial fit settles: the power of the warp, and which ratings are outliers."""
+class Member:
+    """One member of the family. The defaults are the plain Gaussian model."""
 
-    power: float
-    usual: Range
-    """Ratings outside this range are set aside. An open end is later set from how far the ratings spread."""
+    name: str = "gaussian"
+    power: float = 1.0
+    censored: bool = False
+    heavy_tails: bool = False
 
 
 class Candidates:
-    """Lists the forms of likelihood that the options and the ratings allow, and builds the one that is chosen."""
+    """Lists the members that are worth a trial on the ratings of a matrix, and builds their likelihoods."""
 
     def __init__(self, options: LikelihoodOptions, matrix: Sparse, bounds: Bounds) -> None:
+        self._options, self._matrix = options, matrix
         values = matrix.values
-        self._options = options
-        self._bounds = None if bounds is None else parsed_bounds(bounds)
-        self._sample = _with_ends(_sample_of(values).astype(np.float64), Scale().range_of(values))
-        self._weight = _typical_weight(matrix)
+        self._given_range = None if bounds is None else parsed_bounds(bounds)
+        if self._given_range:
+            Scale(low=self._given_range[0], high=self._given_range[1]).holding(values)
         # Finite bounds vouch for every rating within them.
-        self._sets_aside = options.outliers and not (self._bounds and np.isfinite(self._bounds).all())
-        if self._bounds:
-            Scale(low=self._bounds[0], high=self._bounds[1]).holding(self._sample)
-        sample = self._sample
-        self._can_warp = sample.max() > 0 and np.mean(sample < 0) <= _MOST_NEGATIVE * self._sets_aside
-        self._are_amounts = self._can_warp and not is_stars(sample) and Shape(sample).is_skewed
-        if self._are_amounts:
-            larger_sample = values[:: 1 + len(values) // _TAIL_SAMPLE]
-            self._tail_end = outliers.tail_end(_with_ends(larger_sample, Shape(sample).ends))
+        sets_aside = options.outliers and not (self._given_range and np.isfinite(self._given_range).all())
+        usual = usual_range_of(matrix) if sets_aside else OPEN
+        self.scale = Scale(usual=usual, weight=_typical_weight(matrix), observed=self._given_range is None)
+        """What the scales of all the members share."""
+        places = _sample_places(values, self.scale.outliers(values))
+        self._sample = values[places].astype(np.float64)
+        self._sample_bounds = None if matrix.bounds is None else matrix.bounds[places]
+        self._ends = float(self._sample.min()), float(self._sample.max())
+        self._warps: dict[float, Warp] = {}
 
-    def ladder(self) -> list[tuple[Form, Form | None]]:
-        """Return two forms for each power, mildest first: one keeps every rating, and one sets outliers aside.
+    def members(self) -> list[Member]:
+        """Return the members to try, simplest first. What the options fix is the same in them all."""
+        options = self._options
+        if options.name not in (None, "gaussian"):
+            return [Member(options.name)]
+        if self.are_ordinary_stars:
+            has_point_mass = bool(options.censoring) and self._point_masses.values != OPEN
+            power = 1.0 if options.power is None else options.power
+            return [Member("gaussian", power, has_point_mass, bool(options.heavy_tails))]
+        allows_ordinal = options.name is None and options.power in (None, 1) and options.censoring is None
+        has_ordinal = allows_ordinal and not options.heavy_tails and self._levels is not None
+        if has_ordinal and is_stars(self._sample):  # For few values, its cuts do all that a warp and censoring could.
+            return [Member(), Member("ordinal")]
+        plainest, *others = self._continuous_members()
+        return [plainest, Member("ordinal"), *others] if has_ordinal else [plainest, *others]
 
-        The second is None if no rating is suspected of being an outlier.
-        """
-        return [self._forms(power) for power in self._powers()]
+    def _continuous_members(self) -> list[Member]:
+        """Return each warp with and without heavy tails. Only the plainest is also tried without censoring."""
+        options = self._options
+        powers = self._powers() if options.power is None else [options.power]
+        censors = options.censoring is not False and self._point_masses.values != OPEN
+        forms = [(power, censors) for power in powers]
+        if censors and options.censoring is None:
+            forms.insert(0, (powers[0], False))
+        heavy_tails = [False, True] if options.heavy_tails is None else [options.heavy_tails]
+        return [Member("gaussian", power, censored, heavy) for heavy in heavy_tails for power, censored in forms]
 
-    def built(self, form: Form, ratings: np.ndarray) -> Likelihood:
-        """Return the likelihood of this form, with its scale measured on `ratings`."""
-        scale = Scale(power=form.power, usual=form.usual, weight=self._weight, observed=self._bounds is None)
-        ends = scale.range_of(ratings)
-        kept = self._sample[~scale.is_outlier(self._sample)]
-        shape = Shape(_with_ends(kept.clip(*ends), ends))
-        name = self._name(shape, form.power)
-        is_continuous = name in ("gaussian", "binned") and not shape.is_scale
-        low, high = self._bounds or (shape.natural_bounds if is_continuous else ends)
-        scale = dataclasses.replace(scale, low=low, high=high)
-        if name == "gaussian":
-            return self._gaussian(scale, shape, ratings)
-        scale = self._measured(scale, ratings)
-        match name:
-            case "ordinal" | "binary":
-                return Ordinal.of(scale, ratings, f"likelihood={name!r}", is_binary=name == "binary")
-            case "binned":
-                return Ordinal.binned(scale, shape.sample)
+    def built(self, member: Member, ratings: np.ndarray) -> Likelihood:
+        """Return the likelihood of this member, with its scale measured on `ratings`."""
+        is_discrete = member.name != "gaussian" or (is_stars(self._sample) and self._matrix.bounds is None)
+        low, high = self._given_range or (self._ends if is_discrete else self._natural_bounds)
+        scale = dataclasses.replace(self.scale, low=low, high=high, warp=self._warp(member.power))
+        # A mean through a warp must know where the ratings end, even if the fit takes those there for exact.
+        has_point_masses = member.censored or member.power != 1
+        point_masses = self._point_masses if has_point_masses else PointMasses()
+        scale = dataclasses.replace(scale, limits=point_masses.cuts).measured(ratings, self._options.centered)
+        match member.name:
+            case "gaussian":
+                shares = tails.PRIOR / tails.PRIOR.sum() if member.heavy_tails else tails.GAUSSIAN
+                return Continuous(scale, point_masses.values, member.censored, shares, point_masses.jitter)
+            case "logistic":
+                return Logistic.of(scale, self._options.centered)
             case "hinge":
-                return Hinge.of(scale, ratings, "loss='hinge'")
-        return Logistic.of(scale, self._options.centered)
+                return Hinge.of(scale, self._asked_levels("loss='hinge'"))
+        if self._options.name is None and self._levels is not None:
+            return Ordinal.of(scale, self._levels)
+        return Ordinal.of(scale, self._asked_levels(f"likelihood={member.name!r}"))
 
-    def _powers(self) -> tuple[float, ...]:
-        """Return the powers of the warp to try: the one that was given, all for skewed amounts, or else only 1."""
-        sample, options = self._sample, self._options
-        if options.power not in (None, 1) and not self._can_warp:
+    def _powers(self) -> list[float]:
+        """Return the powers whose warps are worth a trial. One that is nearly the same curve as the last is not."""
+        powers = [1.0]
+        for power in POWERS[1:] if abs(_skew(self._sample)) > _SKEWED else ():
+            if self._warp(power).differs_from(self._warp(powers[-1]), self._sample):
+                powers.append(power)
+        return powers
+
+    @functools.cached_property
+    def are_ordinary_stars(self) -> bool:
+        """Whether the ratings are evenly spaced stars that are not lopsided, and so need not pay for a trial."""
+        levels, counts = np.unique(self._sample, return_counts=True)
+        if len(levels) == 1:
+            return True
+        if self._matrix.bounds is not None or not is_stars(self._sample):
+            return False
+        shares = counts / counts.sum()
+        steps = np.diff(levels[shares >= _COMMON_SHARE])
+        is_lopsided = shares.max() > _LOPSIDED_SHARE or abs(_skew(self._sample)) > _LOPSIDED_SKEW
+        return not is_lopsided and bool(np.ptp(steps) < _COMMON_SHARE * steps.min())
+
+    @functools.cached_property
+    def _levels(self) -> np.ndarray | None:
+        """The levels of an ordinal member, or None if the ratings have none. Rare ones may be missing from a sample."""
+        if self._matrix.bounds is not None or self._matrix.replicates is not None:
+            return None
+        distinct = levels_of(self._matrix.values, self.scale.usual)
+        if distinct is not None and len(distinct) <= MAX_ORDINAL_LEVELS:
+            return distinct
+        levels = clustered_levels(self._sample)
+        return binned_levels(self._sample) if levels is None else levels
+
+    def _asked_levels(self, option: str) -> np.ndarray:
+        """Return the distinct ratings, for a discrete likelihood that the user asked for by this `option`."""
+        levels = levels_of(self._matrix.values, self.scale.usual)
+        is_binary = self._options.name == "binary"
+        most = 2 if is_binary else MAX_ORDINAL_LEVELS
+        if levels is None or not 2 <= len(levels) <= most:
+            found = f"over {MAX_LEVELS}" if levels is None else len(levels)
+            needs = "exactly 2" if is_binary else f"from 2 to {most}"
+            raise PmfkitError(f"{option} needs {needs} different ratings, and there are {found}")
+        return levels
+
+    @functools.cached_property
+    def _point_masses(self) -> PointMasses:
+        return point_masses_of(self._sample, self._sample_bounds, _POINT_MASS_SHARE)
+
+    @property
+    def _natural_bounds(self) -> Range:
+        return natural_bounds(self._ends, self._point_masses.values, self._matrix.values, self._matrix.bounds)
+
+    def _warp(self, power: float) -> Warp:
+        """Return the warp of this power. One that the user gave has its origin at zero, and another's is learned."""
+        sample = self._sample
+        if power == 1:
+            return Warp()
+        if self._options.power is None:
+            if power not in self._warps:
+                warps = warps_for(sample, self._sample_bounds, power)
+                self._warps[power] = warps[log_likelihoods(warps, *self._regression).argmax()]
+            return self._warps[power]
+        if sample.max() <= 0 or np.mean(sample < 0) > _MOST_NEGATIVE:
             raise PmfkitError(
-                f"warp={options.power:g} needs ratings of 0 or more, with some above 0, and these run from "
+                f"warp={power:g} needs ratings of 0 or more, with some above 0, and these run from "
                 f"{sample.min():g} to {sample.max():g}: leave the warp out"
             )
-        if options.power is not None:
-            return (options.power,)
-        return POWERS if self._are_amounts and options.name in (None, "gaussian") else (1.0,)
+        return Warp.over(sample, power)
 
-    def _forms(self, power: float) -> tuple[Form, Form | None]:
-        """Return the form at this power that keeps every rating, and the one that sets outliers aside, if any.
+    @functools.cached_property
+    def _regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some ratings, the side of each that is censored, and regressors that stand in for a model of them.
 
-        A warp cannot take negative ratings, so both set those aside. A point mass at the bottom is never an outlier,
-        and is left out of the bulk against which the others are judged.
+        The regressors are a quadratic in two figures: the mean normal score of the rest of a rating's row, and that of
+        the rest of its column.
         """
-        lowest = 0.0 if power != 1 and self._sample.min() < 0 else -math.inf
-        keeping = Form(power, (lowest, math.inf))
-        kept = self._sample[self._sample >= lowest]
-        if not self._sets_aside:
-            return keeping, None
-        point_mass = -math.inf if is_stars(kept) else Shape(kept).point_masses[0]
-        low, high = outliers.suspected(kept[kept > point_mass], power) or OPEN
-        low = point_mass if math.isfinite(point_mass) else max(low, lowest)
-        high = self._tail_end if self._are_amounts else high
-        has_outliers = low > kept.min() or high < kept.max()
-        return keeping, Form(power, (low, high)) if has_outliers else None
+        from scipy.special import ndtri
 
-    def _name(self, shape: Shape, power: float) -> str:
-        """Return the name of the likelihood: the one in the options, or else the one that suits the ratings' shape."""
-        options = self._options
-        if options.name or options.censoring is not None or power != 1 or shape.majority is None:
-            return options.name or "gaussian"
-        if shape.is_scale:
-            return "ordinal"
-        return "gaussian" if shape.majority in shape.ends else "binned"  # Censoring serves for a majority at an end.
-
-    def _gaussian(self, scale: Scale, shape: Shape, ratings: np.ndarray) -> Likelihood:
-        """Return a plain Gaussian, or a continuous likelihood if it needs a warp, censoring or heavy tails."""
-        censoring, heavy = self._options.censoring, self._options.heavy_tails
-        if censoring is None:  # The ends of ordinary stars are no more of a point mass than their middle is.
-            censoring = not shape.is_scale or shape.majority is not None
-        point_masses = shape.point_masses if censoring else OPEN
-        censored = point_masses != OPEN
-        if scale.power != 1:  # A warp ends at zero.
-            point_masses = max(point_masses[0], 0.0), point_masses[1]
-        if heavy is None:
-            is_irregular = point_masses != OPEN or scale.usual != OPEN or outliers.has_heavy_tails(shape.sample)
-            heavy = is_irregular and not shape.is_scale and not shape.has_ties(point_masses)
-        if point_masses == OPEN and not heavy:
-            return Gaussian(self._measured(scale, ratings))
-        scale = self._measured(dataclasses.replace(scale, limits=shape.cuts(point_masses)), ratings)
-        shares = tails.PRIOR / tails.PRIOR.sum() if heavy else tails.GAUSSIAN
-        return Continuous(scale, point_masses, censored, shares)
-
-    def _measured(self, scale: Scale, ratings: np.ndarray) -> Scale:
-        """Return `scale` with the centre and unit of `ratings`, and the range beyond which later ones are outliers."""
-        scale = scale.measured(ratings, self._options.centered)
-        if not self._sets_aside:
-            return scale
-        low, high = outliers.plausible(scale, scale.range_of(ratings))
-        return dataclasses.replace(scale, usual=(max(low, scale.usual[0]), min(high, scale.usual[1])))
+        matrix, rng = self._matrix, np.random.default_rng(0)
+        many = matrix.sample(at_random(len(matrix.values), 100 * _WARP_SAMPLE, rng))
+        ordered = np.sort(self._sample)
+        ranks = ordered.searchsorted(many.values) + ordered.searchsorted(many.values, "right")
+        scores = ndtri((ranks + 1) / (2 * len(ordered) + 2))
+        rows, columns = (
+            (np.bincount(index, scores)[index] - scores) / np.bincount(index)[index].clip(2)
+            for index in (many.users, many.items)
+        )
+        chosen = rng.permutation(np.flatnonzero(~self.scale.is_outlier(many.values)))[:_WARP_SAMPLE]
+        values, rows, columns = many.values[chosen].astype(np.float64), rows[chosen], columns[chosen]
+        lower, upper = OPEN if self._options.censoring is False else self._point_masses.cuts
+        sides = (values >= upper).astype(np.int8) - (values <= lower)
+        if many.bounds is not None:
+            sides = np.where(many.bounds[chosen], many.bounds[chosen], sides)
+        regressors = np.column_stack([rows, columns, rows**2, columns**2, rows * columns])
+        return values.clip(lower, upper), sides, regressors
 
 
 def count_scale(matrix: Sparse, bounds: Bounds) -> Scale:
@@ -159,14 +218,26 @@ def count_scale(matrix: Sparse, bounds: Bounds) -> Scale:
     return scale.holding(matrix.values).measured(matrix.values)
 
 
+def _skew(sample: np.ndarray) -> float:
+    deviations = (sample - sample.mean()) / np.ptp(sample)
+    squares = np.square(deviations)
+    return float(np.mean(squares * deviations) / squares.mean() ** 1.5)
+
+
 def _typical_weight(matrix: Sparse) -> float:
-    return 1.0 if matrix.weights is None else float(np.median(_sample_of(matrix.weights)))
+    weights = matrix.weights
+    return 1.0 if weights is None else float(np.median(weights[_some_places(len(weights))]))
 
 
-def _sample_of(values: np.ndarray) -> np.ndarray:
-    return values[np.random.default_rng(0).integers(len(values), size=_SAMPLE)] if len(values) > _SAMPLE else values
+def _some_places(count: int) -> np.ndarray:
+    return at_random(count, _SAMPLE, np.random.default_rng(0))
 
 
-def _with_ends(sample: np.ndarray, ends: Range) -> np.ndarray:
-    """Return `sample` with the least and greatest ratings added, so that it shows a lone outlier and the range."""
-    return np.append(sample, [end for end in ends if end not in sample])
+def _sample_places(values: np.ndarray, outliers: np.ndarray) -> np.ndarray:
+    """Return the places of a sample without the `outliers`, which has the least and the greatest of the rest in it."""
+    places = np.setdiff1d(_some_places(len(values)), outliers, assume_unique=True)
+    if len(outliers):
+        values = values.copy()
+        values[outliers] = values[places[0]]
+    ends = np.array([values.argmin(), values.argmax()])
+    return np.append(places, ends[~np.isin(values[ends], values[places])])

@@ -1,20 +1,17 @@
 """Ratings that take only a few values, such as stars."""
 
-import math
-
 import numpy as np
 import polars as pl
 
 from pmfkit.threads import blocks
 
 MAX_LEVELS = 256
-FEWEST_STEPS = 4
-"""A scale has five values or more, however few of them people use."""
-MOST_OUTLIER_SHARE = 0.15
-"""More than this share of the ratings are no outliers, but another kind of rating."""
+MAX_ORDINAL_LEVELS = 32
 
 _BLOCK = 1 << 22
-_LEAST_TOP = 0.005  # The share of the ratings that the top of a scale has, unless they lean toward it.
+_TIGHT = 0.1  # A level's ratings differ by less than this share of the gaps on either side of them.
+_POINT_MASS_SHARE = 1 / 3
+_LLOYD_ROUNDS = 10
 _MOST_STARS = 21  # 0 to 10 in halves.
 
 
@@ -46,47 +43,41 @@ def bins(levels: np.ndarray, edges: np.ndarray, ratings: np.ndarray) -> tuple[np
 
 
 def is_stars(sample: np.ndarray) -> bool:
-    """Return whether the ratings take the few values of a scale, apart from some outliers.
+    """Return whether the ratings take the few values of a scale."""
+    levels = np.unique(sample)
+    if len(levels) > _MOST_STARS or len(sample) >= 2 * len(levels) or len(levels) == 1:
+        return len(levels) <= _MOST_STARS
+    steps = (levels - levels[0]) / np.diff(levels).min()  # They are too few to repeat, so even steps must show it.
+    return bool(steps[-1] < _MOST_STARS and np.allclose(steps, steps.round()))
 
-    Small counts take few values too. They are told apart by leaning low and thinning out toward their top.
+
+def clustered_levels(sample: np.ndarray) -> np.ndarray | None:
+    """Return the levels around which the ratings cluster tightly, or None if there are not from 2 to 32 of those."""
+    ordered = np.sort(sample)
+    gaps = np.diff(ordered)
+    widest = np.argsort(-gaps, kind="stable")[: min(np.count_nonzero(gaps), MAX_ORDINAL_LEVELS - 1)]
+    for count in range(len(widest), 0, -1):
+        lasts = np.sort(widest[:count])
+        clusters = np.split(ordered, lasts + 1)
+        widths = np.array([cluster[-1] - cluster[0] for cluster in clusters])
+        if (np.maximum(widths[:-1], widths[1:]) < _TIGHT * gaps[lasts]).all():
+            return np.array([cluster[0] + np.mean(cluster - cluster[0]) for cluster in clusters])
+    return None
+
+
+def binned_levels(sample: np.ndarray) -> np.ndarray | None:
+    """Return levels for ratings of many values, or None unless a point mass lies between their ends.
+
+    The levels start at the point mass and at quantiles of the rest, and are then moved by k-means (Lloyd's method).
     """
-    levels, counts = np.unique(sample, return_counts=True)
-    if not 1 < len(levels) <= _MOST_STARS:
-        return len(levels) == 1
-    if len(sample) < 2 * len(levels):  # They are too few to repeat, so even steps must show it.
-        steps = (levels - levels[0]) / np.diff(levels).min()
-        return bool(steps[-1] < _MOST_STARS and np.allclose(steps, steps.round()))
-    low, high = scale_range(levels, counts)
-    on_scale = (levels >= low) & (levels <= high)
-    levels, counts = levels[on_scale], counts[on_scale]
-    leans_low = levels[_quantile_indexes(counts, 0.5)] < (2 * levels[0] + levels[-1]) / 3
-    has_rare_top = counts[-1] < _LEAST_TOP * counts.sum()
-    are_counts = leans_low and levels[0] >= 0 and len(levels) > 2 and has_rare_top
-    return not are_counts
-
-
-def _quantile_indexes(counts: np.ndarray, shares: float | list[float]) -> np.ndarray:
-    """Return the index of the level at each quantile in `shares`, given how many ratings each level has."""
-    return counts.cumsum().searchsorted(np.round(np.multiply(shares, counts.sum() - 1)), "right")
-
-
-def scale_range(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """Return the range of the levels that make up the rating scale, with a little over one step to spare.
-
-    It grows outward from the common levels, and stops at a gap of more than one step unless the scale would then be too
-    short. Whatever lies beyond may be an outlier.
-    """
-    first, last = _quantile_indexes(counts, [MOST_OUTLIER_SHARE, 1 - MOST_OUTLIER_SHARE])
-    if len(levels) < 3:
-        return -math.inf, math.inf
-    step = (
-        np.median(np.diff(levels[first : last + 1]))
-        if last > first
-        else np.diff(levels)[max(first - 1, 0) : first + 1].min()  # From the one common level to its nearest neighbour.
-    )
-    gaps = np.diff(levels) > 1.5 * step
-    while first > 0 and (not gaps[first - 1] or levels[last] - levels[first - 1] <= FEWEST_STEPS * step):
-        first -= 1
-    while last < len(gaps) and (not gaps[last] or levels[last + 1] - levels[first] <= FEWEST_STEPS * step):
-        last += 1
-    return float(levels[first] - 1.25 * step), float(levels[last] + 1.25 * step)
+    distinct, counts = np.unique(sample, return_counts=True)
+    if counts[1:-1].max(initial=0) < _POINT_MASS_SHARE * len(sample):
+        return None
+    point_mass = distinct[1 + counts[1:-1].argmax()]
+    shares = np.linspace(0.005, 0.995, MAX_ORDINAL_LEVELS - 1)
+    levels = np.union1d([point_mass], np.quantile(sample[sample != point_mass], shares))
+    for _ in range(_LLOYD_ROUNDS):
+        places = level_indexes(levels, sample).astype(np.int64)
+        counts = np.bincount(places)
+        levels = np.bincount(places, sample)[counts > 0] / counts[counts > 0]
+    return levels

@@ -8,15 +8,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from pmfkit.backends import Latents, Sample
-from pmfkit.errors import PmfkitError
-from pmfkit.likelihoods import tails
-from pmfkit.likelihoods.base import Likelihood, Scores, truncated_means
-from pmfkit.likelihoods.levels import MAX_LEVELS, bins, level_indexes, levels_of, plain_edges
+from pmfkit.likelihoods.base import Likelihood, Rated, Scores
+from pmfkit.likelihoods.levels import bins, level_indexes, plain_edges
+from pmfkit.likelihoods.normal import opened, truncated_means
 from pmfkit.likelihoods.scale import Scale
 
-MAX_ORDINAL_LEVELS = 32
-
-_LLOYD_ROUNDS = 10
 _HINGE_SPREAD = 1.5  # The hinge loss wants a margin of 1 on both sides of a cut, so its cuts start further apart.
 
 
@@ -32,32 +28,8 @@ class Ordinal(Likelihood):
     """The thresholds between the levels, ascending: one row for all users, or one each with the unknown last."""
 
     @classmethod
-    def of(cls, scale: Scale, ratings: np.ndarray, option: str, is_binary: bool = False) -> Self:
-        """Return the likelihood with a level for each distinct rating, and cuts midway between the levels.
-
-        `option` is how the user asked for it, which the error names if there are too many levels or too few.
-        """
-        levels = levels_of(ratings, scale.usual)
-        most = 2 if is_binary else MAX_ORDINAL_LEVELS
-        if levels is None or not 2 <= len(levels) <= most:
-            found = f"over {MAX_LEVELS}" if levels is None else len(levels)
-            needs = "exactly 2" if is_binary else f"from 2 to {most}"
-            raise PmfkitError(f"{option} needs {needs} different ratings, and there are {found}")
-        return cls(scale, levels, scale.standardized(plain_edges(levels)[1:-1])[None])
-
-    @classmethod
-    def binned(cls, scale: Scale, sample: np.ndarray) -> Self:
-        """Return an ordinal likelihood for ratings of many values, most of which lie on the median.
-
-        The levels start at the median and at quantiles of the rest, and are then moved by k-means (Lloyd's method).
-        """
-        point_mass = np.median(sample)
-        shares = np.linspace(0.005, 0.995, MAX_ORDINAL_LEVELS - 1)
-        levels = np.union1d([point_mass], np.quantile(sample[sample != point_mass], shares))
-        for _ in range(_LLOYD_ROUNDS):
-            places = level_indexes(levels, sample).astype(np.int64)
-            counts = np.bincount(places)
-            levels = np.bincount(places, sample)[counts > 0] / counts[counts > 0]
+    def of(cls, scale: Scale, levels: np.ndarray) -> Self:
+        """Return the likelihood with these levels, and cuts midway between them."""
         return cls(scale, levels, scale.standardized(plain_edges(levels)[1:-1])[None])
 
     def targets(self, ratings: np.ndarray) -> np.ndarray:
@@ -92,16 +64,23 @@ class Ordinal(Likelihood):
         return dataclasses.replace(self, cuts=np.sort(np.atleast_2d(parameters).astype(np.float32)))
 
     def latents(self, parameters: np.ndarray, warming: bool) -> Latents:
-        return Latents(parameters, is_ordinal=True)
+        return Latents(cuts=parameters)
 
-    def residuals(self, scores: Scores, ratings: np.ndarray) -> np.ndarray:
+    def residuals(self, scores: Scores, ratings: Rated) -> np.ndarray:
         """Return the mean of each latent, truncated to lie between its rating's two cuts, less the score."""
-        low, high = bins(self.levels, plain_edges(self.levels), ratings)
-        lower, upper = self.normal_scores(scores, np.column_stack([low, high])).T
-        return np.sqrt(scores.variances) * truncated_means(lower, upper)
+        encoded = dataclasses.replace(ratings, values=self.targets(ratings.values))
+        return np.sqrt(scores.variances) * truncated_means(*self.normal_score_ranges(scores, encoded))
 
     def errors(self, scores: Scores, targets: np.ndarray) -> np.ndarray:
-        return (self.moments(scores)[0] - self.levels[targets.astype(np.int64)]) / self.scale.unit
+        return (self.moments(scores)[0] - self.decoded(targets)) / self.scale.unit
+
+    def normal_score_ranges(self, scores: Scores, encoded: Rated) -> tuple[np.ndarray, np.ndarray]:
+        ends = bins(self.levels, plain_edges(self.levels), self.decoded(encoded.values))
+        lower, upper = self.normal_scores(scores, np.column_stack(ends)).T
+        return opened(lower, upper, encoded.bounds)
+
+    def decoded(self, targets: np.ndarray) -> np.ndarray:
+        return self.levels[targets.astype(np.int64)]
 
     @property
     def own_levels(self) -> np.ndarray:
@@ -138,7 +117,7 @@ class Ordinal(Likelihood):
     def _standard_cuts(self, scores: Scores) -> np.ndarray:
         """Return the normal score of each cut under each pair's latent, as (pairs, cuts)."""
         cuts = self.cuts.take(scores.users, axis=0, mode="clip").astype(np.float64)
-        return tails.unstretched((cuts - scores.means[:, None]) / np.sqrt(scores.variances)[:, None], self.kurtosis)
+        return self.calibration.unstretched((cuts - scores.means[:, None]) / np.sqrt(scores.variances)[:, None])
 
     def _shares_below(self, targets: np.ndarray) -> np.ndarray:
         """Return the share of the ratings under each cut, smoothed so that no share is 0 or 1."""

@@ -1,106 +1,117 @@
-"""Which ratings lie far enough from the rest that they might be outliers, such as 999 for 5."""
+"""The one rule for outliers, such as 999 for 5: a few values beyond a wide gap, which nothing foresees.
+
+Gaps are measured on a scale that is linear among ordinary values and logarithmic far from them:
+
+    t = asinh((value − median) / typical distance from the median)
+
+There a long tail, even a Pareto one, thins out exponentially. A gap is *wide* if the tail that leads up to it would
+hardly ever leave one so large. The more values lie beyond it, the wider it must be.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from pmfkit.backends import ITEMS, SIDES, USERS
+from pmfkit.backends.cpu import CpuBackend
+from pmfkit.data.holdout import at_random
+from pmfkit.data.sparse import Sparse
 from pmfkit.io.terminal import counted
-from pmfkit.likelihoods.levels import FEWEST_STEPS, MOST_OUTLIER_SHARE, is_stars, scale_range
 from pmfkit.likelihoods.scale import OPEN, Range, Scale
-from pmfkit.likelihoods.warp import unwarped, warped
 
-_LAPLACE_KURTOSIS = 6.0  # A product of Gaussians has exponential tails, so the model itself can give this much.
-_LAPLACE_REACH = 12.0  # And one rating in 20 million this many standard deviations out.
-_ROUNDS = 20
-
-
-def has_heavy_tails(sample: np.ndarray) -> bool:
-    """Return whether the sample's kurtosis, or its farthest value, is more than exponential tails would give."""
-    deviations = sample - sample.mean()
-    squares = np.square(deviations / (np.abs(deviations).max() or 1))
-    variance = squares.mean()
-    if not variance:
-        return False
-    has_high_kurtosis = np.mean(squares**2) > _LAPLACE_KURTOSIS * variance**2
-    has_far_value = variance * _LAPLACE_REACH**2 < 1  # The largest of the squares is 1.
-    return bool(has_high_kurtosis or has_far_value)
+_MOST_SHARE = 1 / 16  # What more values have in common is data. To set so many real ones aside would cost 3% of RMSE.
+_LEAST_GAP = 1.5  # Among five stars, a lone 10 is then an outlier.
+_GAP_FOR_MANY = 8.0  # This times the root of their share is added to that: a tier at ten times the last is data at 1%.
+_TAIL_GAP = 7.0  # In mean excesses. An exponential tail leaves such a gap once in a thousand times.
+_FEWEST_IN_TAIL = 10
+_FORESEEN = 5.0  # Standard errors, by which the rows and columns of foreseen values stand out.
+_SHRINKAGE = 2  # In ratings. It keeps a short row's level from resting on one of them.
+_SAMPLE = 20_000
 
 
-def suspected(sample: np.ndarray, power: float) -> Range | None:
-    """Return the range outside which ratings may be outliers, or None if none lies outside it, or too many do.
+@dataclass(frozen=True)
+class _Tail:
+    """The values on one side of their median, measured as t. `sign` is 1 for the upper side and −1 for the lower."""
 
-    For stars it is the scale. For other values it is their Gaussian bulk, after the warp at `power`.
+    median: float
+    spread: float
+    sign: int
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        return np.arcsinh(self.sign * (values - np.float64(self.median)) / self.spread)
+
+    def ends(self, values: np.ndarray, most_share: float = _MOST_SHARE) -> list[float]:
+        """Return, from the median outward, each value at which a gap becomes wide. The last is beyond all `values`."""
+        distances = self.distances(values)
+        distances = np.append(0, np.sort(distances[distances > 0]))
+        places = np.arange(len(distances))
+        # The tail that leads up to a place starts so many values before it.
+        length = max(int(_MOST_SHARE * len(values)), min(_FEWEST_IN_TAIL, 1 + len(values) // 8))
+        starts = (places - length).clip(0)
+        totals = distances.cumsum()
+        mean_excesses = (totals - totals[starts]) / (places - starts).clip(1) - distances[starts]
+        counts_beyond = places[::-1]
+        least_gaps = _LEAST_GAP + _GAP_FOR_MANY * np.sqrt((counts_beyond - 1).clip(0) / len(values))
+        reaches = distances + np.maximum(least_gaps, _TAIL_GAP * mean_excesses.clip(0))
+        is_gap = reaches < np.append(distances[1:], np.inf)
+        are_few = counts_beyond <= math.ceil(most_share * len(values))
+        with np.errstate(over="ignore"):
+            ends: list[float] = (self.median + self.sign * self.spread * np.sinh(reaches[is_gap & are_few])).tolist()
+        return ends
+
+
+def _tails(values: np.ndarray) -> list[_Tail]:
+    """Return the lower tail and the upper. Values that are all equal have their own size as their spread."""
+    median = float(np.median(values))
+    distances = np.abs(values[values != median] - median)
+    spread = float(np.median(distances)) if len(distances) else abs(median) or 1.0
+    return [_Tail(median, spread, sign) for sign in (-1, 1)]
+
+
+def usual_range(values: np.ndarray, most_share: float = _MOST_SHARE) -> Range:
+    """Return the range outside which a value is an outlier, judged by the values alone."""
+    low, high = (tail.ends(values, most_share)[0] for tail in _tails(values))
+    return low, high
+
+
+def usual_range_of(matrix: Sparse) -> Range:
+    """Return the range outside which a rating is an outlier.
+
+    A gap does not count if the ratings beyond it are foreseen.
     """
-    if is_stars(sample):
-        usual = scale_range(*np.unique(sample, return_counts=True))
-    elif len(values := warped(sample[sample > 0] if power == 0 else sample, power)) and has_heavy_tails(values):
-        low, high = _gaussian_bulk(values)
-        usual = float(unwarped(np.array(low), power)), float(unwarped(np.array(high), power))
-    else:
-        return None
-    share_outside = np.mean((sample < usual[0]) | (sample > usual[1]))
-    return usual if 0 < share_outside <= MOST_OUTLIER_SHARE else None
+    sample = matrix.values[at_random(len(matrix.values), _SAMPLE, np.random.default_rng(0))].astype(np.float64)
+    # All that lies beyond the sample joins it, or a long tail would seem to have gaps.
+    sample = np.append(sample, matrix.values[Scale(usual=(sample.min(), sample.max())).outliers(matrix.values)])
+    ends = []
+    for tail in _tails(sample):
+        *gaps, last = tail.ends(sample)
+        ends.append(next((end for end in gaps if not _are_foreseen(matrix, tail, end)), last))
+    return ends[0], ends[1]
 
 
-def tail_end(amounts: np.ndarray) -> float:
-    """Return the value above which skewed amounts may be outliers, or infinity if their tail looks natural.
+def _are_foreseen(matrix: Sparse, tail: _Tail, end: float) -> bool:
+    """Return whether the ratings beyond `end` are foreseen: the rest of their rows and columns lean the same way."""
+    beyond = Scale(usual=(OPEN[0], end) if tail.sign > 0 else (end, OPEN[1])).outliers(matrix.values)
+    reach = float(tail.distances(np.array(end)))
+    distances = tail.distances(matrix.values).clip(-reach, reach).astype(np.float32)
+    backend = CpuBackend(matrix.with_just(distances - distances.mean()), 1)
 
-    The largest amounts are modelled as a Pareto tail, whose logs are exponential, with k outliers on top that are as
-    likely in one decade as in another. If the likeliest k is not 0, what lies beyond a lognormal bulk counts too.
-    """
-    amounts = np.sort(amounts[amounts > 0]).astype(np.float64)[::-1]
-    tail = amounts[amounts >= amounts[int(2 * MOST_OUTLIER_SHARE * len(amounts))]]
-    # Ties at a round price include amounts that were rounded up to it, so the tail starts that much further down.
-    start = amounts[len(tail) + np.sum(tail == tail[-1]) // 2 :].max(initial=tail[-1] / 2)
-    logs = np.log(tail) - np.log(start)
-    k = np.arange(1 + int(MOST_OUTLIER_SHARE * len(amounts)))
-    others = len(logs) - k
-    means = logs[::-1].cumsum()[::-1][k] / others
-    log_likelihoods = others * (np.log(others / means) - 1) + k * np.log(k.clip(1) / (1 + logs[0]))
-    if not (count := int(log_likelihoods.argmax())):
-        return math.inf
-    middle_of_gap = math.sqrt(amounts[count - 1]) * math.sqrt(amounts[count])
-    end_of_bulk = (suspected(amounts, 0) or OPEN)[1]
-    return min(middle_of_gap, end_of_bulk)
+    def levels(places: np.ndarray) -> np.ndarray:
+        """Return the mean distance of the other ratings in each rating's row, plus that in its column."""
+        some = backend.sample(places)
+        indexes = {USERS: some.users, ITEMS: some.items}
+        sums = [backend.sums(side)[indexes[side]] - some.values for side in SIDES]
+        counts = [backend.counts(side)[indexes[side]] - 1 + _SHRINKAGE for side in SIDES]
+        return np.divide(sums, counts).sum(axis=0)
+
+    typical = levels(at_random(len(distances), _SAMPLE, np.random.default_rng(0)))
+    return bool((levels(beyond).mean() - typical.mean()) * math.sqrt(len(beyond)) > _FORESEEN * typical.std())
 
 
-def plausible(scale: Scale, ends: Range) -> Range:
-    """Return the range in which a later rating is no outlier: as far beyond the ratings' `ends` as those are apart."""
-    low, high = scale.warped(np.array(ends))
-    reach = max(high - low, FEWEST_STEPS * scale.unit)
-    low, high = unwarped(np.array([low - reach, high + reach]), scale.power)
-    return float(low) if scale.power == 1 else -math.inf, float(high)
-
-
-def _gaussian_bulk(values: np.ndarray) -> Range:
-    """Return the range in which a value is likelier to come from a Gaussian bulk than to be an outlier.
-
-    The Gaussian and the share of outliers are fitted in turns with the range.
-    """
-    distances = np.abs(values - np.median(values))
-    inside = distances <= np.quantile(distances, 1 - MOST_OUTLIER_SHARE)
-    for _ in range(_ROUNDS):
-        center, std = values[inside].mean(), values[inside].std()
-        share = (np.sum(~inside) + 0.5) / len(values)
-        if not std:
-            return -math.inf, math.inf
-        z = np.abs(values - center) / std
-        reach = 4.0
-        for _ in range(3):  # Fixed-point steps to the distance at which the two weighted densities are equal.
-            odds = (1 - share) / share / outlier_density(np.array(reach), z.max())
-            reach = math.sqrt(2 * math.log(odds / math.sqrt(2 * math.pi)))
-        inside = z <= reach
-    return center - reach * std, center + reach * std
-
-
-def outlier_density(distances: np.ndarray, farthest: float) -> np.ndarray:
-    """Return an outlier's density at these distances, on either side. Each decade of distance is equally likely."""
-    return 1 / (2 * (1 + distances) * math.log(10 + farthest))
-
-
-def outlier_note(scale: Scale, ratings: np.ndarray) -> str | None:
+def outlier_note(scale: Scale, ratings: np.ndarray, bounds: np.ndarray | None) -> str | None:
     """Return a message about those of `ratings` that are set aside as outliers, or None if none is."""
-    if not len(found := ratings[scale.outliers(ratings)]):
+    if not len(found := ratings[scale.outliers(ratings, bounds)]):
         return None
     return (
         f"{counted(len(found), 'rating')} as far out as {found[np.abs(found - scale.mean).argmax()]:g} "

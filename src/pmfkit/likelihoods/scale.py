@@ -9,8 +9,10 @@ from typing import Literal
 import numpy as np
 
 from pmfkit import checks
+from pmfkit.data.sparse import Sample, Sparse
 from pmfkit.errors import PmfkitError
-from pmfkit.likelihoods.warp import unwarped, warped
+from pmfkit.likelihoods.replicates import Replicates
+from pmfkit.likelihoods.warp import Warp
 from pmfkit.threads import blocks
 
 Range = tuple[float, float]
@@ -19,6 +21,8 @@ Bounds = Range | Literal["unbounded"] | None
 OPEN: Range = (-math.inf, math.inf)
 FARTHEST = 1000
 """How many units from the centre a later rating may lie. Much further out, half-precision draws overflow."""
+REMOTE = 4.0
+"""How many units from the centre a rating is remote from the rest."""
 
 _BLOCK = 1 << 16
 _HEAVIEST = 1000  # Typical weights. That pins a score to its rating, and more would only cost float32 its digits.
@@ -30,8 +34,7 @@ class Scale:
 
     center: float = 0.0
     unit: float = 1.0
-    power: float = 1.0
-    """The power of the warp: 1 is none, and 0 the log."""
+    warp: Warp = dataclasses.field(default_factory=Warp)
     low: float = -math.inf
     high: float = math.inf
     mean: float = 0.0
@@ -40,6 +43,7 @@ class Scale:
     """Whether the bounds come from the data, so that later ratings may widen them, and not from the user's word."""
     weight: float = 1.0
     """The typical rating's weight, which has the model's own noise level. All weights are divided by it."""
+    replicates: Replicates = dataclasses.field(default_factory=Replicates)
     usual: Range = OPEN
     """A rating beyond this is an outlier, and is set aside."""
     limits: Range = OPEN
@@ -65,18 +69,22 @@ class Scale:
         ends = np.array([(part.min(initial=np.inf), part.max(initial=-np.inf)) for part in self._usual_blocks(ratings)])
         return float(ends[:, 0].min()), float(ends[:, 1].max())
 
-    def is_outlier(self, ratings: np.ndarray) -> np.ndarray:
-        return (ratings < np.float64(self.usual[0])) | (ratings > np.float64(self.usual[1]))
+    def is_outlier(self, ratings: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+        """Return whether each rating is an outlier. One that its bound puts further out, like ">1000", is not."""
+        is_low, is_high = ratings < np.float64(self.usual[0]), ratings > np.float64(self.usual[1])
+        return is_low | is_high if bounds is None else (is_low & (bounds >= 0)) | (is_high & (bounds <= 0))
 
-    def outliers(self, ratings: np.ndarray) -> np.ndarray:
+    def outliers(self, ratings: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
         """Return the positions of the outliers among `ratings`."""
         if not len(ratings) or not self.is_outlier(np.array([ratings.min(), ratings.max()])).any():
             return np.empty(0, np.int64)
         parts = blocks(len(ratings), _BLOCK)
-        return np.concatenate([part.start + np.flatnonzero(self.is_outlier(ratings[part])) for part in parts])
+        places = np.concatenate([part.start + np.flatnonzero(self.is_outlier(ratings[part])) for part in parts])
+        return places if bounds is None else places[self.is_outlier(ratings[places], bounds[places])]
 
-    def covering(self, ratings: np.ndarray) -> Scale:
-        """Return this scale, widened if need be to hold later `ratings`. Bounds that the user gave do not move."""
+    def covering(self, ratings: np.ndarray, bounds: np.ndarray | None) -> Scale:
+        """Return this scale, widened if need be to hold later exact `ratings`. One that the user gave does not move."""
+        ratings = ratings if bounds is None else ratings[bounds == 0]
         if not len(ratings):
             return self
         ends = np.array([ratings.min(), ratings.max()], np.float64)
@@ -101,7 +109,7 @@ class Scale:
     def warped(self, ratings: np.ndarray) -> np.ndarray:
         """Return the ratings in float64, clipped to the `limits` and warped, but not yet standardised."""
         ratings = ratings.astype(np.float64, copy=False)
-        return warped(ratings if self.limits == OPEN else ratings.clip(*self.limits), self.power)
+        return self.warp(ratings if self.limits == OPEN else ratings.clip(*self.limits))
 
     def standardized(self, ratings: np.ndarray) -> np.ndarray:
         """Return the ratings in float32, warped, less the centre and over the unit."""
@@ -113,13 +121,28 @@ class Scale:
 
     def restored(self, standardized: np.ndarray) -> np.ndarray:
         """Return standardised values in the user's units."""
-        return unwarped(self.center + self.unit * standardized.astype(np.float64), self.power)
+        return self.warp.inverse(self.center + self.unit * standardized.astype(np.float64))
 
     def relative(self, weights: np.ndarray | None) -> np.ndarray | None:
         """Return weights in units of the typical one, capped at `_HEAVIEST`."""
         if weights is None:
             return None
         return np.minimum(weights, np.float32(min(_HEAVIEST * self.weight, 3e38))) / np.float32(self.weight)
+
+    def prepared[R: (Sparse, Sample)](self, ratings: R) -> R:
+        """Return the ratings ready to be fitted, with weights that count their replicates too.
+
+        A bound that lies as far out as an outlier is moved in. It then says less, but is still true.
+        """
+        values, weights = ratings.values, self.relative(ratings.weights)
+        if ratings.bounds is not None:
+            is_far = self.is_outlier(values) & ~self.is_outlier(values, ratings.bounds)
+            low, high = self.restored(np.array([-REMOTE, REMOTE])).clip(*self.usual)
+            values = np.where(is_far, values.clip(low, high), values)
+        if ratings.replicates is not None:
+            worths = self.replicates.worths(ratings.replicates)
+            weights = np.minimum(worths if weights is None else weights * worths, np.float32(_HEAVIEST))
+        return dataclasses.replace(ratings, values=values, weights=weights, replicates=None)
 
     def clipped(self, ratings: np.ndarray) -> np.ndarray:
         return np.clip(ratings, self.low, self.high)

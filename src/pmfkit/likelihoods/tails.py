@@ -6,7 +6,6 @@ The shares are learned, so this is plain Gaussian noise, a Student's t or contam
 """
 
 import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,29 +21,33 @@ _NORMAL_SCORES = np.linspace(0, 8, 161)
 _NOISE_SHARES = np.linspace(0, 1, 65) ** 4
 
 
-def log_odds(shares: np.ndarray, distances: np.ndarray, censored: np.ndarray) -> np.ndarray:
+def log_odds(shares: np.ndarray, distances: np.ndarray, sides: np.ndarray | None) -> np.ndarray:
     """Return the unnormalised log probability of each noise width for each rating, as (widths, ratings).
 
-    A rating's noise is `distances` times σ or, where it is `censored`, at least that.
+    A rating's noise is `distances` times σ. Where `sides` is −1 it is at most that, and where it is 1 at least that.
     """
     from scipy.special import log_ndtr
 
     widths = WIDTHS[: len(shares), None]
     odds = -np.square(distances / widths) / 2 - np.log(widths)
-    odds[:, censored] = log_ndtr(-distances[censored] / widths)
+    if sides is not None:
+        censored = sides != 0
+        odds[:, censored] = log_ndtr(-(sides * distances)[censored] / widths)
     return odds + np.log(shares)[:, None]
 
 
-def draw_shares(old: np.ndarray, distances: np.ndarray, censored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def draw_shares(
+    old: np.ndarray, distances: np.ndarray, sides: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
     """Take one Gibbs step: draw each rating's noise width, and return a draw of the widths' shares given those."""
-    chances = width_chances(old, distances, censored)
+    chances = width_chances(old, distances, sides)
     widths = (chances[:-1].cumsum(axis=0) < rng.random(len(distances))).sum(axis=0)
     return rng.dirichlet(PRIOR + np.bincount(widths, minlength=len(PRIOR))).clip(1e-30)
 
 
-def width_chances(shares: np.ndarray, distances: np.ndarray, censored: np.ndarray) -> np.ndarray:
+def width_chances(shares: np.ndarray, distances: np.ndarray, sides: np.ndarray | None) -> np.ndarray:
     """Return the posterior probability of each noise width for each rating, as (widths, ratings)."""
-    odds = log_odds(shares, distances, censored)
+    odds = log_odds(shares, distances, sides)
     odds = np.exp(odds - odds.max(axis=0))
     return odds / odds.sum(axis=0)
 
@@ -66,8 +69,6 @@ class Mixture:
         """Return z, where Φ(z) is the probability of a draw under `values`."""
         from scipy.special import ndtr, ndtri
 
-        if len(self.shares) == 1:
-            return values
         parts = zip(self.shares, WIDTHS, strict=True)
         tails = sum(share * ndtr(-np.abs(values) / np.sqrt(1 + noise * (width**2 - 1))) for share, width in parts)
         return np.copysign(ndtri(tails), values)
@@ -76,8 +77,6 @@ class Mixture:
         """Return the quantiles at Φ(normal_scores), interpolated in a table."""
         from scipy.ndimage import map_coordinates
 
-        if len(self.shares) == 1:
-            return normal_scores
         rows = noise**0.25 * (len(_NOISE_SHARES) - 1)
         columns = np.abs(normal_scores) / _NORMAL_SCORES[1]
         sizes = map_coordinates(self._quantile_table, np.broadcast_arrays(rows, columns), order=1, mode="nearest")
@@ -90,27 +89,3 @@ class Mixture:
         return np.array(
             [np.interp(_NORMAL_SCORES, self.normal_scores(values, noise), values) for noise in _NOISE_SHARES[:, None]]
         )
-
-
-def stretched(normal_scores: np.ndarray, kurtosis: float) -> np.ndarray:
-    """Give normal scores z this excess kurtosis: return sinh(c·z) for a suitable c, scaled to a variance of 1."""
-    c, spread = _stretch(kurtosis)
-    return np.sinh(c * normal_scores) / spread if c else normal_scores
-
-
-def unstretched(values: np.ndarray, kurtosis: float) -> np.ndarray:
-    """Return the normal scores that `stretched` turns into `values`."""
-    c, spread = _stretch(kurtosis)
-    return np.arcsinh(spread * values) / c if c else values
-
-
-def log_slopes(values: np.ndarray, kurtosis: float) -> np.ndarray | float:
-    """Return the log of the derivative of `unstretched` at `values`, which a density needs."""
-    c, spread = _stretch(kurtosis)
-    return math.log(spread / c) - np.log1p(np.square(spread * values)) / 2 if c else 0.0
-
-
-def _stretch(kurtosis: float) -> tuple[float, float]:
-    """Return the c at which sinh(c·z) has this excess kurtosis for a standard normal z, and its standard deviation."""
-    squared = math.log(math.sqrt(2 * kurtosis + 4) - 1) / 2  # The excess is ((exp(2c²) + 1)² − 4)/2.
-    return math.sqrt(squared), math.sqrt(math.expm1(2 * squared) / 2)

@@ -209,7 +209,7 @@ class Listing:
             scanned = Scores(lists.scores + audience.rows.means[users, -1], variances, scores.users)
             columns["score"] = likelihood.moments(scanned)[0]
         if level is None:
-            return {**columns, "prediction": fitted.scale.clipped(likelihood.moments(scores)[0])}
+            return {**columns, "prediction": likelihood.clipped(scores, likelihood.moments(scores)[0])}
         return {**columns, **predict.intervals(fitted, scores, level)}
 
     def _shifts(self, items: np.ndarray) -> np.ndarray:

@@ -13,17 +13,17 @@ import numpy as np
 from pmfkit.backends import ITEMS, USERS, Conditional, Solution
 from pmfkit.backends.cpu import RowSolver, residuals
 from pmfkit.data.sparse import Sparse
-from pmfkit.fitted.conditional import of_the_change, prior_means, row_conditional
+from pmfkit.fitted.conditional import noise_variances, of_the_change, prior_means, row_conditional
 from pmfkit.fitted.state import Fitted
 from pmfkit.inference.posterior import Rows
 from pmfkit.kernels.halves import convert
-from pmfkit.likelihoods.base import Scores
+from pmfkit.likelihoods.base import FEWEST_FAR, Scores
+from pmfkit.likelihoods.scale import REMOTE
 from pmfkit.online.histories import Histories
 from pmfkit.priors.precision_scales import SHAPES, expected_variance
 from pmfkit.ranking import exposure
 
 _ITERATIONS = 7  # The rounds of reweighted least squares, where one solve is not exact.
-_FEWEST_FAR = 3  # A row needs at least this many outliers for them to bear each other out.
 _GAUSSIAN_SHAPE = 1e12  # With this shape, a Student-t prior is a Gaussian one.
 
 
@@ -77,7 +77,26 @@ def visitors(fitted: Fitted, matrix: Sparse, threads: int, vectors: np.ndarray |
     rows = fold_in(fitted, histories, items, np.zeros_like(vectors), vectors, True, threads)
     if (silent := histories.counts == 0).any():
         rows.put(silent, users.take(unknown[silent]))
-    return FoldedIn(rows, vectors)
+    unbounded = fitted.likelihood.unbounded(matrix.values, matrix.row_index, matrix.rows)
+    return FoldedIn(dataclasses.replace(rows, unbounded=unbounded if unbounded.any() else None), vectors)
+
+
+def with_users_folded_in(fitted: Fitted, users: np.ndarray, threads: int) -> Fitted:
+    """Give rows to the `users` whom a fit left out, as if they were visitors. This writes to the fit's own tables."""
+    if not len(users):
+        return fitted
+    matrix, rating_model = fitted.ratings.by_user.take(users), fitted.rating_model
+    matrix = matrix.without(fitted.scale.outliers(matrix.values, matrix.bounds))
+    likelihood = dataclasses.replace(rating_model.likelihood, scale=fitted.scale.covering(matrix.values, matrix.bounds))
+    fitted = fitted.with_parts(rating_model=dataclasses.replace(rating_model, likelihood=likelihood))
+    vectors = None
+    if fitted.parts.exposure is not None:
+        vectors = exposure.folded_in(fitted.exposure, fitted.counts[ITEMS], fitted.interactions(matrix), threads)
+        fitted.exposure.vectors[USERS][users] = vectors
+    rows = visitors(fitted, matrix, threads, vectors).rows
+    # Their ratings would outweigh all others in a later update of an item, if they had as little noise as it seems.
+    rating_model.rows[USERS].put(users, dataclasses.replace(rows, noise=rows.noise.clip(1)))
+    return fitted
 
 
 def _start(
@@ -133,18 +152,19 @@ def _correction(
     owners = pending.row_index
     users = histories.rows[owners] if histories.side == USERS else columns[pending.indexes]
     precisions = np.take(of_rows.row_weights, owners) * np.take(of_rows.other_weights, pending.indexes)
-    variances = 1 / precisions if others.draws.size else np.ones(len(users))
+    variances = noise_variances(fitted, precisions)
 
     def scores_of(rows: np.ndarray) -> Scores:
         return Scores(-residuals(zeros, rows, of_rows.others, threads), variances, users)
 
     at_start = scores_of(start)
-    targets[places] = likelihood.residuals(at_start, pending.values)
-    for _ in range(0 if likelihood.is_linear and not is_far.any() else _ITERATIONS):
+    targets[places] = likelihood.residuals(at_start, pending)
+    is_exact = likelihood.is_linear and pending.bounds is None and not is_far.any()
+    for _ in range(0 if is_exact else _ITERATIONS):
         change = solver.solve(conditional).rows[0]
         scores = scores_of(start + change)
-        targets[places] = scores.means - at_start.means + likelihood.residuals(scores, pending.values)
-        weights[places] = given_weights[places] * likelihood.weights(scores, pending.values)
+        targets[places] = scores.means - at_start.means + likelihood.residuals(scores, pending)
+        weights[places] = given_weights[places] * likelihood.weights(scores, pending)
         scales = _precision_scales(fitted, histories, is_far, change - shifts)
         conditional = dataclasses.replace(conditional, prior_weights=scales)
     return solver.solve(dataclasses.replace(conditional, draws=draws))
@@ -164,14 +184,17 @@ def _nonnegative(fitted: Fitted, histories: Histories, others: Rows, rows: np.nd
 def _without_outliers(fitted: Fitted, histories: Histories) -> tuple[Sparse, np.ndarray]:
     """Return the rows' ratings with no weight on the outliers, and a mask of the rows that are far.
 
-    A row is far if at least half of its ratings are outliers. Those bear each other out, and so keep their weight.
+    A row is far if at least half of its ratings are strange: outliers, remote, or past the ends of the scale. Those
+    bear each other out, and so keep their weight.
     """
-    matrix = fitted.relative(histories.compacted[1])
+    matrix = fitted.scale.prepared(histories.compacted[1])
     is_outlier = fitted.scale.is_outlier(matrix.values)
-    if not is_outlier.any():
+    is_remote = np.abs(fitted.scale.standardized(matrix.values)) >= REMOTE
+    is_strange = is_outlier | is_remote | fitted.likelihood.past_the_ends(matrix.values).any(axis=0)
+    if not is_strange.any():
         return matrix, np.zeros(matrix.rows, bool)
-    outlier_counts = np.bincount(matrix.row_index[is_outlier], minlength=matrix.rows)
-    is_far = outlier_counts >= np.maximum(_FEWEST_FAR, histories.counts / 2)
+    strange_counts = np.bincount(matrix.row_index[is_strange], minlength=matrix.rows)
+    is_far = strange_counts >= np.maximum(FEWEST_FAR, histories.counts / 2)
     is_outlier &= ~is_far[matrix.row_index]
     values = np.where(is_outlier, fitted.scale.mean, matrix.values)
     weights = np.where(is_outlier, 0, 1 if matrix.weights is None else matrix.weights).astype(np.float32)

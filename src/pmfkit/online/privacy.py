@@ -64,7 +64,7 @@ def item_side(fitted: Fitted, threads: int) -> Fitted:
     bare = reindexed(shared, shared.ratings.of_users(slice(0, 0)))
     verdict = Convergence.of(fitted.training).problem  # It outlives the trace, whose scores are of single users.
     training = dataclasses.replace(fitted.training, convergence_problem=verdict, trace=None, updates=())
-    return Fitted(bare.ratings, _for_visitors(bare.parts), training, census)
+    return Fitted(bare.ratings, _for_visitors(bare.parts, fitted.ratings.values), training, census)
 
 
 def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
@@ -84,21 +84,28 @@ def _widely_shared(fitted: Fitted, threads: int) -> Fitted:
     return common.with_parts(exposure=vectors)
 
 
-def _for_visitors(parts: Parts) -> Parts:
+def _for_visitors(parts: Parts, values: np.ndarray) -> Parts:
     """Return `parts` without what only an update reads, and without any one rating's value or time."""
     ranker = parts.ranker
     if ranker and ranker.trend:  # A visitor comes after every tick of its clock, and so needs none of them.
         ranker = dataclasses.replace(ranker, trend=dataclasses.replace(ranker.trend, clock=np.zeros(1, int)))
-    rating_model = parts.rating_model and _blurred(parts.rating_model)
+    rating_model = parts.rating_model and _blurred(parts.rating_model, values)
     return dataclasses.replace(parts, rating_model=rating_model, ranker=ranker, attributes=(None, None))
 
 
-def _blurred(whole: RatingModel) -> RatingModel:
+def _blurred(whole: RatingModel, values: np.ndarray) -> RatingModel:
     """Return `whole` without the numbers from which one item's vector, one time or one rating could be worked out."""
     maps, scale = whole.feature_maps, whole.likelihood.scale
     if maps:  # The items' centre is a sum over all of them too.
         maps = maps[USERS], dataclasses.replace(maps[ITEMS], center=np.zeros_like(maps[ITEMS].center))
     of_users, of_items = (drift and dataclasses.replace(drift, trend=NO_TREND) for drift in whole.drifts)
+    if scale.observed:  # An end of the scale that few of the `values` share is one user's rating.
+        ends = scale.low, scale.high
+        low, high = (
+            end if np.sum(values == end) >= FEWEST_USERS else rounded
+            for end, rounded in zip(ends, _rounded_outward(ends, OPEN), strict=True)
+        )
+        scale = dataclasses.replace(scale, low=low, high=high)
     scale = dataclasses.replace(
         scale, usual=_rounded_outward(scale.usual, OPEN), limits=_rounded_outward(scale.limits, (scale.low, scale.high))
     )

@@ -55,7 +55,7 @@ def _folded(old: Fitted, newer: Ratings, tables: FeatureTables, threads: int) ->
     rating_model, exposure_model = base.parts.rating_model, base.parts.exposure
     if rating_model:  # `base` keeps the rows as they were, and these copies move.
         users, items = (Rows(own.means.copy(), own.draws, own.noise.copy()) for own in rating_model.rows)
-        likelihood = _covering(rating_model.likelihood, newer.values)
+        likelihood = _covering(rating_model.likelihood, newer)
         rating_model = dataclasses.replace(rating_model, rows=(users, items), likelihood=likelihood)
     vectors = base.vectors_so_far(USERS).copy(), base.vectors_so_far(ITEMS).copy()
     jobs = _jobs(older, base, newer, threads)
@@ -122,16 +122,16 @@ def _overruled(merged: Ratings, newer: Ratings) -> int:
     return int(((merged.values[places] != newer.values) | (kept_bounds != new_bounds)).sum())
 
 
-def _covering(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
-    """Return the likelihood with its scale widened to hold `values`. Warn if it widens, or if any are outliers."""
+def _covering(likelihood: Likelihood, newer: Ratings) -> Likelihood:
+    """Return the likelihood with its scale widened to hold `newer`. Warn if it widens, or if any are outliers."""
     old = likelihood.scale
-    scale = old.covering(values)
+    scale = old.covering(newer.values, newer.bounds)
     if scale != old:
         warn(
             f"the new ratings widen the scale from {old.low:g} to {old.high:g}: "
             f"it is now {scale.low:g} to {scale.high:g}"
         )
-    if note := outlier_note(scale, values):
+    if note := outlier_note(scale, newer.values, newer.bounds):
         warn(note)
     return dataclasses.replace(likelihood, scale=scale)
 

@@ -26,9 +26,11 @@ def warm_start(old: Fitted, ratings: Ratings, method: Method, likelihood: Likeli
     rank = old_rank if method.rank is None else method.rank
     if old_rank > rank and getattr(method, "prior", None) != "nuclear":  # That one grows its rank.
         raise PmfkitError(f"the model to start from has rank {old_rank}: the method's rank cannot be less")
-    if (old.scale.power, old.likelihood.latent) != (likelihood.scale.power, likelihood.latent):
+    power = likelihood.scale.warp.power
+    if (old.scale.warp.power, old.likelihood.latent) != (power, likelihood.latent):
         return None
-    ratio = 1.0 if old.likelihood.latent else old.scale.unit / likelihood.scale.unit
+    # Warps with different origins have different units, but both give the values a spread of 1.
+    ratio = 1.0 if likelihood.latent or power != 1 else old.scale.unit / likelihood.scale.unit
     tables = []
     for side, ids in zip(SIDES, (ratings.users, ratings.items), strict=True):
         rows = old.rating_model.rows[side]

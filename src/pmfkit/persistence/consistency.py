@@ -47,7 +47,7 @@ def _check_which_parts_exist(model: ModelFile, sizes: Sizes) -> None:
 
 
 def _check_scale(scale: Scale) -> None:
-    ranges_ascend = all(low < high for low, high in (scale.usual, scale.limits))
+    ranges_ascend = all(low < high for low, high in (scale.usual, scale.limits, scale.warp.curved))
     require(scale.low <= scale.high and ranges_ascend, "a range of the scale ends before it starts")
 
 

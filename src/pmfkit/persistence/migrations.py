@@ -87,10 +87,25 @@ def _from_3(tree: Tree) -> Tree:
     if tree["census"]:
         tree["census"]["users"] = posterior["relevance"]["users"]
     tree["training"]["updates"] = []
+    _one_family(posterior["likelihood"])
     tree["parts"] = _parts(posterior)
     if tree["census"] and tree["parts"]["rating_model"] is None:
         tree["census"]["user_mean_squares"] = None
     return tree
+
+
+def _one_family(likelihood: Tree) -> None:
+    """The plain Gaussian was a kind of its own. A warp was a curve from its origin at zero, all the way up."""
+    if likelihood["kind"] == "gaussian":
+        likelihood |= {"kind": "continuous", "piles": [-math.inf, math.inf], "censored": False}
+        likelihood["noise_shares"] = np.ones(1)
+    if likelihood["kind"] == "continuous":
+        likelihood["jitter"] = 0.0
+    scale = likelihood["scale"]
+    scale["warp"] = {"power": scale.pop("power"), "origin": 0.0, "sign": 1, "curved": [0.0, math.inf]}
+    scale["replicates"] = {"correlation": 0.0, "averaged_variance": 0.0}
+    corrections = {"kurtosis": likelihood.pop("kurtosis"), "smearing": likelihood.pop("smearing", 1.0)}
+    likelihood["calibration"] = {"spread": 1.0, "width": 1.0, "widest": math.inf, **corrections}
 
 
 def _parts(posterior: Tree) -> Tree:

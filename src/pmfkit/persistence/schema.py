@@ -20,10 +20,13 @@ from numpy import ndarray
 from pmfkit.data.sparse import Sparse
 from pmfkit.inference.options import ALS, SGD, Gibbs, Implicit
 from pmfkit.inference.posterior import Axes, Census, Certificate, Parts, RatingModel, Rows, Spreads, Step, Training
+from pmfkit.likelihoods.calibration import Calibration
 from pmfkit.likelihoods.continuous import Continuous
-from pmfkit.likelihoods.gaussian import Gaussian, Logistic
+from pmfkit.likelihoods.logistic import Logistic
 from pmfkit.likelihoods.ordinal import Hinge, Ordinal
+from pmfkit.likelihoods.replicates import Replicates
 from pmfkit.likelihoods.scale import Scale
+from pmfkit.likelihoods.warp import Warp
 from pmfkit.persistence.arrays import (
     NOT_EMPTY,
     NOT_NEGATIVE,
@@ -117,28 +120,51 @@ class CensusRecord(Record):
 # The likelihoods
 
 
+class WarpRecord(Record):
+    stands_for = Warp
+
+    power: Annotated[float, Meta(ge=0, le=1)]
+    origin: Finite
+    sign: Literal[-1, 1]
+    curved: tuple[NotNegative, Annotated[float, Meta(gt=0)]]
+
+
+class ReplicatesRecord(Record):
+    stands_for = Replicates
+
+    correlation: Annotated[float, Meta(ge=0, le=1)]
+    averaged_variance: NotNegative
+
+
 class ScaleRecord(Record):
     stands_for = Scale
 
     center: Finite
     unit: Positive
-    power: Annotated[float, Meta(ge=0, le=1)]
+    warp: WarpRecord
     low: float
     high: float
     mean: Finite
     observed: bool
     weight: Positive = field(name="typical_weight")
+    replicates: ReplicatesRecord
     usual: tuple[float, float]
     limits: tuple[float, float]
 
 
+class CalibrationRecord(Record):
+    stands_for = Calibration
+
+    spread: Positive
+    width: Positive
+    kurtosis: NotNegative
+    smearing: Positive
+    widest: Annotated[float, Meta(gt=0)]
+
+
 class LikelihoodRecord(Record, tag_field="kind"):
     scale: ScaleRecord
-    kurtosis: NotNegative
-
-
-class GaussianRecord(LikelihoodRecord, tag="gaussian"):
-    stands_for = Gaussian
+    calibration: CalibrationRecord
 
 
 class ContinuousRecord(LikelihoodRecord, tag="continuous"):
@@ -149,7 +175,7 @@ class ContinuousRecord(LikelihoodRecord, tag="continuous"):
     point_masses: tuple[float, float] = field(name="piles")
     censored: bool
     shares: Annotated[ndarray, Array("float64", "noise widths", rule=POSITIVE)] = field(name="noise_shares")
-    smearing: Positive
+    jitter: NotNegative
 
 
 class LogisticRecord(LikelihoodRecord, tag="logistic"):
@@ -249,7 +275,7 @@ class RatingModelRecord(Record):
     priors: Sides[RowPriorRecord]
     noise_variance: Positive
     spreads: SpreadsRecord
-    likelihood: GaussianRecord | ContinuousRecord | LogisticRecord | OrdinalRecord | HingeRecord
+    likelihood: ContinuousRecord | LogisticRecord | OrdinalRecord | HingeRecord
     feature_maps: Sides[FeatureMapRecord] | None
     drifts: Sides[DriftRecord | None]
     certificate: CertificateRecord | None

@@ -44,7 +44,7 @@ def ratings(
         for place in range(first, n, stored):
             scores = known.given(chain.step(rng) + shifts + next(deviations))
             out[place] = likelihood.draws(scores, 1, rng)[:, 0] if noise else likelihood.moments(scores)[0]
-    return fitted.scale.clipped(out)
+    return likelihood.clipped(known, out)
 
 
 class _Chain:

@@ -15,7 +15,7 @@ from pmfkit.backends import ITEMS, USERS
 from pmfkit.data.ids import taken
 from pmfkit.data.sparse import Sparse
 from pmfkit.fitted import predict
-from pmfkit.fitted.conditional import prior_means, row_conditional
+from pmfkit.fitted.conditional import noise_variances, prior_means, row_conditional
 from pmfkit.fitted.lookup import Asked
 from pmfkit.fitted.state import Fitted
 from pmfkit.inference.posterior import Rows
@@ -78,17 +78,17 @@ def _effects(fitted: Fitted, subject: Subject, targets: np.ndarray) -> np.ndarra
         fitted, USERS, noise=rows.noise[[row]], counts=np.diff(rated.offsets), others=items, columns=rated.indexes
     )
     weights = np.multiply(conditional.row_weights, conditional.other_weights, dtype=np.float64)
-    variances = 1 / weights if items.draws.size else np.ones(len(weights))
+    variances = noise_variances(fitted, weights)
     own = scores(rated.indexes)
     own = Scores(own.means, variances, own.users)
     rated_design = design(rated.indexes)
     is_outlier = fitted.scale.is_outlier(rated.values)
-    values = np.where(is_outlier, fitted.scale.mean, rated.values)
-    weights *= likelihood.weights(own, values) * ~is_outlier
-    if (given := fitted.scale.relative(rated.weights)) is not None:
+    usual = dataclasses.replace(rated, values=np.where(is_outlier, fitted.scale.mean, rated.values))
+    weights *= likelihood.weights(own, usual) * ~is_outlier
+    if (given := fitted.scale.prepared(rated).weights) is not None:
         weights *= given
     prior_mean = prior_means(fitted, USERS, np.array([subject.index]), rated, subject.vectors)[0]
-    prior_residuals = likelihood.residuals(own, values) + rated_design @ (rows.means[row] - prior_mean)[:size]
+    prior_residuals = likelihood.residuals(own, usual) + rated_design @ (rows.means[row] - prior_mean)[:size]
     precision = conditional.precision + rated_design.T * weights @ rated_design
     score_effects = design(targets) @ np.linalg.solve(precision, rated_design.T) * weights * prior_residuals
     return score_effects * _slopes(likelihood, scores(targets))[:, None]

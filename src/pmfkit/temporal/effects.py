@@ -126,7 +126,8 @@ class TimeEffects:
 
             with serial_blas():
                 run(add, [asked[part] for part in self.parts(side, indexes[side][asked])], thread_count(None))
-        return Scores(means, variances.astype(np.float32), users, noise.astype(np.float32))
+        variances, noise = variances.astype(np.float32), noise.astype(np.float32)
+        return dataclasses.replace(now, means=means, variances=variances, noise=noise)
 
     def deviations(
         self, users: np.ndarray, items: np.ndarray, times: np.ndarray | None, rng: np.random.Generator
@@ -190,7 +191,7 @@ class Events:
         self.rows = np.unique(asked if rows is None else rows)
         self._asked = self.rows.searchsorted(asked)
         self.ratings, rated_times = effects.history(side, self.rows)
-        self.columns, self._matrix = self._fitted.relative(self.ratings).compacted()
+        self.columns, self._matrix = self._fitted.scale.prepared(self.ratings).compacted()
         owners = self._matrix.row_index
         self.count = len(rated_times)
         self._users = self.rows[owners] if side == USERS else self.ratings.indexes
@@ -224,8 +225,8 @@ class Events:
                 change = refit(terms[:count])
             row_scores = -residuals(zeros, rows + change, table, 1)  # A residual from zero is the score, negated.
             scores = Scores(terms[:count] + row_scores, noise * scales[:count] ** 2 / self.weights, self._users)
-            targets = (terms - common)[:count] + likelihood.residuals(scores, self.ratings.values)
-            weights = self._padded(likelihood.weights(scores, self.ratings.values))
+            targets = (terms - common)[:count] + likelihood.residuals(scores, self.ratings)
+            weights = self._padded(likelihood.weights(scores, self.ratings))
             found = self.timeline.smoothed(
                 drift.spans, drift.variances, self._padded(targets / scales[:count]), weights, centered=others is None
             )[0]

@@ -82,7 +82,7 @@ def _trend(effects: TimeEffects) -> np.ndarray:
     users = sample.row_index
     noise = np.full(len(places), fitted.rating_model.noise_variance)
     scores = Scores(timeless_scores(fitted, users, sample.indexes), noise, users)
-    left = fitted.likelihood.residuals(scores, sample.values)
+    left = fitted.likelihood.residuals(scores, sample)
     edges = np.quantile(times, np.arange(1, periods) / periods, method="nearest")
     _, own, counts = np.unique(edges.searchsorted(times), return_inverse=True, return_counts=True)
     means = np.bincount(own, left - left.mean()) / counts

@@ -9,6 +9,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, SIDES, USERS, Sample
 from pmfkit.inference import spectrum
+from pmfkit.inference.calibration import smeared
 from pmfkit.inference.gibbs.averaging import Average, rotation
 from pmfkit.inference.gibbs.sampler import Chain
 from pmfkit.inference.options import Gibbs
@@ -23,8 +24,7 @@ from pmfkit.priors.row_prior import RowPrior
 from pmfkit.ranking.exposure import Exposure
 from pmfkit.threads import blocks, run
 
-_SPECTRUM_DRAWS, _CALIBRATION_DRAWS = 4, 16
-_KURTOSIS_PAIRS = 1000
+_SPECTRUM_DRAWS, _SMEARING_DRAWS = 4, 16
 
 
 def draws_kept(rows: int) -> int:
@@ -125,43 +125,21 @@ class Result:
         return Rows(means, draws, noise.astype(np.float32))
 
     def _fitted_likelihood(self, users: Rows, items: Rows) -> Likelihood:
-        """The likelihood with its parameters' posterior mean, calibrated on a sample of the ratings if it needs it."""
+        """The likelihood with its parameters' posterior mean, and with predictions that add up to the ratings' total.
+
+        That total is known far better from the training ratings than from a few held-out ones.
+        """
         likelihood = self._likelihood.with_parameters(self._average.parameters / self._average.sweeps)
-        likelihood = dataclasses.replace(likelihood, kurtosis=self._kurtosis(users, items))
         if likelihood.is_linear or likelihood.latent:
             return likelihood
         # At rated pairs only the draws will do: their low-rank mean lacks what each of them fitted by chance.
         sample = self._sample
-        drawn = np.array([sample.scores(rows) for rows in self._some_draws(_CALIBRATION_DRAWS)])
+        drawn = np.array([sample.scores(rows) for rows in self._some_draws(_SMEARING_DRAWS)])
+        # The noise is that of a prediction, which is for one measurement, whatever a rating's weight.
         noise = self._level * users.noise[sample.users] * items.noise[sample.items]
-        if sample.weights is not None:
-            noise = noise / sample.weights
-        scores = Scores(drawn.mean(axis=0), drawn.var(axis=0) + noise, sample.users, noise)
-        return likelihood.calibrated(scores, sample.values)
+        return smeared(likelihood, Scores(drawn.mean(axis=0), drawn.var(axis=0) + noise, sample.users, noise), sample)
 
     def _some_draws(self, most: int) -> Iterator[list[np.ndarray]]:
         """Both sides' rows in up to `most` of the kept draws, evenly spaced."""
         draws = self._average.draws
         return (draw.in_float32() for draw in draws[:: math.ceil(len(draws) / most)])
-
-    def _kurtosis(self, users: Rows, items: Rows) -> float:
-        """The excess kurtosis of a prediction's error, at pairs like those that will be asked about.
-
-        It has two sources, whose fourth cumulants add: the score is uncertain, and so is the noise's variance.
-        """
-        places = np.random.default_rng(0).integers(len(self._sample.values), size=(2, _KURTOSIS_PAIRS))
-        user, item = self._sample.users[places[USERS]], self._sample.items[places[ITEMS]]
-        u, v = convert(users.draws[user]), convert(items.draws[item])
-        scores = (np.einsum("pkd,pkd->pd", u[:, :-1], v[:, :-1]) + u[:, -1] + v[:, -1]).astype(np.float64)
-        squares = np.square(scores - scores.mean(axis=1, keepdims=True))
-        variances = squares.mean(axis=1)
-        fourth_moments = np.square(squares).mean(axis=1) * (self._draws + 1) / (self._draws - 1)
-        score_cumulants = fourth_moments - 3 * variances**2
-
-        # If a precision scale is Gamma(a), the variance of its inverse is that inverse's squared mean over a − 2.
-        noise = self._level * users.noise[user] * items.noise[item]
-        user_shapes = (self._noise_shape(USERS) or np.inf) + self._counts[USERS][user] / 2
-        item_shapes = (self._noise_shape(ITEMS) or np.inf) + self._counts[ITEMS][item] / 2
-        relative_variances = (1 + 1 / (user_shapes - 2)) * (1 + 1 / (item_shapes - 2)) - 1
-        noise_cumulants = 3 * noise**2 * relative_variances
-        return max(float(np.mean((score_cumulants + noise_cumulants) / (variances + noise) ** 2)), 0.0)

@@ -23,6 +23,7 @@ from pmfkit.ranking import exposure
 _BLOCK = 10  # Sweeps between two decisions about burn-in, the rank and stopping.
 _FEWEST_KEPT = 30  # Sweeps after burn-in. Fewer would hide the slowest changes, which are in the priors.
 _MOST_SWEEPS = 1000
+_POOLED_CHAINS, _RATINGS_IN_ALL_CHAINS = 3, 100_000
 _SAMPLE = 30_000  # Ratings from which the likelihood's parameters and the unknown rows are learned.
 
 
@@ -83,6 +84,9 @@ class GibbsRun:
         self._priors = [choose_prior(method, task, self._exposure, side) for side in SIDES]
 
         rng, ratings = np.random.default_rng([task.seed, 1]), int(self._counts[0].sum())
+        # A chain stays near one mode. With few ratings the modes differ, and more chains help where more sweeps do not.
+        may_pool = task.may_pool_chains and method.sweeps is None and task.start is None
+        self._chains = max(method.chains, min(_RATINGS_IN_ALL_CHAINS // ratings, _POOLED_CHAINS) if may_pool else 1)
         self._probe = Probe(self._counts, rng)
         self._sample = backend.sample(at_random(ratings, _SAMPLE, rng))
         row_noise = method.user_noise, method.item_noise
@@ -102,7 +106,7 @@ class GibbsRun:
         They take nothing from the chains of a lower rank, since dimensions that join late never catch up.
         """
         method, start = self._method, self._task.start
-        chains = [self._sampler.start(rank, method.biases, rng) for _ in range(method.chains)]
+        chains = [self._sampler.start(rank, method.biases, rng) for _ in range(self._chains)]
         if start is not None:
             for chain in chains:
                 rows = start.over(chain.rows)
@@ -124,8 +128,9 @@ class GibbsRun:
             state.noise_before = noise
         else:
             state.noise_sum += noise
-            scores = [self._probe.scores(chain.rows, TRACED_PAIRS) for chain in state.chains]
-            state.trace.add_sweep(np.column_stack([np.sqrt(noises), scores]))
+            traced = state.chains[: self._method.chains]
+            scores = [self._probe.scores(chain.rows, TRACED_PAIRS) for chain in traced]
+            state.trace.add_sweep(np.column_stack([np.sqrt(noises[: len(traced)]), scores]))
             if state.averages[0].block_sweeps == _BLOCK or state.sweep == self._limit:
                 self._end_block(rng)
         state = self.state  # It is a new one if the rank has grown.

@@ -88,7 +88,8 @@ class Sampler:
     def start(self, rank: int, biases: bool, rng: np.random.Generator) -> Chain:
         """A new chain, with small random factors."""
         # Censoring hides how far the scores spread, and a prior that starts too narrow can lock them at zero.
-        precision = _START_PRECISION * self._likelihood.share_seen(self._sample.values)
+        censored = 0 if self._sample.bounds is None else np.count_nonzero(self._sample.bounds)
+        precision = _START_PRECISION * (1 - censored / (len(self._sample.values) + 1))
         sides = []
         for prior, counts in zip(self._priors, self._counts, strict=True):
             rows = _START_SPREAD * rng.standard_normal((len(counts), rank + 1), np.float32)

@@ -1,12 +1,17 @@
-"""A few sweeps of the sampler, which are enough to compare likelihoods on held-out ratings."""
+"""Fits that only predict held-out ratings: a few sweeps to compare likelihoods, and a whole run to calibrate one."""
+
+import dataclasses
 
 import numpy as np
 
 from pmfkit.backends import USERS, Sample
 from pmfkit.data.holdout import at_random
 from pmfkit.inference.gibbs.prior_choice import featureless_priors
+from pmfkit.inference.gibbs.run import GibbsRun
 from pmfkit.inference.gibbs.sampler import Chain, Sampler
+from pmfkit.inference.options import Gibbs
 from pmfkit.inference.run import Task
+from pmfkit.kernels import pairs
 from pmfkit.likelihoods.base import Likelihood, Scores
 
 _BLOCK = 7  # Sweeps of burn-in between two looks at the noise.
@@ -36,6 +41,23 @@ def short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]:
     table = np.array(drawn, np.float64)
     scores = Scores(table.mean(axis=0), noise + table.var(axis=0, ddof=1), held.users, noise)
     return likelihood.with_parameters(chain.parameters), scores
+
+
+def full_fit(task: Task, held: Sample, method: Gibbs) -> tuple[Likelihood, Scores]:
+    """Do as `short_fit` does, but by `method` itself, which stops as soon as it settles."""
+    if not method.is_brief:
+        method = dataclasses.replace(method, sweeps=None, burn_in=None)
+    run = GibbsRun(dataclasses.replace(method, chains=1), task)
+    while not run.state.finished:
+        run.step()
+    model = run.result().rating_model
+    assert model is not None
+    users, items = model.rows
+    variances = np.empty(len(held.values), np.float32)
+    pairs.variances(users.bits, items.bits, users.draws.shape[2], held.users, held.items, variances)
+    noise = model.noise_variance * users.noise[held.users] * items.noise[held.items]
+    noise /= 1 if held.weights is None else held.weights
+    return model.likelihood, Scores(held.scores([users.means, items.means]), variances + noise, held.users, noise)
 
 
 def _burn_in(sampler: Sampler, chain: Chain, rng: np.random.Generator) -> None:

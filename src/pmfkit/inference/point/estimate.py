@@ -7,6 +7,7 @@ import numpy as np
 
 from pmfkit.backends import ITEMS, USERS
 from pmfkit.inference import spectrum
+from pmfkit.inference.calibration import calibrated, smeared
 from pmfkit.inference.options import ALS
 from pmfkit.inference.point.state import Plan, PointState
 from pmfkit.inference.posterior import Parts, RatingModel, Rows, Spreads
@@ -30,13 +31,15 @@ def estimate(plan: Plan, state: PointState, counts: list[np.ndarray], threads: i
     items, item_prior = _side(plan, state, ITEMS, counts[ITEMS])
     if state.held_out_scores is not None:
         scores = plan.validation.scores(state.held_out_scores, calibration)
-        likelihood = likelihood.calibrated(scores, plan.validation.held_out.values)
-    noise = math.sqrt(state.strengths.noise if method.noise_std else calibration.typical)
+        held_out = plan.validation.held_out
+        likelihood = smeared(calibrated(likelihood, scores, held_out), scores, held_out)
+    averaged = likelihood.scale.replicates.averaged_variance  # An interval is for one measurement, not for a mean.
+    noise = math.sqrt(state.strengths.noise if method.noise_std else calibration.typical + averaged)
     spreads = _spreads(state, counts, noise, method.biases, threads)
     rating_model = RatingModel(
         (users, items),
         (user_prior, item_prior),
-        calibration.variance,
+        calibration.variance + averaged,
         spreads,
         likelihood,
         certificate=state.certificate,
