@@ -57,11 +57,12 @@ FLIGHTS = [
 ]
 """Summaries of the flights from New York in 2013: two keys, a column, and how its values are combined."""
 
+BY_HAND = {"censoring": False, "heavy_tails": False, "sweeps": 150}
 SIMPLE = {
-    "biases": Gibbs(rank=0, warp=1, censoring=False, heavy_tails=False),
-    "plain": Gibbs(warp=1, censoring=False, heavy_tails=False),
-    "root": Gibbs(warp=0.5, censoring=False, heavy_tails=False),
-    "log": Gibbs(warp=0, censoring=False, heavy_tails=False),
+    "biases": Gibbs(rank=0, warp=1, **BY_HAND),
+    "plain": Gibbs(warp=1, **BY_HAND),
+    "root": Gibbs(warp=0.5, **BY_HAND),
+    "log": Gibbs(warp=0, **BY_HAND),
 }
 FOLDS, FOLDS_RUN = 5, 2
 TIED_SHARE = 0.2  # If one value has more of the cells than this, an interval may hold more than its share.

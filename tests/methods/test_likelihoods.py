@@ -173,10 +173,11 @@ def test_amounts_that_are_all_noise_are_predicted_by_their_mean(seed):
 
 
 @pytest.mark.parametrize("name", ["lognormal", "zeros"])
-def test_visitors_and_updates_follow_the_learned_likelihood(name):
+def test_visitors_and_updates_follow_the_likelihood(name):
     train, test = shaped(AMOUNTS[name][0])
     late = pl.col("user") % 10 == 0
-    whole, model = (quietly(pmfkit.fit, part, GIBBS) for part in (train, train.filter(~late)))
+    method = Gibbs(rank=8, sweeps=60, heavy_tails=True, censoring=True, warp=0 if name == "lognormal" else 1)
+    whole, model = (quietly(pmfkit.fit, part, method) for part in (train, train.filter(~late)))
     test, updated = test.filter(late), model.update(train.filter(late))
     # One large amount would be most of a squared error.
     after, refit = (
@@ -322,7 +323,7 @@ def test_moments_quantiles_chances_and_densities_are_of_one_distribution(name):
 def test_columns_in_different_units_are_sent_to_complete():
     table = (5 + np.random.default_rng(0).standard_normal((200, 5))) * [1, 0.01, 3, 500, 20]
     with pytest.warns(PmfkitWarning, match=r"different units.*pmfkit\.complete"):
-        pmfkit.fit(table, GIBBS)
+        pmfkit.fit(table, Gibbs(rank=2, sweeps=100, warp=1, heavy_tails=False))
 
 
 ODD_VALUES = {

@@ -17,6 +17,7 @@ _CHANCE = 1.5  # So many standard errors of a correction are put down to chance.
 _LEAST_SCORE = 1e-3
 _KURTOSES = np.append(0, np.geomspace(0.05, 30, 40))
 _FEWEST = 20
+_GAUSSIAN_KURTOSIS, _GAUSSIAN_SPREAD = 1.0, 1.25  # A short fit's own errors account for up to so much.
 _SMEARINGS = (0.25, 1.0, 1.4, 2.0)  # The predictions' total is computed at these, and interpolated between them.
 _SMEARING_SPREAD = 0.5  # The prior standard deviation of the smearing's logarithm.
 _TOLERANCE = 0.005  # The share by which the predictions' total may be off without its mattering.
@@ -30,6 +31,13 @@ def calibrated[L: Likelihood](likelihood: L, scores: Scores, held_out: Sample) -
     normal_scores = _normal_scores(likelihood, scores, held_out)
     width, kurtosis = _width_and_kurtosis(normal_scores)
     return _with(likelihood, spread=_spread(normal_scores), width=width, kurtosis=kurtosis)
+
+
+def are_gaussian(likelihood: Likelihood, scores: Scores, held_out: Sample) -> bool:
+    """Return whether the encoded, `held_out` ratings have normal scores of about the right spread and kurtosis."""
+    squares = np.square(_normal_scores(likelihood, scores, held_out)) + _LEAST_SCORE**2
+    kurtosis = np.mean(squares**2) / squares.mean() ** 2 - 3
+    return bool(kurtosis < _GAUSSIAN_KURTOSIS and abs(math.log(squares.mean())) < 2 * math.log(_GAUSSIAN_SPREAD))
 
 
 def smeared[L: Likelihood](likelihood: L, scores: Scores, encoded: Sample) -> L:

@@ -47,7 +47,7 @@ class Gibbs:
         sweeps: How many to run, burn-in included. By default, until more would gain under 0.15% of RMSE.
         burn_in: How many of them to discard. By default, until the noise stops falling.
         chains: How many to run from different starts, and pool. `summary().r_hat` says whether they agree.
-            A small fit of anything but ordinary stars pools three for its mean, unless `sweeps` is given.
+            A small fit of skewed or heavy-tailed values pools three for its mean, unless `sweeps` is given.
         likelihood: "ordinal" learns where the stars lie on a latent scale, which gives better probabilities.
             "binary" is the same for two values. By default it is chosen on held-out ratings, as the next three are.
         warp: The power that amounts are raised to before fitting: from 1, which is none, to 0, which is the log.

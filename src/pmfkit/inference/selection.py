@@ -11,7 +11,7 @@ from pmfkit.backends import Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.holdout import Holdout, hold_out
 from pmfkit.data.sparse import Sample, Sparse
-from pmfkit.inference.calibration import calibrated, capped
+from pmfkit.inference.calibration import are_gaussian, calibrated, capped
 from pmfkit.inference.gibbs.short_fit import full_fit, short_fit
 from pmfkit.inference.options import ALS, SGD, Gibbs
 from pmfkit.inference.run import Task
@@ -25,7 +25,7 @@ _FEWEST_RATINGS = 50  # With fewer, a trial tells nothing.
 _FEWEST_TRIED, _MOST_TRIED = 30_000, 2_000_000  # Between these limits, a trial uses a tenth of the ratings.
 _FOLDS = 6  # There are more if a fold would otherwise be larger than `_LARGEST_FOLD`.
 _LARGEST_FOLD = 20_000
-_ENOUGH_HELD_OUT = 6000  # No more folds are run once they have held out so many ratings.
+_ENOUGH_HELD_OUT = 4000  # No more folds are run once they have held out so many ratings.
 _BEATEN = 3.0  # A member leaves the trial once its error exceeds the least by so many standard errors.
 _TIE = 0.5  # A member must beat a simpler one by so many standard errors.
 
@@ -33,7 +33,7 @@ _TIE = 0.5  # A member must beat a simpler one by so many standard errors.
 class Choice(NamedTuple):
     likelihood: Likelihood
     may_pool_chains: bool
-    """It is false for ordinary stars, which get the quickest fit."""
+    """It is false for ordinary ratings, which get the quickest fit: stars, and those whose errors are Gaussian."""
 
 
 def selected(
@@ -50,12 +50,17 @@ def selected(
         return Choice(candidates.built(members[0], matrix.values), may_pool_chains=False)
     rank = _RANK if method.rank is None else min(method.rank, _RANK)
     trial = _Trial(candidates, matrix, rank, seed, threads)
-    likelihood = candidates.built(trial.best(members), matrix.values)
+    is_ordinary = candidates.are_ordinary_stars
+    likelihood = candidates.built(members[0], matrix.values)
+    if not is_ordinary and candidates.differ_only_in_tails(members):
+        likelihood, is_ordinary = trial.first_look(likelihood)
+    if not is_ordinary:
+        likelihood = candidates.built(trial.best(members), matrix.values)
     if spreads is not None:
         likelihood = trial.with_replicates(likelihood, spreads)
-    if isinstance(method, Gibbs) and not candidates.are_ordinary_stars:
+    if isinstance(method, Gibbs) and not is_ordinary:
         likelihood = trial.with_calibration(likelihood, method)
-    return Choice(likelihood, may_pool_chains=not candidates.are_ordinary_stars)
+    return Choice(likelihood, may_pool_chains=not is_ordinary)
 
 
 def without_outliers(backend: Backend, scale: Scale, ratings: np.ndarray) -> Backend:
@@ -70,6 +75,12 @@ class _Trial:
     def __init__(self, candidates: Candidates, matrix: Sparse, rank: int, seed: int, threads: int) -> None:
         self._candidates, self._matrix = candidates, matrix
         self._rank, self._seed, self._threads = rank, seed, threads
+
+    def first_look(self, likelihood: Likelihood) -> tuple[Likelihood, bool]:
+        """Fit one fold briefly. Return the likelihood with capped variances, and whether its errors are Gaussian."""
+        task, held_out = self._task(likelihood, self._holdout(0))
+        fitted, scores = short_fit(task, held_out, self._rank)
+        return capped(likelihood, scores), are_gaussian(fitted, scores, held_out)
 
     def best(self, members: list[Member]) -> Member:
         """Return the member with the least squared error in the user's units. A tie goes to the earlier, simpler one.

@@ -94,6 +94,10 @@ class Candidates:
         heavy_tails = [False, True] if options.heavy_tails is None else [options.heavy_tails]
         return [Member("gaussian", power, censored, heavy) for heavy in heavy_tails for power, censored in forms]
 
+    @staticmethod
+    def differ_only_in_tails(members: list[Member]) -> bool:
+        return len({dataclasses.replace(member, heavy_tails=False) for member in members}) == 1
+
     def built(self, member: Member, ratings: np.ndarray) -> Likelihood:
         """Return the likelihood of this member, with its scale measured on `ratings`."""
         is_discrete = member.name != "gaussian" or (is_stars(self._sample) and self._matrix.bounds is None)
