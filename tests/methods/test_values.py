@@ -273,3 +273,9 @@ def test_means_of_replicates_add_up_through_a_warp():
     train = train.with_columns(pl.col("rating") * rng.lognormal(-0.32, 0.8, len(train)))
     model = fit(train, Gibbs(rank=4, sweeps=40, warp=0, heavy_tails=False), duplicates="mean")
     assert predicted(model, test)["prediction"].sum() == pytest.approx(test["rating"].sum(), rel=0.06)
+
+
+def test_a_point_estimate_gets_a_warp_where_rows_differ_widely_in_size():
+    rng, years = np.random.default_rng(0), np.linspace(0, 1, 12)
+    table = np.exp(1.7 * rng.normal(size=(140, 1)) + rng.uniform(0, 1.5, (140, 1)) * years)
+    assert fit(table * rng.lognormal(0, 0.01, table.shape), ALS(rank=4)).summary().warp < 1

@@ -14,7 +14,7 @@ from pmfkit.likelihoods.calibration import Calibration
 
 _REACHES = np.array([0.6745, 1.6449])  # The normal scores at which the 50% and the 90% interval end.
 _CHANCE = 1.5  # So many standard errors of a correction are put down to chance.
-_LEAST_SCORE = 1e-3
+_LEAST_SCORE, _GREATEST_SCORE = 1e-3, 1e3  # One that is far enough out in a tail would be infinite.
 _KURTOSES = np.append(0, np.geomspace(0.05, 30, 40))
 _FEWEST = 20
 _GAUSSIAN_KURTOSIS, _GAUSSIAN_SPREAD = 1.0, 1.25  # A short fit's own errors account for up to so much.
@@ -71,7 +71,7 @@ def _normal_scores(likelihood: Likelihood, scores: Scores, held_out: Sample) -> 
 
     lower, upper = likelihood.normal_score_ranges(scores, held_out)
     chances = ndtr(lower) + np.random.default_rng(0).random(len(lower)) * (ndtr(upper) - ndtr(lower))
-    return np.asarray(ndtri(chances.clip(1e-12, 1 - 1e-12)).clip(lower, upper))
+    return np.asarray(ndtri(chances.clip(1e-12, 1 - 1e-12)).clip(lower, upper).clip(-_GREATEST_SCORE, _GREATEST_SCORE))
 
 
 def _spread(normal_scores: np.ndarray) -> float:

@@ -48,8 +48,7 @@ def selected(
     members = candidates.members()
     if len(matrix.values) < _FEWEST_RATINGS:
         return Choice(candidates.built(members[0], matrix.values), may_pool_chains=False)
-    rank = _RANK if method.rank is None else min(method.rank, _RANK)
-    trial = _Trial(candidates, matrix, rank, seed, threads)
+    trial = _Trial(candidates, matrix, method, seed, threads)
     is_ordinary = candidates.are_ordinary_stars
     likelihood = candidates.built(members[0], matrix.values)
     if not is_ordinary and candidates.differ_only_in_tails(members):
@@ -72,14 +71,18 @@ def without_outliers(backend: Backend, scale: Scale, ratings: np.ndarray) -> Bac
 class _Trial:
     """Cross-validation, on a part of the ratings if they are many. It does no work until it is asked something."""
 
-    def __init__(self, candidates: Candidates, matrix: Sparse, rank: int, seed: int, threads: int) -> None:
+    def __init__(
+        self, candidates: Candidates, matrix: Sparse, method: Gibbs | ALS | SGD, seed: int, threads: int
+    ) -> None:
         self._candidates, self._matrix = candidates, matrix
-        self._rank, self._seed, self._threads = rank, seed, threads
+        self._seed, self._threads = seed, threads
+        self._rank = _RANK if method.rank is None else min(method.rank, _RANK)
+        self._is_plain = not isinstance(method, Gibbs)
 
     def first_look(self, likelihood: Likelihood) -> tuple[Likelihood, bool]:
         """Fit one fold briefly. Return the likelihood with capped variances, and whether its errors are Gaussian."""
         task, held_out = self._task(likelihood, self._holdout(0))
-        fitted, scores = short_fit(task, held_out, self._rank)
+        fitted, scores = short_fit(task, held_out, self._rank, self._is_plain)
         return capped(likelihood, scores), are_gaussian(fitted, scores, held_out)
 
     def best(self, members: list[Member]) -> Member:
@@ -138,7 +141,7 @@ class _Trial:
         return np.square(errors / self._unit)
 
     def _short_fit(self, likelihood: Likelihood, holdout: Holdout[Sparse]) -> tuple[Likelihood, Scores]:
-        return short_fit(*self._task(likelihood, holdout), self._rank)
+        return short_fit(*self._task(likelihood, holdout), self._rank, self._is_plain)
 
     def _task(self, likelihood: Likelihood, holdout: Holdout[Sparse]) -> tuple[Task, Sample]:
         """Return the task of fitting the rest of the ratings, and the held-out ones in the same encoding."""

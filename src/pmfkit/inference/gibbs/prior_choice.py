@@ -21,7 +21,7 @@ def choose_prior(method: Gibbs, task: Task, exposure: Exposure | None, side: int
     return HierarchicalPrior(design, task.backend, method.has_heavy_tailed_prior)
 
 
-def featureless_priors(backend: Backend) -> list[Prior]:
+def featureless_priors(backend: Backend, heavy_tails: bool) -> list[Prior]:
     """Both sides' priors for a short fit, which has no time to learn from features."""
     designs = [Design.of_ones(len(backend.counts(side))) for side in SIDES]
-    return [HierarchicalPrior(design, backend, heavy_tails=True) for design in designs]
+    return [HierarchicalPrior(design, backend, heavy_tails) for design in designs]

@@ -21,13 +21,17 @@ _KEPT = 12  # Sweeps after burn-in.
 _SAMPLE = 5000  # Ratings from which the likelihood learns its parameters.
 
 
-def short_fit(task: Task, held: Sample, rank: int) -> tuple[Likelihood, Scores]:
-    """Fit Bayesian PMF briefly. Returns the likelihood with its learned parameters, and the `held` pairs' scores."""
+def short_fit(task: Task, held: Sample, rank: int, is_plain: bool) -> tuple[Likelihood, Scores]:
+    """Fit Bayesian PMF briefly. Returns the likelihood with its learned parameters, and the `held` pairs' scores.
+
+    If it `is_plain`, it has one noise level and a Gaussian prior, and so stands in for a point estimate.
+    """
     backend, likelihood = task.backend, task.likelihood
     rng = np.random.default_rng([task.seed, 5])
     ratings = int(backend.counts(USERS).sum())
     sample = backend.sample(at_random(ratings, _SAMPLE, rng))
-    sampler = Sampler(backend, featureless_priors(backend), (True, True), likelihood, sample)
+    priors = featureless_priors(backend, heavy_tails=not is_plain)
+    sampler = Sampler(backend, priors, (not is_plain, not is_plain), likelihood, sample)
     chain = sampler.start(rank, biases=True, rng=rng)
     _burn_in(sampler, chain, rng)
 
