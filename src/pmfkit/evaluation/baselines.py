@@ -7,7 +7,6 @@ from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.sparse import Sparse
 from pmfkit.fitted.state import Fitted
 from pmfkit.inference.point.als import RidgeSweeper
-from pmfkit.inference.selection import without_outliers
 from pmfkit.kernels import top
 from pmfkit.likelihoods.scale import Scale
 from pmfkit.priors import penalties
@@ -24,7 +23,8 @@ def bias_predictions(fitted: Fitted, users: np.ndarray, items: np.ndarray) -> np
     ratings = fitted.ratings
     scale = Scale(usual=fitted.scale.usual).measured(ratings.values)
     matrix = Sparse(ratings.offsets, ratings.item_index, scale.standardized(ratings.values), None, len(ratings.items))
-    backend = without_outliers(CpuBackend(matrix, thread_count(None)), scale, ratings.values)
+    outliers = scale.outliers(ratings.values)
+    backend = CpuBackend(matrix.without(outliers) if len(outliers) else matrix, thread_count(None))
     priors = [penalties.Penalty(np.array([p])) for p in penalties.bias_penalties(penalties.bias_variances(backend))]
     rows = [np.zeros((len(ids), 1), np.float32) for ids in fitted.ids]
     for _ in range(_SWEEPS):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmfkit.backends import Backend
 from pmfkit.backends.cpu import CpuBackend
 from pmfkit.data.holdout import Holdout, hold_out
 from pmfkit.data.sparse import Sample, Sparse
@@ -18,7 +17,7 @@ from pmfkit.inference.run import Task
 from pmfkit.likelihoods.base import Likelihood, Scores
 from pmfkit.likelihoods.candidates import Candidates, Member
 from pmfkit.likelihoods.replicates import Replicates
-from pmfkit.likelihoods.scale import Bounds, Scale
+from pmfkit.likelihoods.scale import Bounds
 
 _RANK = 12
 _FEWEST_RATINGS = 50  # With fewer, a trial tells nothing.
@@ -49,23 +48,12 @@ def selected(
     if len(matrix.values) < _FEWEST_RATINGS:
         return Choice(candidates.built(members[0], matrix.values), may_pool_chains=False)
     trial = _Trial(candidates, matrix, method, seed, threads)
-    is_ordinary = candidates.are_ordinary_stars
-    likelihood = candidates.built(members[0], matrix.values)
-    if not is_ordinary and candidates.differ_only_in_tails(members):
-        likelihood, is_ordinary = trial.first_look(likelihood)
-    if not is_ordinary:
-        likelihood = candidates.built(trial.best(members), matrix.values)
+    likelihood, is_ordinary = trial.chosen(members)
     if spreads is not None:
         likelihood = trial.with_replicates(likelihood, spreads)
     if isinstance(method, Gibbs) and not is_ordinary:
         likelihood = trial.with_calibration(likelihood, method)
     return Choice(likelihood, may_pool_chains=not is_ordinary)
-
-
-def without_outliers(backend: Backend, scale: Scale, ratings: np.ndarray) -> Backend:
-    """Drop the outliers from `backend`. `ratings` are its values as they were read, in the same order."""
-    places = scale.outliers(ratings)
-    return backend.without(places) if len(places) else backend
 
 
 class _Trial:
@@ -79,13 +67,24 @@ class _Trial:
         self._rank = _RANK if method.rank is None else min(method.rank, _RANK)
         self._is_plain = not isinstance(method, Gibbs)
 
-    def first_look(self, likelihood: Likelihood) -> tuple[Likelihood, bool]:
+    def chosen(self, members: list[Member]) -> tuple[Likelihood, bool]:
+        """Return the best member's likelihood for all the ratings, and whether they are ordinary and need no race."""
+        candidates, values = self._candidates, self._matrix.values
+        if candidates.are_ordinary_stars:
+            return candidates.built(members[0], values), True
+        if candidates.differ_only_in_tails(members):
+            simplest, has_gaussian_errors = self._first_look(candidates.built(members[0], values))
+            if has_gaussian_errors:
+                return simplest, True
+        return candidates.built(self._best(members), values), False
+
+    def _first_look(self, likelihood: Likelihood) -> tuple[Likelihood, bool]:
         """Fit one fold briefly. Return the likelihood with capped variances, and whether its errors are Gaussian."""
         task, held_out = self._task(likelihood, self._holdout(0))
         fitted, scores = short_fit(task, held_out, self._rank, self._is_plain)
         return capped(likelihood, scores), are_gaussian(fitted, scores, held_out)
 
-    def best(self, members: list[Member]) -> Member:
+    def _best(self, members: list[Member]) -> Member:
         """Return the member with the least squared error in the user's units. A tie goes to the earlier, simpler one.
 
         The members race: after each fold, those that are clearly beaten drop out.
