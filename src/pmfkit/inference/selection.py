@@ -131,13 +131,16 @@ class _Trial:
         return dataclasses.replace(likelihood, calibration=calibrated(fitted, scores, held_out).calibration)
 
     def _losses(self, likelihood: Likelihood, holdout: Holdout[Sparse]) -> np.ndarray:
-        """Return each held-out rating's squared error. For "<0.4", a prediction under 0.4 has none."""
+        """Return each held-out rating's squared error. For "<0.4", a prediction under 0.4 has none.
+
+        A point estimate is judged by absolute errors. Its stand-in fits the few largest cells far better than it does.
+        """
         likelihood, scores = self._short_fit(likelihood, holdout)
         likelihood, held_out = capped(likelihood, scores), holdout.held_out
         errors = likelihood.clipped(scores, likelihood.moments(scores)[0]) - held_out.values
         if held_out.bounds is not None:
             errors[held_out.bounds * errors > 0] = 0
-        return np.square(errors / self._unit)
+        return np.abs(errors / self._unit) ** (1 if self._is_plain else 2)
 
     def _short_fit(self, likelihood: Likelihood, holdout: Holdout[Sparse]) -> tuple[Likelihood, Scores]:
         return short_fit(*self._task(likelihood, holdout), self._rank, self._is_plain)

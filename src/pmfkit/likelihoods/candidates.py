@@ -102,7 +102,7 @@ class Candidates:
         """Return the likelihood of this member, with its scale measured on `ratings`."""
         is_discrete = member.name != "gaussian" or (is_stars(self._sample) and self._matrix.bounds is None)
         low, high = self._given_range or (self._ends if is_discrete else self._natural_bounds)
-        scale = dataclasses.replace(self.scale, low=low, high=high, warp=self._warp(member.power))
+        scale = dataclasses.replace(self.scale, low=low, high=high, warp=self._warp(member.power).without_end())
         # A mean through a warp must know where the ratings end, even if the fit takes those there for exact.
         has_point_masses = member.censored or member.power != 1
         point_masses = self._point_masses if has_point_masses else PointMasses()

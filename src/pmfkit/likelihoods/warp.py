@@ -72,6 +72,10 @@ class Warp:
         """Return the warp's derivative at `values`."""
         return self._slopes((self.sign * (values - self.origin)).clip(*self.curved))
 
+    def without_end(self) -> Warp:
+        """Return the warp as a curve all along the long tail, so that a later record is not taken for a far one."""
+        return Warp(self.power, self.origin, self.sign, (self.curved[0], math.inf))
+
     def differs_from(self, other: Warp, values: np.ndarray) -> bool:
         """Return whether the two are different curves over these values, by enough to matter."""
         warped = [warp(values) for warp in (self, other)]
